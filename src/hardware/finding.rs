@@ -1,0 +1,60 @@
+//! What a probe has to say about a node, as values in its report.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{PciAddress, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: Text,
+    pub severity: Severity,
+    /// What is wrong and what to do. It holds no reading that wobbles, since it is part of the digest.
+    pub message: Text,
+    /// The one GPU that this is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<PciAddress>,
+}
+
+impl Finding {
+    /// Faults with these two codes often pass by themselves, so the collector fences only if they last.
+    pub const NVML_TIMEOUT: &str = "nvml-timeout";
+    pub const DRIVER_NOT_READY: &str = "driver-not-ready";
+
+    pub fn new(severity: Severity, code: &str, message: impl Into<Text>) -> Self {
+        Self { code: code.into(), severity, message: message.into(), gpu: None }
+    }
+
+    pub fn about(self, gpu: PciAddress) -> Self {
+        Self { gpu: Some(gpu), ..self }
+    }
+
+    pub fn may_pass(&self) -> bool {
+        [Self::NVML_TIMEOUT, Self::DRIVER_NOT_READY].contains(&self.code.as_str())
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Fault => "fault",
+        })
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]: {}", self.severity, self.code, self.message)
+    }
+}

@@ -1,0 +1,221 @@
+//! One GPU as a report describes it.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{CpuSet, PciAddress, Text, serde_as_string};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gpu {
+    pub pci: PciAddress,
+    pub vendor: Vendor,
+    /// PCI vendor and device id, `10de:20b0`. Unlike `model`, it does not change with the driver.
+    pub pci_id: Option<Text>,
+    pub model: Text,
+    pub uuid: Option<Text>,
+    pub minor: Option<Minor>,
+    /// No driver was asked: `minor` and `device` follow from PCI order.
+    #[serde(default)]
+    pub minor_assumed: bool,
+    /// `/dev/nvidia2`, or the render node of another vendor's GPU.
+    pub device: Option<DevicePath>,
+    pub state: GpuState,
+    #[serde(default)]
+    pub defects: Vec<Defect>,
+    pub memory_mib: Option<u64>,
+    pub compute_capability: Option<Text>,
+    pub driver_version: Option<Text>,
+    pub pcie: Option<PcieLink>,
+    #[serde(default)]
+    pub nvlinks: Vec<NvLink>,
+    /// The name of an entry in the report's `nics`.
+    pub nearest_nic: Option<Text>,
+    /// Present in MIG mode, where jobs can use only these instances, and empty if none is configured.
+    pub mig: Option<Vec<MigInstance>>,
+    #[serde(default)]
+    pub locality_source: LocalitySource,
+    pub local_cpus: CpuSet,
+    /// The agent's preview of this GPU's share. The collector deals its own.
+    pub assigned_cpus: CpuSet,
+}
+
+impl Gpu {
+    /// A working GPU of which nothing more is known.
+    pub fn new(pci: PciAddress, vendor: Vendor, model: Text, local_cpus: CpuSet) -> Self {
+        Self {
+            pci,
+            vendor,
+            pci_id: None,
+            model,
+            uuid: None,
+            minor: None,
+            minor_assumed: false,
+            device: None,
+            state: GpuState::Ok,
+            defects: Vec::new(),
+            memory_mib: None,
+            compute_capability: None,
+            driver_version: None,
+            pcie: None,
+            nvlinks: Vec::new(),
+            nearest_nic: None,
+            mig: None,
+            locality_source: LocalitySource::Hwloc,
+            local_cpus,
+            assigned_cpus: CpuSet::default(),
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.state == GpuState::Ok && self.defects.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    Nvidia,
+    Amd,
+    Intel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GpuState {
+    Ok,
+    /// On the bus, but the driver does not have it.
+    Lost,
+    /// The driver gave no answer at all.
+    Unknown,
+}
+
+/// Why a GPU that still answers must not be trusted with a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Defect {
+    UncorrectableMemory,
+    RowRemappingFailed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LocalitySource {
+    #[default]
+    Hwloc,
+    Sysfs,
+    Nvml,
+    /// Nothing narrower than the whole machine is known.
+    Machine,
+}
+
+/// The N of `/dev/nvidiaN` or `/dev/dri/renderDN`. It is not NVML's index, and can change at boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Minor(pub u16);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PcieLink {
+    /// Drops while the GPU idles, so it is outside the digest.
+    pub generation: Option<u32>,
+    pub max_generation: Option<u32>,
+    pub width: Option<u32>,
+    pub max_width: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NvLink {
+    /// Another GPU of this node.
+    pub peer: PciAddress,
+    pub links: u32,
+    pub via_switch: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MigInstance {
+    /// `1g.5gb`
+    pub profile: Text,
+    pub uuid: Option<Text>,
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
+    pub memory_mib: Option<u64>,
+    /// The parent's device, then the capability devices of the GPU instance and of the compute instance.
+    /// Empty if they could not be read.
+    #[serde(default)]
+    pub devices: Vec<DevicePath>,
+}
+
+/// The device file of a GPU. No other path parses, since schedulers give jobs access to what is named here.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DevicePath(String);
+
+impl DevicePath {
+    const NVIDIA: &str = "/dev/nvidia";
+    const CAPABILITY: &str = "/dev/nvidia-caps/nvidia-cap";
+    const RENDER: &str = "/dev/dri/renderD";
+
+    pub fn of_gpu(vendor: Vendor, minor: Minor) -> Self {
+        Self(format!("{}{minor}", if vendor == Vendor::Nvidia { Self::NVIDIA } else { Self::RENDER }))
+    }
+
+    pub fn of_capability(minor: u32) -> Self {
+        Self(format!("{}{minor}", Self::CAPABILITY))
+    }
+}
+
+impl FromStr for DevicePath {
+    type Err = anyhow::Error;
+
+    fn from_str(path: &str) -> Result<Self> {
+        let stem = path.trim_end_matches(|c: char| c.is_ascii_digit());
+        ensure!(
+            [Self::NVIDIA, Self::CAPABILITY, Self::RENDER].contains(&stem) && path[stem.len()..].parse::<u32>().is_ok(),
+            "{} is not the device file of a GPU",
+            Text::excerpt(path)
+        );
+        Ok(Self(path.to_owned()))
+    }
+}
+
+serde_as_string!(DevicePath);
+
+impl fmt::Display for DevicePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Display for Minor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Vendor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
+            Self::Intel => "intel",
+        })
+    }
+}
+
+impl fmt::Display for GpuState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Lost => "lost",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::UncorrectableMemory => "uncorrectable memory errors",
+            Self::RowRemappingFailed => "failed row remapping",
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! The `hwmuster` command.
+
+fn main() -> std::process::ExitCode {
+    hwmuster::main()
+}

@@ -1,0 +1,167 @@
+//! The site's choices for a set of nodes.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, str::FromStr};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::hardware::{Hostlist, NodeName, Text, serde_as_string};
+
+/// The choices in force for one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Policy {
+    /// Without it, every core that is local to a GPU is dealt out.
+    pub cores_per_gpu: Option<NonZeroUsize>,
+    /// Cores kept for the system, which no job gets.
+    pub reserved_cores: usize,
+    /// Deal out the cores that are local to no GPU too.
+    pub spread_far_cores: bool,
+    pub memory_headroom: Headroom,
+    /// OAR properties, Slurm features or Grid Engine complexes.
+    pub properties: BTreeMap<PropertyName, Text>,
+    /// New nodes start fenced, until `release`.
+    pub burn_in: bool,
+    /// A faulty GPU fences its whole node, even where the scheduler could fence the GPU alone.
+    pub fence_whole_node: bool,
+}
+
+/// One `[[policy]]` table of the configuration.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    hosts: Option<Hostlist>,
+    cores_per_gpu: Option<NonZeroUsize>,
+    reserved_cores: Option<usize>,
+    spread_far_cores: Option<bool>,
+    memory_headroom: Option<Headroom>,
+    #[serde(default)]
+    properties: BTreeMap<PropertyName, Text>,
+    burn_in: Option<bool>,
+    fence_whole_node: Option<bool>,
+}
+
+impl Policy {
+    /// Applies the rules that name `node` in order, so that a later one overrides the keys it sets.
+    pub fn of(node: &NodeName, rules: &[Rule]) -> Self {
+        let mut policy = Self::default();
+        for rule in rules.iter().filter(|rule| rule.hosts.as_ref().is_none_or(|hosts| hosts.contains(node))) {
+            policy.cores_per_gpu = rule.cores_per_gpu.or(policy.cores_per_gpu);
+            policy.reserved_cores = rule.reserved_cores.unwrap_or(policy.reserved_cores);
+            policy.spread_far_cores = rule.spread_far_cores.unwrap_or(policy.spread_far_cores);
+            policy.memory_headroom = rule.memory_headroom.unwrap_or(policy.memory_headroom);
+            policy.properties.extend(rule.properties.clone());
+            policy.burn_in = rule.burn_in.unwrap_or(policy.burn_in);
+            policy.fence_whole_node = rule.fence_whole_node.unwrap_or(policy.fence_whole_node);
+        }
+        policy
+    }
+}
+
+/// Memory that is not offered to jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Headroom {
+    Percent(u8),
+    Mib(u64),
+}
+
+impl Default for Headroom {
+    /// More than the fall in memory that counts as noise, so that noise never makes a node smaller than its definition.
+    fn default() -> Self {
+        Self::Percent(5)
+    }
+}
+
+impl Headroom {
+    /// What is left for jobs of `total_mib`.
+    pub fn leaves(self, total_mib: u64) -> u64 {
+        match self {
+            Self::Percent(percent) => total_mib * u64::from(100 - percent) / 100,
+            Self::Mib(mib) => total_mib.saturating_sub(mib),
+        }
+    }
+}
+
+impl FromStr for Headroom {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (number, unit) = text.trim().split_at(text.trim().bytes().take_while(u8::is_ascii_digit).count());
+        let headroom = match unit.trim().to_ascii_lowercase().as_str() {
+            "%" => number.parse().ok().filter(|&percent| percent < 100).map(Self::Percent),
+            "m" | "mb" | "mib" => number.parse().ok().map(Self::Mib),
+            "g" | "gb" | "gib" => number.parse::<u32>().ok().map(|gib| Self::Mib(u64::from(gib) * 1024)),
+            _ => None,
+        };
+        headroom.with_context(|| format!("{} is not a headroom such as 5%, 512MiB or 4GiB", Text::excerpt(text)))
+    }
+}
+
+impl fmt::Display for Headroom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Mib(mib) => write!(f, "{mib}MiB"),
+        }
+    }
+}
+
+serde_as_string!(Headroom);
+
+/// A lower-case identifier, which all three schedulers take as a name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PropertyName(String);
+
+impl PropertyName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for PropertyName {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        ensure!(
+            name.len() <= 63
+                && name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+            "{} is not a property name: use up to 63 letters, digits and '_', starting with a letter",
+            Text::excerpt(name)
+        );
+        Ok(Self(name.to_ascii_lowercase()))
+    }
+}
+
+impl fmt::Display for PropertyName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_string!(PropertyName);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_rule_overrides_only_the_keys_it_sets() {
+        let rules = [
+            toml::from_str("reserved_cores = 1\ncores_per_gpu = 2\nproperties = { rack = 'a', room = 'x' }").unwrap(),
+            toml::from_str("hosts = 'n[1-2]'\ncores_per_gpu = 4\nproperties = { Rack = 'b' }").unwrap(),
+        ];
+        let policy = Policy::of(&"n2.example".parse().unwrap(), &rules);
+        assert_eq!((policy.reserved_cores, policy.cores_per_gpu), (1, NonZeroUsize::new(4)));
+        assert_eq!(policy.properties.values().map(Text::as_str).collect::<Vec<_>>(), ["b", "x"]);
+        assert_eq!(Policy::of(&"n3".parse().unwrap(), &rules).cores_per_gpu, NonZeroUsize::new(2));
+    }
+
+    #[test]
+    fn headroom_needs_a_unit() {
+        assert_eq!("10%".parse::<Headroom>().unwrap().leaves(1000), 900);
+        assert_eq!("4 GiB".parse::<Headroom>().unwrap().leaves(5000), 904);
+        for text in ["4", "100%", "-1M", "1.5G"] {
+            assert!(text.parse::<Headroom>().is_err(), "{text}");
+        }
+    }
+}

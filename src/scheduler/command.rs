@@ -1,0 +1,76 @@
+//! Runs a scheduler's command under a deadline, because those commands wait for ever on a frozen server.
+
+use std::{
+    fs::File,
+    io::{Read, Seek},
+    os::unix::process::CommandExt,
+    process::{Command, ExitStatus, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{Pid, Signal, kill_process_group},
+};
+use wait_timeout::ChildExt;
+
+use crate::hardware::Text;
+
+#[derive(Debug)]
+pub struct Finished {
+    pub program: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Fails only if the command cannot start or does not end in time; then its whole process group is killed.
+pub fn run(command: &mut Command, deadline: Duration) -> Result<Finished> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    // Files rather than pipes: a daemon that the command leaves behind would hold a pipe open.
+    let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+    let (stdout, stderr) = (capture()?, capture()?);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
+    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    let Some(status) = child.wait_timeout(deadline)? else {
+        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+        child.wait()?;
+        bail!("{program} gave no answer within {}", humantime::format_duration(deadline));
+    };
+    Ok(Finished { program, status, stdout: text_of(stdout)?, stderr: text_of(stderr)? })
+}
+
+fn text_of(mut file: File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+impl Finished {
+    /// Standard output, or an error that quotes the command's complaint.
+    pub fn success(self) -> Result<String> {
+        let said = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
+        ensure!(self.status.success(), "{} failed ({}): {}", self.program, self.status, Text::from(said.as_str()));
+        Ok(self.stdout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str, deadline: Duration) -> Result<String> {
+        run(Command::new("sh").args(["-c", script]), deadline)?.success()
+    }
+
+    #[test]
+    fn output_failure_and_deadline() {
+        let long = Duration::from_secs(60);
+        assert_eq!(shell("echo hi", long).unwrap(), "hi\n");
+        assert_eq!(shell("echo no >&2; exit 4", long).unwrap_err().to_string(), "sh failed (exit status: 4): no");
+        let error = shell("sleep 60", Duration::from_millis(50)).unwrap_err();
+        assert_eq!(error.to_string(), "sh gave no answer within 50ms");
+    }
+}

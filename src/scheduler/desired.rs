@@ -1,0 +1,49 @@
+//! A node as the scheduler should see it: all that a scheduler module is told about it.
+
+use std::sync::Arc;
+
+use crate::{
+    affinity::{self, Shares},
+    hardware::{Hardware, NodeName},
+    policy::Policy,
+};
+
+#[derive(Clone, Debug)]
+pub struct DesiredNode {
+    /// As the node reports it. The scheduler may know it by a shorter or longer form: see [`super::names`].
+    pub name: NodeName,
+    pub intent: Intent,
+    /// Its GPUs' `state` and `assigned_cpus` mean nothing here: faults come as fences, and `shares` holds the deal.
+    pub hardware: Arc<Hardware>,
+    pub shares: Shares,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// Describe the node as `hardware`, `shares` and `policy` say.
+    Define,
+    /// Its hardware is not accepted. Plan no change for it and let nothing depend on it; it can still be fenced.
+    Keep,
+    /// Take it out of service for good, and keep its job history.
+    Retire,
+}
+
+impl DesiredNode {
+    pub fn new(name: NodeName, hardware: Arc<Hardware>, policy: Policy) -> Self {
+        let shares = affinity::deal(&hardware, &policy);
+        Self { name, intent: Intent::Define, hardware, shares, policy }
+    }
+
+    /// The memory to offer to jobs, in MiB.
+    pub fn usable_memory_mib(&self) -> Option<u64> {
+        self.hardware.memory_mib.map(|total| self.policy.memory_headroom.leaves(total))
+    }
+
+    /// Whether a figure in the scheduler is as good as [`Self::usable_memory_mib`]. Memory reads a little differently
+    /// at each boot, and that must cause no write even after the store was lost.
+    pub fn memory_fits(&self, configured_mib: u64) -> bool {
+        let Some((total, usable)) = self.hardware.memory_mib.zip(self.usable_memory_mib()) else { return true };
+        configured_mib <= total && configured_mib.abs_diff(usable) <= total / 200
+    }
+}

@@ -1,0 +1,90 @@
+//! How a scheduler differs from the desired fleet, in terms that are the same for all schedulers.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::FenceKind;
+use crate::hardware::NodeName;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// Changes to objects that belong to no one node: properties, rules, partitions, complexes.
+    pub cluster: Vec<ClusterChange>,
+    /// Mistakes in what the administrator owns, which we only point out. They make `plan` exit with 3.
+    pub problems: Vec<String>,
+    /// Advice.
+    pub notes: Vec<String>,
+    /// One entry for each node of the fleet, by [`super::DesiredNode::name`].
+    pub nodes: BTreeMap<NodeName, NodePlan>,
+}
+
+/// No text in here names the node, so that identical nodes fold into a hostlist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodePlan {
+    pub presence: Presence,
+    /// What a write would do; none for a refused node. `apply` approves these very lines, so they must stay the
+    /// same from one reading to the next, and must differ if the values to be written differ.
+    pub changes: Vec<Change>,
+    /// The changes could harm a job, so they wait until the node is fenced and idle.
+    pub needs_idle: bool,
+    /// Why the node cannot be written, and the next step.
+    pub refusal: Option<String>,
+    /// A write of ours is not in effect yet: "slurmd must be restarted". In write mode the node's fence stays up, and
+    /// the node is ordered again from time to time.
+    pub unfinished: Option<String>,
+    /// As [`Plan::problems`].
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    /// What keeps it from being idle: "jobs 12, 13". A node of which that cannot be told is busy.
+    pub busy: Option<String>,
+    /// Reservations on the node, however far off: "reservation 7". A fence does not stop them.
+    pub reservations: Vec<String>,
+    /// Our fence, as the scheduler records it.
+    pub fence: Option<FenceKind>,
+    /// No new job can start anywhere on the node, whoever saw to that.
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Presence {
+    /// The scheduler holds none of the values that we manage.
+    #[default]
+    New,
+    Described,
+    /// Taken out by a [`super::Intent::Retire`], as far as the scheduler can tell that from `New`.
+    Retired,
+}
+
+/// One line of a diff.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Add(String),
+    Alter(String),
+    Remove(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterChange {
+    pub change: Change,
+    /// It is made together with the next node that is written. Any other waits for `apply`.
+    pub prerequisite: bool,
+}
+
+impl NodePlan {
+    /// The scheduler describes the node as desired, and that is in effect.
+    pub fn matches(&self) -> bool {
+        self.changes.is_empty() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Add(text) => write!(f, "+ {text}"),
+            Self::Alter(text) => write!(f, "~ {text}"),
+            Self::Remove(text) => write!(f, "- {text}"),
+        }
+    }
+}

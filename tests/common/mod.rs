@@ -1,0 +1,34 @@
+//! What the tests of the real binary share.
+#![allow(dead_code, reason = "each test binary uses a part of this")]
+
+pub mod host;
+pub mod nvml;
+pub mod site;
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+/// Generous, because tests share two cores with whole schedulers. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The path of a file in `tests/data`.
+pub fn data(name: &str) -> String {
+    format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        sleep((start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+}
+
+/// The numbers of a Linux CPU list.
+pub fn cpus(list: &str) -> std::collections::BTreeSet<u32> {
+    let ranges = list.trim().split_terminator(',').map(|item| item.split_once('-').unwrap_or((item, item)));
+    ranges.flat_map(|(low, high)| low.parse().unwrap()..=high.parse().unwrap()).collect()
+}

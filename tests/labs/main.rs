@@ -1,0 +1,39 @@
+//! Tests against real schedulers, each in a lab of its own. Without root or the lab's tree they count as ignored.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod gridengine;
+mod oar;
+mod slurm;
+
+use std::{env, path::PathBuf};
+
+use libtest_mimic::{Arguments, Trial};
+
+/// A test's name, and its function, which is given the Debian release of the lab.
+type Case = (&'static str, fn(&str));
+
+/// Lists test functions with their names.
+#[macro_export]
+macro_rules! cases {
+    ($($test:path),* $(,)?) => { &[$((stringify!($test), $test as fn(&str))),*] };
+}
+
+/// One trial for each release and case.
+fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
+    let roots = PathBuf::from(env::var_os("HWMUSTER_LABS").unwrap_or("/var/cache/hwmuster-labs".into()));
+    let trial = |(&release, &(name, test)): (&&'static str, &Case)| {
+        let ready = rustix::process::geteuid().is_root() && roots.join(format!("{kind}-{release}/.packages")).exists();
+        let run = move || {
+            test(release);
+            Ok(())
+        };
+        Trial::test(format!("{kind}::{release}::{name}"), run).with_ignored_flag(!ready)
+    };
+    itertools::iproduct!(releases, cases).map(trial).collect()
+}
+
+fn main() -> std::process::ExitCode {
+    let trials = [oar::trials(), slurm::trials(), gridengine::trials()];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+}

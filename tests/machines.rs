@@ -1,0 +1,3 @@
+//! Real machines' topologies, from the folder in `HWMUSTER_MACHINES`.
+
+fn main() {}
