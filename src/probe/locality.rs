@@ -1,0 +1,92 @@
+//! Decides which CPUs and which network card are near a device.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::machine::{Device, Machine};
+use crate::hardware::{Core, CpuSet, Finding, Gpu, LocalitySource, Nic, NicKind, Severity, Text};
+
+/// The whole cores that have a thread in `cpus`.
+fn whole_cores(machine: &Machine, cpus: &CpuSet) -> CpuSet {
+    CpuSet::union_of(machine.cores.iter().map(|core| &core.cpus).filter(|core| core.intersects(cpus)))
+}
+
+/// The set as whole cores, if it says more than "somewhere in this machine".
+fn narrowed(machine: &Machine, cpus: &CpuSet) -> Option<CpuSet> {
+    Some(whole_cores(machine, cpus)).filter(|cpus| !cpus.is_empty() && *cpus != machine.cpus())
+}
+
+/// The CPUs near a device by its place on the bus. The set is never empty.
+pub fn on_the_bus(machine: &Machine, device: Option<&Device>) -> (CpuSet, LocalitySource) {
+    let by_hwloc = || Some((narrowed(machine, &device?.hwloc_cpus)?, LocalitySource::Hwloc));
+    let by_sysfs = || Some((narrowed(machine, &device?.kernel.as_ref()?.cpus)?, LocalitySource::Sysfs));
+    by_hwloc().or_else(by_sysfs).unwrap_or_else(|| (machine.cpus(), LocalitySource::Machine))
+}
+
+/// What NVML's mask says of a GPU. NVML leaves out the CPUs that the asking process is not `allowed` to use.
+pub fn of_mask(machine: &Machine, mask: &CpuSet, allowed: Option<&CpuSet>) -> Option<CpuSet> {
+    match allowed.filter(|allowed| !machine.cpus().is_subset(allowed)) {
+        None => narrowed(machine, mask),
+        // It may be the cgroup's mask and not the GPU's.
+        Some(allowed) if allowed.is_subset(mask) => None,
+        Some(_) => {
+            let place = |core: &Core| (core.package, core.numa);
+            let places = machine.cores.iter().filter(|core| core.cpus.intersects(mask)).map(place).collect_vec();
+            let cores = machine.cores.iter().filter(|core| places.contains(&place(core)));
+            narrowed(machine, &CpuSet::union_of(cores.map(|core| &core.cpus)))
+        }
+    }
+}
+
+/// Lets NVML narrow a locality of which the bus says nothing, and reports what stays doubtful.
+pub fn settle(machine: &Machine, gpu: &mut Gpu, by_nvml: Option<CpuSet>) -> Option<Finding> {
+    let pci = gpu.pci;
+    let (code, message) = match (gpu.locality_source, by_nvml) {
+        (LocalitySource::Machine, Some(cpus)) => {
+            (gpu.local_cpus, gpu.locality_source) = (cpus, LocalitySource::Nvml);
+            return None;
+        }
+        (LocalitySource::Machine, None) if !machine.cores.iter().map(|core| (core.package, core.numa)).all_equal() => (
+            "locality-unknown",
+            format!(
+                "The firmware does not say which CPUs are near GPU {pci}, so all count as local. Check the NUMA \
+                 settings of the BIOS or the virtual machine."
+            ),
+        ),
+        (_, Some(cpus)) if !cpus.is_subset(&gpu.local_cpus) && !gpu.local_cpus.is_subset(&cpus) => (
+            "locality-disagrees",
+            format!(
+                "GPU {pci} is near CPUs {} by its place on the PCI bus, which counts, but NVML says {cpus}. Compare \
+                 `lstopo` with `nvidia-smi topo -m`, and look for a firmware update.",
+                gpu.local_cpus
+            ),
+        ),
+        _ => return None,
+    };
+    Some(Finding::new(Severity::Warning, code, message).about(pci))
+}
+
+/// The card behind the same PCIe switch, else near the same cores, else on the same socket, else any.
+pub fn nearest_nic(machine: &Machine, gpu: &Gpu, nics: &[Nic]) -> Option<Text> {
+    let bridges = |pci| machine.device(pci).map_or(&[][..], |device| &device.bridges);
+    let packages = |cpus: &CpuSet| {
+        machine.cores.iter().filter(|core| core.cpus.intersects(cpus)).map(|core| core.package).dedup().collect_vec()
+    };
+    let numa_nodes = |cpus: &CpuSet| {
+        machine.cores.iter().filter(|core| core.cpus.intersects(cpus)).map(|core| core.numa).dedup().collect_vec()
+    };
+    let home = (numa_nodes(&gpu.local_cpus), packages(&gpu.local_cpus));
+    let distance = |nic: &&Nic| {
+        let shared_bridges = bridges(gpu.pci).iter().zip(bridges(nic.pci)).take_while(|(a, b)| a == b).count();
+        (
+            Reverse(shared_bridges),
+            nic.local_cpus != gpu.local_cpus,
+            numa_nodes(&nic.local_cpus) != home.0,
+            packages(&nic.local_cpus) != home.1,
+            nic.kind == NicKind::Ethernet,
+            (nic.pci.domain.abs_diff(gpu.pci.domain), nic.pci.bus.abs_diff(gpu.pci.bus)),
+        )
+    };
+    nics.iter().min_by_key(distance).map(|nic| nic.name.clone())
+}
