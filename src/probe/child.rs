@@ -9,6 +9,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
+    path::Path,
     process::{Child, Command, Stdio},
     thread::sleep,
     time::{Duration, Instant},
@@ -43,13 +44,13 @@ pub struct Pending<'a> {
 }
 
 impl Slot {
-    pub fn ask(&mut self, question: &impl Serialize, timeout: Duration) -> Result<Pending<'_>> {
+    pub fn ask(&mut self, question: &impl Serialize, library: Option<&Path>, timeout: Duration) -> Result<Pending<'_>> {
         let deadline = Instant::now() + timeout;
         if self.0.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
             return Ok(Pending { slot: self, socket: None, deadline });
         }
         let (socket, theirs) = UnixStream::pair().context("cannot make a socket for the probe's child process")?;
-        self.0 = Some(spawn(theirs).context("cannot start /proc/self/exe to measure the machine")?);
+        self.0 = Some(spawn(theirs, library).context("cannot start /proc/self/exe to measure the machine")?);
         socket.set_write_timeout(Some(timeout))?;
         // A child that does not take its question gives no answer either, and is judged by that.
         let _ = send(&socket, question);
@@ -57,10 +58,10 @@ impl Slot {
     }
 }
 
-fn spawn(socket: UnixStream) -> io::Result<Child> {
+fn spawn(socket: UnixStream, library: Option<&Path>) -> io::Result<Child> {
     // This path still leads to the running binary after an upgrade has replaced the file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("hwmuster").arg(super::NVML_CHILD);
+    command.arg0("hwmuster").args([super::NVML_CHILD, "--"]).args(library);
     for name in super::hwloc::variables() {
         command.env_remove(name);
     }

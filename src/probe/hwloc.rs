@@ -65,11 +65,11 @@ fn describe(topology: &Topology) -> Machine {
         host_name: root.info("HostName").map(|name| name.to_string_lossy().into_owned()),
         architecture: info(root, "Architecture"),
         cpu_model: packages_and_root.find_map(|object| info(object, "CPUModel")),
-        total_memory_mib: None,
         offline_cpus: present.iter().filter(|&cpu| !online.intersects(&CpuSet::from_iter([cpu]))).collect(),
         cores: cores(topology, &memories),
         memories,
         devices: topology.objects_with_type(ObjectType::PCIDevice).filter_map(device).collect(),
+        ..Machine::default()
     }
 }
 

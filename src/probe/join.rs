@@ -3,32 +3,45 @@
 use itertools::Itertools;
 
 use super::{
-    locality,
+    driver::Answer,
+    health, locality,
     machine::{Device, Machine},
+    nvidia,
 };
-use crate::hardware::{DevicePath, Finding, Gpu, Hardware, Minor, Nic, PciAddress, Severity, Vendor};
+use crate::hardware::{DevicePath, Finding, Gpu, Hardware, Nic, PciAddress, Severity, Text, Vendor};
 
-pub fn join(machine: &Machine, ignored: &[PciAddress]) -> (Hardware, Vec<Finding>) {
-    let devices = machine.devices.iter().sorted_by_key(|device| device.pci).collect_vec();
-    let nics = devices.iter().filter_map(|device| nic(machine, device)).collect_vec();
-    let mut gpus = devices.iter().filter_map(|device| gpu(machine, device)).collect_vec();
-    let mut findings = Vec::new();
-    for (gpu, minor) in gpus.iter_mut().filter(|gpu| gpu.vendor == Vendor::Nvidia).zip(0..) {
-        (gpu.minor, gpu.minor_assumed) = (Some(Minor(minor)), true);
-    }
-    gpus.retain(|gpu| !ignored.contains(&gpu.pci));
-    if gpus.iter().any(|gpu| gpu.minor_assumed) {
-        findings.push(Finding::new(
-            Severity::Warning,
-            "minors-assumed",
-            "No driver was asked, so device minors are assumed to follow PCI order.",
-        ));
-    }
+/// `nvml` is `None` if it was not asked.
+pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) -> (Hardware, Vec<Finding>) {
+    let devices = machine.devices.iter().sorted_by_key(|device| device.pci).dedup_by(|a, b| a.pci == b.pci);
+    let nics = devices.clone().filter_map(|device| nic(machine, device)).collect_vec();
+    let mut gpus = devices.filter_map(|device| gpu(machine, device)).collect_vec();
+
+    let mut findings = match nvml {
+        None => nvidia::assume_minors(&mut gpus, ignored).into_iter().collect(),
+        Some(Ok(listing)) => nvidia::answered(machine, &mut gpus, listing, ignored),
+        Some(Err(failure)) => nvidia::unanswered(machine, &mut gpus, failure, ignored),
+    };
+    leave_out(ignored, &mut gpus, &mut findings);
+    findings.extend(drop_ambiguous_names(&mut gpus));
+    let listing = nvml.and_then(|answer| answer.as_ref().ok());
     for gpu in &mut gpus {
-        findings.extend(locality::settle(machine, gpu, None));
-        gpu.device = gpu.minor.map(|minor| DevicePath::of_gpu(gpu.vendor, minor));
+        if gpu.vendor != Vendor::Nvidia {
+            findings.extend(health::by_render_node(machine, gpu));
+        }
+        let by_nvml = listing.and_then(|listing| {
+            locality::of_mask(machine, &listing.details(gpu.pci)?.mask, listing.allowed_cpus.as_ref())
+        });
+        findings.extend(locality::settle(machine, gpu, by_nvml));
         gpu.nearest_nic = locality::nearest_nic(machine, gpu, &nics);
+        gpu.device = gpu.minor.map(|minor| DevicePath::of_gpu(gpu.vendor, minor));
+        gpu.memory_mib.take_if(|mib| *mib == 0);
     }
+    if machine.devices.is_empty() && gpus.is_empty() {
+        let message = "The topology has no PCI devices, so a GPU could be missing from this report. Check that the \
+                       file was saved with its I/O devices, or that /sys/bus/pci is visible.";
+        findings.push(Finding::new(Severity::Info, "no-pci-devices", message));
+    }
+
     let numa_nodes = machine.host_numa_nodes();
     let of_nodes = numa_nodes.iter().filter_map(|node| node.memory_mib).sum();
     let hardware = Hardware {
@@ -42,6 +55,38 @@ pub fn join(machine: &Machine, ignored: &[PciAddress]) -> (Hardware, Vec<Finding
         nics,
     };
     (hardware, findings)
+}
+
+fn leave_out(ignored: &[PciAddress], gpus: &mut Vec<Gpu>, findings: &mut Vec<Finding>) {
+    findings.retain(|finding| finding.gpu.is_none_or(|pci| !ignored.contains(&pci)));
+    for pci in ignored.iter().sorted().dedup() {
+        findings.push(if gpus.iter().any(|gpu| gpu.pci == *pci) {
+            Finding::new(Severity::Info, "gpu-ignored", format!("GPU {pci} is left out, as --ignore-gpu asks."))
+        } else {
+            let message = format!("--ignore-gpu names {pci}, where there is no GPU. Check the address.");
+            Finding::new(Severity::Warning, "ignored-gpu-absent", message)
+        });
+    }
+    gpus.retain(|gpu| !ignored.contains(&gpu.pci));
+}
+
+/// A UUID or a device file that two GPUs claim names neither, and a UUID of zeros names nothing.
+fn drop_ambiguous_names(gpus: &mut [Gpu]) -> Vec<Finding> {
+    let device = |gpu: &Gpu| Some(DevicePath::of_gpu(gpu.vendor, gpu.minor?));
+    let devices = gpus.iter().filter_map(device).duplicates().collect_vec();
+    let uuids = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).duplicates().collect_vec();
+    let is_blank = |uuid: &Text| uuid.as_str().trim_start_matches("GPU-").chars().all(|c| "0-".contains(c));
+    let mut findings = Vec::new();
+    for gpu in gpus {
+        gpu.uuid.take_if(|uuid| is_blank(uuid) || uuids.contains(uuid));
+        if let Some(device) = device(gpu).filter(|device| devices.contains(device)) {
+            gpu.minor = None;
+            gpu.mig.iter_mut().flatten().for_each(|instance| instance.devices.clear());
+            let problem = format!("claims {device}, and so does another. Reload the driver.");
+            findings.push(health::fault(gpu, "device-shared", &problem));
+        }
+    }
+    findings
 }
 
 fn nic(machine: &Machine, device: &Device) -> Option<Nic> {
@@ -58,13 +103,19 @@ fn nic(machine: &Machine, device: &Device) -> Option<Nic> {
 fn gpu(machine: &Machine, device: &Device) -> Option<Gpu> {
     let vendor = device.gpu_vendor()?;
     let pci_id = format!("{:04x}:{:04x}", device.id.vendor, device.id.device);
-    let model = device.model.clone().unwrap_or_else(|| format!("GPU {pci_id}").into());
+    let maker = match vendor {
+        Vendor::Nvidia => "NVIDIA",
+        Vendor::Amd => "AMD",
+        Vendor::Intel => "Intel",
+    };
+    let model = device.model.clone().unwrap_or_else(|| format!("{maker} {pci_id}").into());
     let (local_cpus, locality_source) = locality::on_the_bus(machine, Some(device));
     Some(Gpu {
         pci_id: Some(pci_id.into()),
         uuid: device.uuid.clone(),
         minor: device.render_minor.filter(|_| vendor != Vendor::Nvidia),
-        memory_mib: device.memory_mib.filter(|&mib| mib > 0),
+        memory_mib: device.memory_mib,
+        pcie: device.kernel.as_ref().and_then(|kernel| kernel.pcie.clone()),
         locality_source,
         ..Gpu::new(device.pci, vendor, model, local_cpus)
     })

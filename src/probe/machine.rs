@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::mig::Capabilities;
 use crate::hardware::{Core, CpuSet, Minor, NicKind, NumaNode, PciAddress, PcieLink, Text, Vendor};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +17,7 @@ pub struct Machine {
     pub memories: Vec<Memory>,
     /// Every PCI device but the bridges between buses.
     pub devices: Vec<Device>,
+    pub capabilities: Capabilities,
 }
 
 /// A NUMA node, which need not be the host's memory.

@@ -1,10 +1,16 @@
 //! Measures a machine. Child processes gather the facts, and [`join`] makes a report of them.
 
 mod child;
+mod driver;
+mod health;
 mod hwloc;
 mod join;
 mod locality;
 mod machine;
+mod mig;
+mod nvidia;
+mod nvml;
+mod sysfs;
 mod xml;
 
 use std::{
@@ -13,10 +19,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::hardware::{Finding, NodeName, PciAddress, Report, SCHEMA, Severity};
-use child::{Parent, Silence, Slot};
+use child::{Parent, Pending, Silence, Slot};
+use driver::{Answer, Failure};
 use machine::Machine;
 
 /// The hidden subcommand under which this program asks NVML and hwloc.
@@ -38,17 +47,19 @@ pub struct Options {
 enum Question {
     ThisMachine,
     Xml(String),
+    Nvml,
 }
 
 /// Lives as long as the agent, and remembers a child that could not be ended.
 pub struct Prober {
     options: Options,
     hwloc: Slot,
+    nvml: Slot,
 }
 
 impl Prober {
     pub fn new(options: Options) -> Self {
-        Self { options, hwloc: Slot::default() }
+        Self { options, hwloc: Slot::default(), nvml: Slot::default() }
     }
 
     /// A checked report, without `assigned_cpus`.
@@ -58,8 +69,19 @@ impl Prober {
             Some(path) => format!("cannot use the topology file {}", path.display()),
             None => "cannot measure this machine".into(),
         };
-        let machine = survey(&mut self.hwloc, options).with_context(failure)?;
-        let (hardware, mut findings) = join::join(&machine, &options.ignore_gpus);
+        let question = match &options.topology {
+            Some(path) => Question::Xml(xml::read(path).with_context(failure)?),
+            None => Question::ThisMachine,
+        };
+        let survey = self.hwloc.ask(&question, None, options.timeout.max(HWLOC_TIMEOUT))?;
+        let library = options.nvml_library.as_deref();
+        let asks_nvml = options.topology.is_none() || library.is_some();
+        let nvml = asks_nvml.then(|| self.nvml.ask(&Question::Nvml, library, options.timeout)).transpose()?;
+        let machine = machine_from(survey, options).with_context(failure)?;
+        let nvml = nvml.map(|pending| driver_from(pending, options));
+
+        let (hardware, mut findings) = join::join(&machine, nvml.as_ref(), &options.ignore_gpus);
+        findings.extend(overruled_variables().filter(|_| options.topology.is_none()));
         let node = name(options, &machine, &mut findings)?;
         let report = Report { schema: SCHEMA, node, hardware, findings };
         report.check().with_context(failure)?;
@@ -67,12 +89,8 @@ impl Prober {
     }
 }
 
-fn survey(slot: &mut Slot, options: &Options) -> Result<Machine> {
-    let question = match &options.topology {
-        Some(path) => Question::Xml(xml::read(path)?),
-        None => bail!("this version reads only files; give --topology"),
-    };
-    match slot.ask(&question, options.timeout.max(HWLOC_TIMEOUT))?.answer::<Result<Machine, String>>() {
+fn machine_from(pending: Pending, options: &Options) -> Result<Machine> {
+    match pending.answer::<Result<Machine, String>>() {
         Ok(answer) => answer.map_err(|cause| anyhow!(cause)),
         Err(Silence::Died(_)) if options.topology.is_some() => {
             bail!("it is damaged: its objects do not make a tree that hwloc can load. {}", xml::REMEDY)
@@ -80,6 +98,24 @@ fn survey(slot: &mut Slot, options: &Options) -> Result<Machine> {
         Err(Silence::Died(how)) => bail!("hwloc crashed ({how}); see whether `lstopo-no-graphics` does too"),
         Err(Silence::Late | Silence::StillStuck) => bail!("hwloc hangs; look for PCI errors in the kernel's log"),
     }
+}
+
+fn driver_from(pending: Pending, options: &Options) -> Answer {
+    let mut listing = pending.answer::<Answer>().map_err(|silence| match silence {
+        Silence::Late => Failure::Late(options.timeout),
+        Silence::StillStuck => Failure::StillStuck,
+        Silence::Died(how) => Failure::Crashed(how.into()),
+    })??;
+    // This machine's CPUs say nothing about those of a file.
+    listing.allowed_cpus.take_if(|_| options.topology.is_some());
+    Ok(listing)
+}
+
+fn overruled_variables() -> Option<Finding> {
+    let names = hwloc::variables().sorted().map(|name| name.display().to_string()).join(", ");
+    let message =
+        format!("The probe ignores {names} and measures the machine itself. To read a file, give --topology.");
+    (!names.is_empty()).then(|| Finding::new(Severity::Info, "hwloc-variables-ignored", message))
 }
 
 fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Result<NodeName> {
@@ -96,11 +132,22 @@ fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Re
 }
 
 /// The `main` of the child process.
-pub fn nvml_child(_library: Option<PathBuf>) -> Result<()> {
+pub fn nvml_child(library: Option<PathBuf>) -> Result<()> {
     let parent = Parent::connect()?;
     let machine = match parent.question()? {
-        Question::ThisMachine => hwloc::this_machine(),
+        Question::Nvml => return parent.reply(&nvml::ask(library.as_deref())),
+        Question::ThisMachine => this_machine(),
         Question::Xml(text) => hwloc::from_xml(&text),
     };
     parent.reply(&machine.map_err(|error| format!("{error:#}")))
+}
+
+fn this_machine() -> Result<Machine> {
+    let mut machine = hwloc::this_machine()?;
+    sysfs::add(&mut machine, Path::new("/"));
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    machine.total_memory_mib = Some(system.total_memory() >> 20);
+    machine.host_name = System::host_name();
+    Ok(machine)
 }

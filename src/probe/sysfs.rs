@@ -1,0 +1,100 @@
+//! Adds what the kernel knows and hwloc does not: drivers, device files, links, and the devices that hwloc drops.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::Path,
+    str::FromStr,
+};
+
+use super::{
+    hwloc::render_minor,
+    machine::{Device, KernelView, Machine, PciId},
+    mig::Capabilities,
+};
+use crate::hardware::{PciAddress, PcieLink, Text};
+
+/// Gigatransfers per second of PCIe 1, 2, 3...
+const GENERATIONS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+
+/// `root` is `/` outside tests.
+pub fn add(machine: &mut Machine, root: &Path) {
+    let bus = root.join("sys/bus/pci/devices");
+    for name in entries(&bus) {
+        let folder = bus.join(&name);
+        let Ok(pci) = name.parse::<PciAddress>() else { continue };
+        let known = machine.devices.iter().position(|device| device.pci == pci);
+        let Some(id) = known.map(|at| machine.devices[at].id).or_else(|| pci_id(&folder)) else { continue };
+        if id.is_display_or_accelerator() || id.is_network() {
+            let at = known.unwrap_or_else(|| {
+                machine.devices.push(Device::new(pci, id));
+                machine.devices.len() - 1
+            });
+            complete(&mut machine.devices[at], &folder);
+        }
+    }
+    let table = fs::read_to_string(root.join("proc/driver/nvidia-caps/mig-minors"));
+    machine.capabilities = Capabilities::Table(table.unwrap_or_default());
+}
+
+/// In order. A folder that is missing is empty.
+fn entries(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+fn text(folder: &Path, file: &str) -> Option<Text> {
+    Some(Text::from(fs::read_to_string(folder.join(file)).ok()?)).filter(|text| !text.as_str().is_empty())
+}
+
+/// The first word of a file.
+fn value<T: FromStr>(folder: &Path, file: &str) -> Option<T> {
+    fs::read_to_string(folder.join(file)).ok()?.split_whitespace().next()?.parse().ok()
+}
+
+fn pci_id(folder: &Path) -> Option<PciId> {
+    let hex = |file| u32::from_str_radix(value::<String>(folder, file)?.strip_prefix("0x")?, 16).ok();
+    Some(PciId { class: (hex("class")? >> 8) as u16, vendor: hex("vendor")? as u16, device: hex("device")? as u16 })
+}
+
+fn complete(device: &mut Device, folder: &Path) {
+    let first = |subfolder| entries(&folder.join(subfolder)).into_iter().next().map(Text::from);
+    device.rdma_name = first("infiniband").or(device.rdma_name.take());
+    device.interface_name = first("net").or(device.interface_name.take());
+    device.render_minor = entries(&folder.join("drm")).iter().filter_map(|name| render_minor(name)).min();
+    // These three are amdgpu's.
+    device.model = text(folder, "product_name").or(device.model.take());
+    device.uuid = text(folder, "unique_id");
+    device.memory_mib = value::<u64>(folder, "mem_info_vram_total").map(|bytes| bytes >> 20);
+
+    let driver = fs::read_link(folder.join("driver")).ok();
+    let has_node = value::<i32>(folder, "numa_node").is_some_and(|node| node >= 0);
+    let mut vendor = [0; 2];
+    let config = File::open(folder.join("config")).and_then(|mut file| file.read_exact(&mut vendor));
+    device.kernel = Some(KernelView {
+        driver: driver.and_then(|path| Some(path.file_name()?.to_str()?.into())),
+        driver_version: text(folder, "driver/module/version"),
+        cpus: value(folder, "local_cpulist").filter(|_| has_node).unwrap_or_default(),
+        pcie: link(folder),
+        is_virtual_function: folder.join("physfn").is_symlink(),
+        is_off_the_bus: config.is_ok() && vendor == [0xff; 2],
+    });
+}
+
+fn link(folder: &Path) -> Option<PcieLink> {
+    let generation = |file| {
+        let speed: f32 = value(folder, file)?;
+        GENERATIONS.iter().zip(1..).find_map(|(&known, generation)| (known == speed).then_some(generation))
+    };
+    // A link that is down reads 0, and a device that is gone 63 or 255.
+    let width = |file| value(folder, file).filter(|lanes| (1..=32).contains(lanes));
+    let link = PcieLink {
+        generation: generation("current_link_speed"),
+        max_generation: generation("max_link_speed"),
+        width: width("current_link_width"),
+        max_width: width("max_link_width"),
+    };
+    (link != PcieLink::default()).then_some(link)
+}
