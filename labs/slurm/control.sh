@@ -1,0 +1,55 @@
+#!/bin/bash
+# Starts and stops Slurm's daemons inside a lab, where it is `slurm-lab`.
+#
+#   slurm-lab start|stop|restart NAME...     a NAME is "controller", or a hostlist of nodes
+#
+# A node's slurmd believes in the hwloc topology /etc/slurm-lab/NODE.xml. If /etc/slurm-lab/NODE/ exists, that is the
+# node's own /etc/slurm; if it is empty, the node is configless.
+set -euo pipefail
+
+start() {
+  if [ "$1" = controller ]; then
+    slurmctld
+    # The daemon detaches before it reads its configuration, so its exit status tells little.
+    for _ in {1..300}; do
+      ! ss -Hltn 'sport = :6817' | grep -q . || break
+      pgrep -x slurmctld >/dev/null || return 1
+      sleep 0.1
+    done
+  else
+    mkdir -p "/var/spool/slurm/$1"
+    unshare --uts --mount "$0" --as-node "$1"
+  fi
+}
+
+as_node() {
+  local own=/etc/slurm-lab/$1 options=()
+  hostname "$1"
+  if [ -d "$own" ]; then
+    mount --bind "$own" /etc/slurm
+    [ -e "$own/slurm.conf" ] || options=(--conf-server head)
+    mkdir -p /run/slurm
+    mount -t tmpfs tmpfs /run/slurm
+  fi
+  unset SLURM_CONF
+  HWLOC_XMLFILE=$own.xml exec slurmd -N "$1" "${options[@]}"
+}
+
+stop() {
+  local pid
+  pid=$(cat "/run/slurm-$1.pid" 2>/dev/null) && kill "$pid" 2>/dev/null || return 0
+  while [ -e "/proc/$pid" ]; do sleep 0.05; done
+}
+
+[ "$1" != --as-node ] || as_node "$2"
+action=$1
+shift
+for list in "$@"; do
+  names=$list
+  [[ $list != *[[,]* ]] || names=$(scontrol show hostnames "$list")
+  for name in $names; do
+    echo "$action $name" >>/var/log/slurm/control.log
+    [ "$action" = start ] || stop "$name"
+    [ "$action" = stop ] || start "$name" </dev/null >>"/var/log/slurm/$name.err" 2>&1
+  done
+done
