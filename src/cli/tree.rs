@@ -69,16 +69,17 @@ fn cores(hardware: &Hardware, cpus: &CpuSet) -> String {
 fn socket(hardware: &Hardware, package: u32) -> Branch {
     let own = || hardware.cores.iter().filter(|core| core.package == package);
     let cpus_of = |wanted: &dyn Fn(&&Core) -> bool| CpuSet::union_of(own().filter(wanted).map(|core| &core.cpus));
+    let all = cpus_of(&|_| true);
     let numa = own().filter_map(|core| core.numa).collect::<CpuSet>();
     let efficient = own().filter(|core| core.kind == Some(CoreKind::Efficiency)).count();
     let facts = listed([
-        Some(cores(hardware, &cpus_of(&|_| true))),
+        Some(cores(hardware, &all)),
         (efficient > 0).then(|| format!("{efficient} of them efficiency cores")),
         (!numa.is_empty()).then(|| format!("NUMA {numa}")),
     ]);
     let mut children = devices(hardware, Some(package));
     let free = cpus_of(&|core| !hardware.gpus.iter().any(|gpu| gpu.assigned_cpus.intersects(&core.cpus)));
-    if !free.is_empty() && !hardware.gpus.is_empty() {
+    if !free.is_empty() && free != all {
         children.push(Branch::leaf(format!("with no GPU: {}", cores(hardware, &free))));
     }
     Branch { label: format!("socket {package}: {facts}"), children }

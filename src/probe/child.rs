@@ -138,3 +138,20 @@ fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<T> {
     BufReader::new(socket).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_second_child_starts_while_the_first_lives() {
+        let stuck = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let id = stuck.id();
+        let mut slot = Slot(Some(stuck));
+        let answer = slot.ask(&(), None, Duration::from_secs(60)).unwrap().answer::<()>();
+        assert!(matches!(answer, Err(Silence::StillStuck)));
+        let mut kept = slot.0.unwrap();
+        assert_eq!(kept.id(), id);
+        kept.wait().unwrap();
+    }
+}

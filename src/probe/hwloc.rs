@@ -19,12 +19,13 @@ use hwlocality::{
     topology::builder::{BuildFlags, TopologyBuilder, TypeFilter},
 };
 use itertools::Itertools;
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::{
-    machine::{Device, Machine, Memory, PciId},
+    machine::{Device, Machine, Memory, PciId, is_infiniband, render_minor},
     xml,
 };
-use crate::hardware::{Core, CoreKind, CpuSet, Minor, NumaNode, PciAddress, Text};
+use crate::hardware::{Core, CoreKind, CpuSet, NumaNode, PciAddress, Text};
 
 /// The first number that a [`CpuSet`] cannot hold. A bitmap of hwloc's can be endless.
 const CPU_LIMIT: usize = 16_384;
@@ -41,14 +42,25 @@ pub fn variables() -> impl Iterator<Item = OsString> {
 }
 
 pub fn this_machine() -> Result<Machine> {
-    let topology = builder()?.build();
+    // For root, hwloc reads four times as much of each device's configuration space, which is most of its time.
+    if let Ok(mut sets) = capabilities(None) {
+        sets.effective.remove(CapabilitySet::SYS_ADMIN);
+        let _ = set_capabilities(None, sets);
+    }
+    // sysfs names our few devices, and hwloc would visit every disk.
+    let topology = builder()?.with_type_filter(ObjectType::OSDevice, TypeFilter::KeepNone)?.build();
     Ok(describe(&topology.context("hwloc failed; check that /sys and /proc are mounted")?))
 }
 
 pub fn from_xml(text: &str) -> Result<Machine> {
-    let topology = builder()?.from_xml(&xml::plain(text)?).ok();
-    let topology = topology.and_then(|builder| builder.build().ok());
-    Ok(describe(&topology.with_context(|| format!("hwloc finds no valid topology in it. {}", xml::REMEDY))?))
+    let plain = xml::plain(text)?;
+    let invalid = || format!("hwloc finds no valid topology in it. {}", xml::REMEDY);
+    let topology = builder()?.from_xml(&plain.text).ok().and_then(|builder| builder.build().ok());
+    let mut machine = describe(&topology.with_context(invalid)?);
+    for device in &mut machine.devices {
+        device.pci.domain = *plain.domains.get(device.pci.domain as usize).with_context(invalid)?;
+    }
+    Ok(machine)
 }
 
 fn builder() -> Result<TopologyBuilder> {
@@ -111,13 +123,14 @@ impl Numbering {
 fn cores(topology: &Topology, memories: &[Memory]) -> Vec<Core> {
     let efficient = efficiency_cpus(topology);
     let (mut packages, mut caches, mut boards) = <(Numbering, Numbering, Numbering)>::default();
+    let all_boards = topology.objects_with_type(ObjectType::Package).map(board);
+    let has_boards = !all_boards.map(Object::global_persistent_index).all_unique();
     // Some virtual machines have neither cores nor packages.
     let threads = topology.objects_with_type(ObjectType::PU);
     let cores = threads.map(|thread| thread.first_ancestor_with_type(ObjectType::Core).unwrap_or(thread));
     let describe = |core: &Object| {
         let cpus = cpus(core.cpuset());
         let package = core.first_ancestor_with_type(ObjectType::Package);
-        let board = package.and_then(|package| package.first_ancestor_with_type(ObjectType::Group));
         let nodes = memories.iter().map(|memory| &memory.node).filter(|node| cpus.is_subset(&node.cpus));
         let kind = if cpus.intersects(&efficient) { CoreKind::Efficiency } else { CoreKind::Performance };
         Core {
@@ -125,11 +138,16 @@ fn cores(topology: &Topology, memories: &[Memory]) -> Vec<Core> {
             numa: nodes.min_by_key(|node| (node.cpus.len(), node.id)).map(|node| node.id),
             l3: core.first_ancestor_with_type(ObjectType::L3Cache).map(|cache| caches.of(Some(cache))),
             kind: (!efficient.is_empty()).then_some(kind),
-            board: board.map(|board| boards.of(Some(board))),
+            board: has_boards.then(|| boards.of(package.map(board))),
             cpus,
         }
     };
     cores.dedup_by(|a, b| std::ptr::eq(*a, *b)).map(describe).collect()
+}
+
+/// A package outside any group is a board by itself.
+fn board(package: &Object) -> &Object {
+    package.first_ancestor_with_type(ObjectType::Group).unwrap_or(package)
 }
 
 /// hwloc makes a kind of each top frequency, and those differ between like cores, so its kinds are not taken as is.
@@ -186,12 +204,7 @@ fn device(object: &Object) -> Option<Device> {
         render_minor: names(OSDeviceType::GPU).filter_map(|name| render_minor(name.as_str())).min(),
         rdma_name: names(OSDeviceType::OpenFabrics).min(),
         interface_name: names(OSDeviceType::Network).min(),
-        has_infiniband_address: infos("Address").any(|address| address.as_str().split(':').count() == 20),
+        has_infiniband_address: infos("Address").any(|address| is_infiniband(&address)),
         ..Device::new(pci, id)
     })
-}
-
-/// The 128 of `renderD128`.
-pub fn render_minor(name: &str) -> Option<Minor> {
-    name.strip_prefix("renderD")?.parse().ok().map(Minor)
 }

@@ -162,6 +162,16 @@ impl Device {
     }
 }
 
+/// The 128 of `renderD128`.
+pub fn render_minor(name: &str) -> Option<Minor> {
+    name.strip_prefix("renderD")?.parse().ok().map(Minor)
+}
+
+/// Whether an interface's address has InfiniBand's 20 bytes and not Ethernet's 6.
+pub fn is_infiniband(address: &Text) -> bool {
+    address.as_str().split(':').count() == 20
+}
+
 impl Machine {
     pub fn cpus(&self) -> CpuSet {
         CpuSet::union_of(self.cores.iter().map(|core| &core.cpus))

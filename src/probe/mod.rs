@@ -11,6 +11,8 @@ mod mig;
 mod nvidia;
 mod nvml;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 mod xml;
 
 use std::{

@@ -75,7 +75,11 @@ fn is_denied(error: &NvmlError) -> bool {
 }
 
 fn trouble(error: NvmlError) -> Trouble {
-    if is_denied(&error) { Trouble::Denied } else { Trouble::Lost(error.to_string().into()) }
+    match error {
+        NvmlError::GpuLost => Trouble::Lost("GPU is lost".into()),
+        error if is_denied(&error) => Trouble::Denied,
+        error => Trouble::Lost(error.to_string().into()),
+    }
 }
 
 /// For a reading that is nice to have: only a GPU that is gone is an error.

@@ -8,8 +8,7 @@ use std::{
 };
 
 use super::{
-    hwloc::render_minor,
-    machine::{Device, KernelView, Machine, PciId},
+    machine::{Device, KernelView, Machine, PciId, is_infiniband, render_minor},
     mig::Capabilities,
 };
 use crate::hardware::{PciAddress, PcieLink, Text};
@@ -60,12 +59,14 @@ fn pci_id(folder: &Path) -> Option<PciId> {
 }
 
 fn complete(device: &mut Device, folder: &Path) {
-    let first = |subfolder| entries(&folder.join(subfolder)).into_iter().next().map(Text::from);
-    device.rdma_name = first("infiniband").or(device.rdma_name.take());
-    device.interface_name = first("net").or(device.interface_name.take());
+    let interfaces = entries(&folder.join("net"));
+    let mut addresses = interfaces.iter().filter_map(|name| text(folder, &format!("net/{name}/address")));
+    device.has_infiniband_address = addresses.any(|address| is_infiniband(&address));
+    device.interface_name = interfaces.into_iter().next().map(Text::from);
+    device.rdma_name = entries(&folder.join("infiniband")).into_iter().next().map(Text::from);
     device.render_minor = entries(&folder.join("drm")).iter().filter_map(|name| render_minor(name)).min();
     // These three are amdgpu's.
-    device.model = text(folder, "product_name").or(device.model.take());
+    device.model = text(folder, "product_name");
     device.uuid = text(folder, "unique_id");
     device.memory_mib = value::<u64>(folder, "mem_info_vram_total").map(|bytes| bytes >> 20);
 

@@ -2,10 +2,11 @@
 
 use std::{fmt::Write, fs::File, io::Read, path::Path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 use roxmltree::{Document, Error, Node, ParsingOptions};
 
-use crate::hardware::Text;
+use crate::hardware::{PciAddress, Text};
 
 const SIZE_LIMIT_MIB: u64 = 32;
 pub const REMEDY: &str = "Save it again with `lstopo-no-graphics --disallowed --of xml`";
@@ -17,8 +18,15 @@ pub fn read(path: &Path) -> Result<String> {
     String::from_utf8(bytes).ok().with_context(|| format!("it is not UTF-8 text, so not hwloc XML. {REMEDY}"))
 }
 
-/// The document in the one spelling that hwloc's built-in parser knows: no CRLF, comments or single quotes.
-pub fn plain(text: &str) -> Result<String> {
+/// A document in the one spelling that hwloc's built-in parser knows: no CRLF, comments or single quotes.
+#[derive(Default)]
+pub struct Plain {
+    pub text: String,
+    /// hwloc drops the devices of a PCI domain wider than 16 bits, so `text` has positions in this list instead.
+    pub domains: Vec<u32>,
+}
+
+pub fn plain(text: &str) -> Result<Plain> {
     let text = text.trim_start_matches('\u{feff}').trim();
     ensure!(!text.is_empty(), "it is empty. {REMEDY}");
     ensure!(text.starts_with('<'), "it is not hwloc XML: it starts with {}. {REMEDY}", Text::excerpt(text));
@@ -38,8 +46,12 @@ pub fn plain(text: &str) -> Result<String> {
             Text::from(version)
         );
     }
-    let mut plain = String::with_capacity(text.len());
-    write_element(root, &mut plain)?;
+    // hwloc would skip the device, or take it for one at address 0.
+    for address in root.descendants().filter_map(|node| node.attribute("pci_busid")) {
+        address.parse::<PciAddress>().map_err(|cause| anyhow!("{cause}. {REMEDY}"))?;
+    }
+    let mut plain = Plain::default();
+    plain.write_element(root)?;
     Ok(plain)
 }
 
@@ -48,26 +60,40 @@ fn is_cut_short(text: &str, error: &Error) -> bool {
         || (text.contains("<topology") && !text.contains("</topology>"))
 }
 
-fn write_element(element: Node, to: &mut String) -> std::fmt::Result {
-    let escaped =
-        |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
-    let name = element.tag_name().name();
-    write!(to, "<{name}")?;
-    // hwloc interprets an object's other attributes by the type that it has seen so far.
-    let (kind, others): (Vec<_>, Vec<_>) = element.attributes().partition(|attribute| attribute.name() == "type");
-    for attribute in kind.iter().chain(&others) {
-        write!(to, " {}=\"{}\"", attribute.name(), escaped(attribute.value()))?;
-    }
-    if !element.has_children() {
-        return writeln!(to, "/>");
-    }
-    to.push('>');
-    for child in element.children() {
-        if child.is_element() {
-            write_element(child, to)?;
-        } else if let Some(text) = child.text().filter(|text| child.is_text() && !text.trim().is_empty()) {
-            to.push_str(&escaped(text));
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+impl Plain {
+    fn write_element(&mut self, element: Node) -> std::fmt::Result {
+        let name = element.tag_name().name();
+        write!(self.text, "<{name}")?;
+        // hwloc interprets an object's other attributes by the type that it has seen so far.
+        for attribute in element.attributes().sorted_by_key(|attribute| attribute.name() != "type") {
+            let (key, value) = (attribute.name(), attribute.value());
+            let address = if matches!(key, "pci_busid" | "bridge_pci") { self.with_short_domain(value) } else { None };
+            write!(self.text, " {key}=\"{}\"", escaped(address.as_deref().unwrap_or(value)))?;
         }
+        if !element.has_children() {
+            return writeln!(self.text, "/>");
+        }
+        self.text.push('>');
+        for child in element.children() {
+            if child.is_element() {
+                self.write_element(child)?;
+            } else if let Some(text) = child.text().filter(|text| child.is_text() && !text.trim().is_empty()) {
+                self.text.push_str(&escaped(text));
+            }
+        }
+        writeln!(self.text, "</{name}>")
     }
-    writeln!(to, "</{name}>")
+
+    fn with_short_domain(&mut self, address: &str) -> Option<String> {
+        let (domain, rest) = address.split_once(':')?;
+        let domain = u32::from_str_radix(domain.trim(), 16).ok()?;
+        if !self.domains.contains(&domain) {
+            self.domains.push(domain);
+        }
+        Some(format!("{:04x}:{rest}", self.domains.iter().position(|&known| known == domain)?))
+    }
 }

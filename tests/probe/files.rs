@@ -42,6 +42,38 @@ fn gpus_and_fast_cards_are_told_from_the_rest() {
 }
 
 #[test]
+fn a_gpu_in_a_wide_pci_domain_keeps_its_place() {
+    let wide = text("mixed-devices.xml").replace("\"0000:8", "\"10000:8").replace("0000:[80", "10000:[80");
+    let gpus = &read(wide, "").exits(0).json()["gpus"];
+    assert_eq!(each(gpus, "pci"), json!(["0000:10:00.0", "10000:81:00.0", "10000:82:00.0"]));
+    assert_eq!(each(gpus, "local_cpus"), json!(["0-3", "4-7", "4-7"]));
+}
+
+#[test]
+fn cores_follow_the_tree_whatever_levels_it_has() {
+    let cores = |name| read(text(name), "").exits(0).json()["cores"].take();
+    let boards = cores("two-boards.xml");
+    assert_eq!(each(&boards, "cpus"), json!(["0-1", "2-3", "4-5", "6-7"]));
+    assert_eq!((each(&boards, "board"), each(&boards, "numa")), (json!([0, 0, 1, 1]), json!([0, 1, 2, 3])));
+    let bare = json!([{ "cpus": "0", "package": 0, "numa": 0 }, { "cpus": "1", "package": 0, "numa": 0 }]);
+    assert_eq!(cores("only-threads.xml"), bare);
+}
+
+#[test]
+fn only_much_slower_cores_are_efficiency_cores() {
+    let kinds = |megahertz: u32| {
+        let kind = |cpus, megahertz| {
+            format!("<cpukind cpuset='{cpus}'><info name='FrequencyMaxMHz' value='{megahertz}'/></cpukind>")
+        };
+        let end = format!("{}{}</topology>", kind("0x7f", 5000), kind("0x80", megahertz));
+        let cores = &read(text("no-locality.xml").replace("</topology>", &end), "").exits(0).json()["cores"];
+        json!([cores[0]["kind"], cores[7]["kind"]])
+    };
+    assert_eq!(kinds(3900), json!(["performance", "efficiency"]));
+    assert_eq!(kinds(4800), json!([null, null]));
+}
+
+#[test]
 fn the_default_output_is_a_tree() {
     for name in ["mixed-devices", "no-locality", "64-cores-1-gpu"] {
         insta::assert_snapshot!(name, Host::local().ok(&format!("hwmuster --probe --topology {}.xml", data(name))));
@@ -93,6 +125,7 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
         ("<topology version=\"2.0\"/>".into(), "Save it again"),
         (good.replace("\"Core\"", "\"Kernel\""), "Save it again"),
         (good.replace(" complete_cpuset=", " other="), "Save it again"),
+        (good.replace("0000:04:00.0", "slot 4"), "\"slot 4\" is not a PCI address"),
         (nested, "Save it again"),
     ] {
         let run = read(contents, "").exits(1).says("cannot use the topology file saved.xml").says(cause);

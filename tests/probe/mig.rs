@@ -23,6 +23,16 @@ fn instances_stand_beside_whole_gpus() {
 }
 
 #[test]
+fn a_split_gpu_that_hides_its_memory_from_ordinary_users_is_healthy() {
+    let scenario = healthy().with(0, |gpu| {
+        gpu.split(&["1g.5gb"]);
+        gpu.failing = Some(("MemoryInfo", Error::NoPermission));
+    });
+    let gpu = &probe(&scenario).exits(0).json()["gpus"][0];
+    assert_eq!((&gpu["memory_mib"], &gpu["mig"][0]["memory_mib"]), (&Value::Null, &json!(4864)));
+}
+
+#[test]
 fn the_mode_without_instances_is_not_a_whole_gpu() {
     let report = probe(&healthy().with(0, |gpu| gpu.split(&[]))).exits(0).json();
     assert_eq!(each(&report["gpus"], "mig"), json!([[], null, null, null]));

@@ -1,0 +1,228 @@
+//! What only a live probe sees, on made-up sysfs trees.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use itertools::Itertools;
+use tempfile::TempDir;
+
+use super::{
+    driver::{Answer, Details, Failure, Listed, Listing, Mig},
+    join::join,
+    locality,
+    machine::{Machine, Memory},
+    sysfs,
+};
+use crate::hardware::{
+    CpuSet, GpuState, LocalitySource, MigInstance, Minor, NicKind, NumaNode, PcieLink, Report, sample,
+};
+
+const NVIDIA: &str = "vendor=0x10de device=0x20b0 class=0x030200";
+const AMD: &str = "vendor=0x1002 device=0x74a1 class=0x120000";
+const INTEL: &str = "vendor=0x8086 device=0x0bda class=0x038000";
+const SOCKET_1: &str = "numa_node=1 local_cpulist=4-7,12-15";
+
+/// A root folder with no devices, on a machine of two sockets with four cores each.
+struct Root(TempDir);
+
+impl Root {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.0.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// `files` holds words like `file=contents` and `link>target`; a `~` stands for a space.
+    fn with(self, pci: &str, files: &[&str]) -> Self {
+        let folder = self.0.path().join("sys/bus/pci/devices").join(pci);
+        for word in files.iter().flat_map(|files| files.split(' ')) {
+            if let Some((file, contents)) = word.split_once('=') {
+                self.write(folder.join(file), format!("{}\n", contents.replace('~', " ")));
+            } else {
+                let (link, target) = word.split_once('>').unwrap();
+                symlink(Path::new("../..").join(target), folder.join(link)).unwrap();
+            }
+        }
+        self
+    }
+
+    fn machine(&self) -> Machine {
+        let mut machine = Machine { cores: sample::report("n", 4, &[0, 0]).hardware.cores, ..Machine::default() };
+        sysfs::add(&mut machine, self.0.path());
+        machine
+    }
+
+    fn report(&self, nvml: Answer) -> Report {
+        let (hardware, findings) = join(&self.machine(), Some(&nvml), &[]);
+        let report = Report { hardware, findings, ..sample::report("n", 1, &[0]) };
+        report.check().unwrap();
+        report
+    }
+}
+
+fn no_library() -> Answer {
+    Err(Failure::NoLibrary { named: false, exists: false, cause: "no such file".into() })
+}
+
+fn listing(pci: &str, details: Details) -> Answer {
+    let details = Ok(Details { minor: Some(Minor(2)), ..details });
+    Ok(Listing { gpus: vec![Listed { pci: pci.parse().unwrap(), device_id: None, details }], ..Listing::default() })
+}
+
+fn codes(report: &Report) -> Vec<&str> {
+    report.findings.iter().map(|finding| finding.code.as_str()).collect()
+}
+
+fn states(report: &Report) -> Vec<GpuState> {
+    report.hardware.gpus.iter().map(|gpu| gpu.state).collect()
+}
+
+fn set(list: &str) -> CpuSet {
+    list.parse().unwrap()
+}
+
+#[test]
+fn no_gpu_and_no_library_is_a_healthy_node() {
+    let report = Root::new().with("0000:02:00.0", &["vendor=0x1a03 device=0x2000 class=0x030000"]).report(no_library());
+    assert_eq!((states(&report), codes(&report)), (vec![], vec![]));
+}
+
+#[test]
+fn gpus_without_their_library_are_unknown_for_now() {
+    let report = Root::new().with("0000:10:00.0", &[NVIDIA, SOCKET_1]).report(no_library());
+    assert_eq!(states(&report), [GpuState::Unknown]);
+    assert_eq!(report.hardware.gpus[0].minor, None);
+    assert!(report.faults().exactly_one().ok().unwrap().may_pass());
+}
+
+#[test]
+fn a_silent_driver_is_a_fault_where_the_bus_cannot_be_seen() {
+    assert_eq!(Root::new().report(Err(Failure::StillStuck)).faults().count(), 1);
+}
+
+#[test]
+fn amd_and_intel_gpus_are_described() {
+    let amdgpu = "driver>drivers/amdgpu drm/card1/dev= drm/renderD129/dev= product_name=AMD~Instinct~MI300X \
+                  unique_id=5d0c7e1a9b3f2468 mem_info_vram_total=206158430208";
+    let link = "current_link_speed=2.5~GT/s~PCIe max_link_speed=32.0~GT/s~PCIe current_link_width=8 max_link_width=16";
+    let root = Root::new()
+        .with("0000:00:02.0", &["vendor=0x8086 device=0x4680 class=0x030000"])
+        .with("0000:81:00.0", &[AMD, SOCKET_1, amdgpu, link])
+        .with("0000:82:00.0", &[INTEL, SOCKET_1, "driver>drivers/xe drm/renderD128/dev= max_link_speed=Unknown"])
+        .with("0000:82:00.1", &[INTEL, "physfn>devices/0000:82:00.0"]);
+    root.write("sys/bus/pci/drivers/amdgpu/module/version", "6.8.5\n");
+    let report = root.report(no_library());
+    assert_eq!((states(&report), codes(&report)), (vec![GpuState::Ok; 2], vec![]));
+    let (amd, intel) = (&report.hardware.gpus[0], &report.hardware.gpus[1]);
+    assert_eq!((amd.model.as_str(), amd.memory_mib), ("AMD Instinct MI300X", Some(196_608)));
+    assert_eq!((&amd.uuid, &amd.driver_version), (&Some("5d0c7e1a9b3f2468".into()), &Some("6.8.5".into())));
+    let link = PcieLink { generation: Some(1), max_generation: Some(5), width: Some(8), max_width: Some(16) };
+    assert_eq!((&amd.pcie, &intel.pcie), (&Some(link), &None));
+    assert_eq!(amd.device, "/dev/dri/renderD129".parse().ok());
+    assert_eq!(intel.device, "/dev/dri/renderD128".parse().ok());
+}
+
+#[test]
+fn a_gpu_without_a_driver_is_lost_only_if_its_siblings_have_one() {
+    let root = Root::new().with("0000:81:00.0", &[AMD, SOCKET_1]);
+    let report = root.report(no_library());
+    assert_eq!((states(&report), codes(&report)), (vec![GpuState::Unknown], vec!["driver-not-ready"]));
+    let root = root.with("0000:82:00.0", &[AMD, SOCKET_1, "driver>drivers/amdgpu drm/renderD128/dev="]);
+    let report = root.report(no_library());
+    assert_eq!((states(&report), codes(&report)), (vec![GpuState::Lost, GpuState::Ok], vec!["gpu-lost"]));
+}
+
+#[test]
+fn a_gpu_that_no_longer_answers_on_the_bus_is_lost() {
+    let root = Root::new().with("0000:81:00.0", &[AMD, SOCKET_1, "driver>drivers/amdgpu drm/renderD128/dev="]);
+    root.write("sys/bus/pci/devices/0000:81:00.0/config", [0xff; 64]);
+    assert_eq!(states(&root.report(no_library())), [GpuState::Lost]);
+}
+
+#[test]
+fn a_gpu_kept_for_a_guest_is_named_and_can_be_ignored() {
+    let root = Root::new().with("0000:10:00.0", &[NVIDIA, SOCKET_1, "driver>drivers/vfio-pci"]);
+    for nvml in [no_library(), Ok(Listing::default())] {
+        let report = root.report(nvml.clone());
+        assert_eq!((states(&report), codes(&report)), (vec![GpuState::Lost], vec!["gpu-other-driver"]));
+        assert!(report.findings[0].message.as_str().contains("vfio-pci"));
+        let (hardware, findings) = join(&root.machine(), Some(&nvml), &[report.hardware.gpus[0].pci]);
+        let report = Report { hardware, findings, ..report };
+        assert_eq!((states(&report), codes(&report)), (vec![], vec!["gpu-ignored"]));
+    }
+}
+
+#[test]
+fn devices_in_a_wide_domain_come_from_sysfs() {
+    let address = ["00"; 20].join(":");
+    let card =
+        &format!("vendor=0x15b3 device=0x1003 class=0x028000 infiniband/mlx4_3/fw_ver= net/ib0/address={address}");
+    let root = Root::new().with("10000:01:00.0", &[NVIDIA, SOCKET_1]).with("10000:02:00.0", &[card, SOCKET_1]);
+    let report = root.report(listing("00010000:01:00.0", Details::default()));
+    assert_eq!((states(&report), codes(&report)), (vec![GpuState::Ok], vec![]));
+    let gpu = &report.hardware.gpus[0];
+    assert_eq!((&gpu.local_cpus, gpu.locality_source), (&set("4-7,12-15"), LocalitySource::Sysfs));
+    assert_eq!(gpu.nearest_nic, Some("mlx4_3".into()));
+    assert_eq!(report.hardware.nics[0].kind, NicKind::Infiniband);
+}
+
+#[test]
+fn no_numa_node_is_never_node_0() {
+    let root = Root::new().with("0000:10:00.0", &[NVIDIA, "numa_node=-1 local_cpulist=0-3,8-11"]);
+    let report = root.report(listing("10:00.0", Details::default()));
+    assert_eq!((&report.hardware.gpus[0].local_cpus, codes(&report)), (&set("0-15"), vec!["locality-unknown"]));
+    let report = root.report(listing("10:00.0", Details { mask: set("4-7"), ..Details::default() }));
+    assert_eq!((&report.hardware.gpus[0].local_cpus, codes(&report)), (&set("4-7,12-15"), vec![]));
+}
+
+#[test]
+fn a_mask_that_a_cgroup_has_cut_is_widened_or_distrusted() {
+    let machine = Root::new().machine();
+    let of_mask = |mask, allowed| locality::of_mask(&machine, &set(mask), Some(&set(allowed)));
+    assert_eq!(of_mask("4", "0,4"), Some(set("4-7,12-15")));
+    assert_eq!(of_mask("0-1", "0-1"), None);
+    assert_eq!(of_mask("", "0-1"), None);
+}
+
+#[test]
+fn mig_devices_come_from_the_drivers_table_by_minor() {
+    let root = Root::new().with("0000:10:00.0", &[NVIDIA, SOCKET_1]);
+    let instance = MigInstance {
+        profile: "1c.2g.10gb".into(),
+        uuid: None,
+        gpu_instance: 1,
+        compute_instance: 1,
+        memory_mib: None,
+        devices: Vec::new(),
+    };
+    let nvml = listing("10:00.0", Details { mig: Mig::On(vec![instance]), ..Details::default() });
+    assert_eq!(codes(&root.report(nvml.clone())), ["mig-devices-unknown"]);
+    let table = "config 1\ngpu0/gi1/access 12\ngpu2/gi10/access 9\ngpu2/gi1/access 50\ngpu2/gi1/ci1/access 52\n";
+    root.write("proc/driver/nvidia-caps/mig-minors", table);
+    let devices = root.report(nvml).hardware.gpus[0].mig.as_ref().unwrap()[0].devices.iter().join(" ");
+    assert_eq!(devices, "/dev/nvidia2 /dev/nvidia-caps/nvidia-cap50 /dev/nvidia-caps/nvidia-cap52");
+}
+
+#[test]
+fn gpu_memory_is_not_the_hosts_but_an_expanders_is() {
+    let memory_mib = |architecture: &str, cpus, subtype: Option<&str>| {
+        let node = |id, cpus, mib| NumaNode { id, cpus: set(cpus), memory_mib: Some(mib) };
+        let machine = Machine {
+            architecture: Some(architecture.into()),
+            total_memory_mib: Some(576),
+            memories: vec![
+                Memory { node: node(0, "0-15", 480), subtype: None },
+                Memory { node: node(1, cpus, 96), subtype: subtype.map(Into::into) },
+            ],
+            ..Root::new().with("0009:01:00.0", &[NVIDIA]).machine()
+        };
+        join(&machine, None, &[]).0.memory_mib.unwrap()
+    };
+    assert_eq!(memory_mib("aarch64", "", None), 480);
+    assert_eq!(memory_mib("aarch64", "0-15", None), 480);
+    assert_eq!(memory_mib("x86_64", "0-15", Some("GPUMemory")), 480);
+    assert_eq!(memory_mib("x86_64", "", None), 576);
+}
