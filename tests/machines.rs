@@ -43,8 +43,8 @@ fn set(list: &Value) -> Cpus {
 fn check(path: &Path, expected: &Value) {
     let command = format!("hwmuster --probe --topology {}", shlex::try_quote(path.to_str().unwrap()).unwrap());
     let run = Host::local().run(&format!("{command} --format json"));
-    if expected["needs_newer_hwloc"] == true {
-        run.exits(1).says("XML format 3");
+    if expected["needs_newer_hwloc"] == true && run.code == Some(1) {
+        run.says("XML format 3");
         return;
     }
     let report = run.exits(0).json();

@@ -54,7 +54,7 @@ pub fn this_machine() -> Result<Machine> {
 
 pub fn from_xml(text: &str) -> Result<Machine> {
     let plain = xml::plain(text)?;
-    let invalid = || format!("hwloc finds no valid topology in it. {}", xml::REMEDY);
+    let invalid = || plain.refusal();
     let topology = builder()?.from_xml(&plain.text).ok().and_then(|builder| builder.build().ok());
     let mut machine = describe(&topology.with_context(invalid)?);
     for device in &mut machine.devices {
@@ -199,7 +199,10 @@ fn device(object: &Object) -> Option<Device> {
         bridges: bridges.map(Object::global_persistent_index).collect_vec().into_iter().rev().collect(),
         link_gigabytes_per_second: Some(at.link_speed()).filter(|speed| speed.is_finite()).unwrap_or_default(),
         uuid: ["NVIDIAUUID", "AMDUUID", "LevelZeroUUID"].into_iter().find_map(only),
-        memory_mib: kib.filter_map(only).find_map(|kib| kib.as_str().parse::<u64>().ok()).map(|kib| kib >> 10),
+        memory_mib: kib
+            .filter_map(only)
+            .find_map(|kib| kib.as_str().trim_end_matches("KiB").parse::<u64>().ok())
+            .map(|kib| kib >> 10),
         computes: of_type(OSDeviceType::CoProcessor).next().is_some() || infos("AMDUUID").next().is_some(),
         render_minor: names(OSDeviceType::GPU).filter_map(|name| render_minor(name.as_str())).min(),
         rdma_name: names(OSDeviceType::OpenFabrics).min(),

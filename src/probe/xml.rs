@@ -24,6 +24,7 @@ pub struct Plain {
     pub text: String,
     /// hwloc drops the devices of a PCI domain wider than 16 bits, so `text` has positions in this list instead.
     pub domains: Vec<u32>,
+    format: Option<f32>,
 }
 
 pub fn plain(text: &str) -> Result<Plain> {
@@ -38,19 +39,11 @@ pub fn plain(text: &str) -> Result<Plain> {
     let root = document.root_element();
     let name = root.tag_name().name();
     ensure!(name == "topology", "it is XML, but not hwloc's: its root element is {}. {REMEDY}", Text::excerpt(name));
-    if let Some(version) = root.attribute("version") {
-        ensure!(
-            matches!(version.split('.').next(), Some("1" | "2")),
-            "it is in hwloc's XML format {}, and hwloc 2 reads only formats 1 and 2. Convert it with the newer hwloc \
-             that wrote it: `lstopo-no-graphics -i FILE --of xml --export-xml-flags v2`",
-            Text::from(version)
-        );
-    }
     // hwloc would skip the device, or take it for one at address 0.
     for address in root.descendants().filter_map(|node| node.attribute("pci_busid")) {
         address.parse::<PciAddress>().map_err(|cause| anyhow!("{cause}. {REMEDY}"))?;
     }
-    let mut plain = Plain::default();
+    let mut plain = Plain { format: root.attribute("version").and_then(|it| it.parse().ok()), ..Plain::default() };
     plain.write_element(root)?;
     Ok(plain)
 }
@@ -65,6 +58,17 @@ fn escaped(text: &str) -> String {
 }
 
 impl Plain {
+    /// Why hwloc has refused it. Only trying tells whether the installed release reads format 3.
+    pub fn refusal(&self) -> String {
+        match self.format {
+            Some(format) if format >= 3.0 => format!(
+                "it is in hwloc's XML format {format:.1}, which is too new for the installed hwloc. Install a newer \
+                 one, or convert the file with hwloc 3: `lstopo-no-graphics -i FILE --of xml --export-xml-flags v2`"
+            ),
+            _ => format!("hwloc finds no valid topology in it. {REMEDY}"),
+        }
+    }
+
     fn write_element(&mut self, element: Node) -> std::fmt::Result {
         let name = element.tag_name().name();
         write!(self.text, "<{name}")?;

@@ -99,8 +99,11 @@ fn a_hanging_driver_is_given_up_and_its_process_ended() {
 
 #[test]
 fn a_child_that_cannot_be_killed_holds_up_neither_the_probe_nor_its_reader() {
-    let run = probe_file(FOUR_GPUS, &healthy().starting(Start::Unkillable), "--probe-timeout 2s 2>&1 | cat");
-    run.exits(3).says("[nvml-timeout]");
+    let host = Host::local();
+    let nvml = Nvml::install(&host, "n", &healthy().starting(Start::Unkillable));
+    let command = format!("hwmuster --probe --topology {} {} --probe-timeout 5s", data(FOUR_GPUS), nvml.option());
+    host.run(&format!("{command} 2>&1 | cat")).exits(3).says("[nvml-timeout]");
+    assert!(Path::new(&format!("/proc/{}", nvml.processes()[0])).exists(), "the stand-in needs leave to use ptrace");
 }
 
 #[test]
@@ -162,6 +165,20 @@ fn names_that_two_gpus_claim_are_dropped() {
     assert_eq!(each(&report["gpus"], "minor"), json!([null, 1, 2, null]));
     assert_eq!(report["gpus"][3]["uuid"], Value::Null);
     assert_eq!(findings(&report), ["fault device-shared 0000:04:00.0", "fault device-shared 0000:7d:00.0"]);
+}
+
+#[test]
+fn a_missing_minor_is_not_guessed() {
+    let report = probe(&healthy().with(0, |gpu| gpu.failing = Some(("Minor", Error::NotSupported)))).exits(0).json();
+    assert_eq!(each(&report["gpus"], "minor"), json!([null, 1, 2, 3]));
+    assert_eq!(findings(&report), ["warning minor-unknown 0000:04:00.0"]);
+}
+
+#[test]
+fn two_gpus_at_one_address_are_a_fault() {
+    let mut scenario = healthy();
+    scenario.gpus.push(Gpu::new("0000:04:00.0", 4));
+    assert_eq!(findings(&probe(&scenario).exits(3).json()), ["fault nvml-inconsistent 0000:04:00.0"]);
 }
 
 #[test]

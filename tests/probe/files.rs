@@ -93,6 +93,11 @@ fn no_gpu_and_no_driver_is_a_healthy_node() {
 }
 
 #[test]
+fn a_file_saved_without_its_devices_says_so() {
+    assert_eq!(findings(&read(text("two-boards.xml"), "--node n").exits(0).json()), ["info no-pci-devices"]);
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = text("mixed-devices.xml");
     let expected = read(&clean, "").exits(0).stdout;
@@ -121,7 +126,7 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
         ("{\"cores\": []}".into(), "not hwloc XML"),
         ("<html></html>".into(), "its root element is \"html\""),
         (good.replacen("</object>", "</objet>", 1), "not well-formed XML"),
-        (good.replace("version=\"2.0\"", "version=\"3.0\""), "XML format 3.0"),
+        (good.replace("version=\"2.0\"", "version=\"9.0\""), "XML format 9.0, which is too new"),
         ("<topology version=\"2.0\"/>".into(), "Save it again"),
         (good.replace("\"Core\"", "\"Kernel\""), "Save it again"),
         (good.replace(" complete_cpuset=", " other="), "Save it again"),
