@@ -1,23 +1,74 @@
-//! The entry points for slurm.
+//! Slurm: we own two files that slurm.conf and gres.conf include, and audit the nodes that the administrator defines.
+//!
+//! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
+//! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
+//! - Judging, without I/O: `lint`, `audit`, `plan`, `progress`.
+//! - Acting: `write`, `activate` and `drain`, which keep a `journal` and ask the controller through `live`.
 
-use anyhow::{Result, bail};
-use serde::Deserialize;
+mod activate;
+mod audit;
+mod cluster;
+mod definition;
+mod describe;
+mod devices;
+mod discover;
+mod drain;
+mod journal;
+mod lint;
+mod live;
+mod managed;
+mod pairs;
+mod partitions;
+mod plan;
+mod progress;
+mod settings;
+mod shape;
+mod site;
+mod source;
+mod tools;
+mod version;
+mod write;
 
-use super::{DesiredNode, Discovery, Mode, Scheduler};
+use std::path::Path;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+use anyhow::{Result, ensure};
 
-pub fn read(_settings: &Settings, _mode: Mode) -> Result<Box<dyn Scheduler>> {
-    bail!("this version does not support slurm")
+use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
+use cluster::Cluster;
+pub use describe::describe;
+pub use settings::Settings;
+pub use version::Version;
+
+pub fn read(settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
+    Ok(Box::new(Cluster::read(settings, mode)?))
 }
 
-pub fn discover(_mode: Option<Mode>, _dir: &std::path::Path) -> Result<Discovery> {
-    bail!("this version does not support slurm")
+pub fn discover(mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
+    discover::discover(mode)
 }
 
-/// The configuration of these nodes, for a scheduler that is not asked.
-pub fn describe(_settings: &Settings, _fleet: &[DesiredNode]) -> Result<String> {
-    bail!("this version does not support slurm")
+impl Cluster {
+    /// Each write starts from a fresh reading, since a person may have drained a node or edited a file meanwhile.
+    fn read_for_writing(&self) -> Result<Self> {
+        ensure!(self.mode == Mode::Write, "audit mode changes nothing in Slurm");
+        Self::read(&self.settings, self.mode)
+    }
+}
+
+impl Scheduler for Cluster {
+    fn plan(&self, fleet: &[DesiredNode]) -> Plan {
+        self.compare(fleet)
+    }
+
+    fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
+        self.names.of(&node.name).is_ok_and(|name| self.drain_differs(&name, wanted.map(Fence::text).as_deref()))
+    }
+
+    fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
+        self.read_for_writing()?.set_drains(orders)
+    }
+
+    fn write(&self, order: &WriteOrder) -> Result<Outcome> {
+        self.read_for_writing()?.carry_out(order)
+    }
 }

@@ -1,0 +1,278 @@
+//! The lines that describe one node, and how they follow from its hardware, the policy and the cluster's settings.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    devices::{self, Device},
+    lint,
+    pairs::{Pairs, gpu_count, paths},
+    settings::Settings,
+    shape::{GRID_KEYS, Grid, Shape},
+    site::Site,
+    version::Version,
+};
+use crate::{
+    hardware::counted,
+    scheduler::{Change, DesiredNode},
+};
+
+/// A change of only these keys harms no job, and concerns only the controller.
+const HARMLESS_KEYS: [&str; 4] = ["Features", "Feature", "Weight", "RealMemory"];
+pub const CONSTRAIN_DEVICES: &str = "ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf";
+
+/// No line here has its `NodeName=`, so that identical nodes are equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Definition {
+    pub node: Pairs,
+    pub gres: Vec<Pairs>,
+    /// Cores to keep free for each GPU. Old versions have no key for it, but their partitions depend on it.
+    pub kept_cores: usize,
+    /// The reason with which the node starts drained. It is in the line only until the controller knows the node.
+    pub drained: Option<String>,
+}
+
+/// All that a definition depends on besides the node.
+#[derive(Clone, Copy)]
+pub struct Dialect<'a> {
+    pub version: Version,
+    pub settings: &'a Settings,
+    /// `None` where lines are printed on a machine that has no slurm.conf.
+    pub site: Option<&'a Site>,
+}
+
+pub struct Draft {
+    pub definition: Definition,
+    pub notes: Vec<String>,
+}
+
+impl Definition {
+    pub fn gpus(&self) -> usize {
+        gpu_count(self.node.get("Gres"))
+    }
+
+    /// The device files of each GPU or instance, in order.
+    pub fn device_files(&self) -> Vec<Vec<String>> {
+        self.gres.iter().flat_map(device_files).collect()
+    }
+
+    /// Whether going from `self` to `next` could abort a job, or needs slurmd to start anew.
+    pub fn differs_deeply(&self, next: &Self) -> bool {
+        self.gres != next.gres || self.node.without(&HARMLESS_KEYS) != next.node.without(&HARMLESS_KEYS)
+    }
+
+    pub fn changes(old: Option<&Self>, new: Option<&Self>) -> Vec<Change> {
+        let lines = |definition: Option<&Self>| {
+            let node = definition.iter().map(|it| format!("slurm.conf: {}{}", it.node, it.comment())).collect_vec();
+            [node, definition.iter().flat_map(|it| &it.gres).map(|line| format!("gres.conf: {line}")).collect()]
+        };
+        let differing = lines(old).into_iter().zip(lines(new)).filter(|(old, new)| old != new);
+        let diff =
+            |(old, new): (Vec<_>, Vec<_>)| old.into_iter().map(Change::Remove).chain(new.into_iter().map(Change::Add));
+        differing.flat_map(diff).collect()
+    }
+
+    /// The end of the node's line, which records `kept_cores` where no key does.
+    pub fn comment(&self) -> String {
+        let recorded = self.kept_cores == 0 || self.node.get("RestrictedCoresPerGPU").is_some();
+        if recorded { String::new() } else { format!(" # cores_per_gpu={}", self.kept_cores) }
+    }
+}
+
+/// The files of each device on a line of gres.conf.
+pub fn device_files(line: &Pairs) -> Vec<Vec<String>> {
+    let listed = |key| line.get(key).and_then(|list| paths(list).ok());
+    let single = || listed("File").or_else(|| listed("Files")).into_iter().flatten().map(|file| vec![file]).collect();
+    listed("MultipleFiles").map_or_else(single, |files| vec![files])
+}
+
+impl Dialect<'_> {
+    /// The shape of a node whose line has these keys.
+    pub fn shape(&self, node: &DesiredNode, line: &Pairs) -> Result<Shape, String> {
+        let cluster =
+            self.settings.slurmd_parameters.as_deref().or_else(|| self.site?.settings.get("SlurmdParameters"));
+        Shape::of(&node.hardware, &cluster.into_iter().chain(line.get("Parameters")).join(","), self.version)
+    }
+
+    /// The definition for a node that Slurm calls `name`. What is still right in `existing` stays. `Err` is a refusal.
+    pub fn draft(&self, node: &DesiredNode, name: &str, existing: Option<&Definition>) -> Result<Draft, String> {
+        if ["DEFAULT", "ALL"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
+            return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
+        }
+        let options = self.settings.options_of(&node.name);
+        self.check_options(&options)?;
+        let mut shape = self.shape(node, &options)?;
+        let mut notes = std::mem::take(&mut shape.notes);
+        let autodetect = self.site.and_then(|site| site.autodetect(name));
+        let devices = self.devices(node, &shape, autodetect, existing, &mut notes)?;
+        notes.extend(shape.better_binding(&node.hardware, self.version));
+
+        let mut line = shape.grid.pairs();
+        let configured = existing.and_then(|old| old.node.get("RealMemory")?.parse().ok());
+        match configured.filter(|&mib| node.memory_fits(mib)).or(node.usable_memory_mib()) {
+            Some(0) => return Err("the policy's memory_headroom leaves no memory for jobs. Lower it".into()),
+            Some(mib) => line.set("RealMemory", mib),
+            None => notes.push("its memory is not known, so Slurm assumes 1 MiB. Run the agent on the node".into()),
+        }
+        let reserved: BTreeSet<_> = node.shares.reserved.iter().filter_map(|&core| shape.number_of(core)).collect();
+        if !reserved.is_empty() && self.version < Version::SPECIALIZED_CORES {
+            notes.push(format!("Slurm can reserve cores only from {}", Version::SPECIALIZED_CORES));
+        } else if !reserved.is_empty() {
+            line.set("CpuSpecList", shape.grid.cpus_of(reserved.iter().copied()));
+        }
+        if let Some(summary) = devices::summary(&devices) {
+            line.set("Gres", summary);
+        }
+        let kept_cores = self.kept_cores(node, &devices, shape.grid, &reserved, &mut notes);
+        if kept_cores > 0 && self.version >= Version::RESTRICTED_CORES {
+            line.set("RestrictedCoresPerGPU", kept_cores);
+        }
+        let line = self.with_options(line, node, &options);
+        self.check_inherited(&line)?;
+        let gres = if autodetect.is_some() { Vec::new() } else { devices::lines(&devices, &shape, self.version) };
+        let drained = existing.and_then(|old| old.drained.clone());
+        Ok(Draft { definition: Definition { node: line, gres, kept_cores, drained }, notes })
+    }
+
+    fn devices<'n>(
+        &self,
+        node: &'n DesiredNode,
+        shape: &Shape,
+        autodetect: Option<&str>,
+        existing: Option<&Definition>,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Device<'n>>, String> {
+        let mut devices = devices::of(&node.hardware, shape, self.settings, self.version);
+        for gpu in node.hardware.gpus.iter().filter(|gpu| gpu.mig.as_ref().is_some_and(Vec::is_empty)) {
+            notes.push(format!("GPU {} is in MIG mode with no instance, and is not offered. Create some", gpu.pci));
+        }
+        let has_instances = devices.iter().any(|device| device.gpu.mig.is_some());
+        if has_instances && self.version < Version::MIG {
+            return Err(format!("Slurm can offer MIG instances only from {}. Turn MIG off", Version::MIG));
+        }
+        if let Some(library) = autodetect {
+            if has_instances && !library.eq_ignore_ascii_case("nvml") {
+                return Err(
+                    "only AutoDetect=nvml finds MIG instances. Use that, or AutoDetect=off for this node".into()
+                );
+            }
+            // A type that is not part of the detected name would make the node invalid, and only NVML tells us that.
+            if devices.iter().any(|device| device.gpu.compute_capability.is_none()) {
+                devices.iter_mut().for_each(|device| device.kind = None);
+            }
+            devices::group_by_type(&mut devices);
+            return Ok(devices);
+        }
+
+        if let Some(device) = devices.iter().find(|device| device.files.is_empty()) {
+            let pci = device.gpu.pci;
+            return Err(format!("a device file of GPU {pci} is not known, and Slurm needs it. Check its driver"));
+        }
+        devices::group_by_type(&mut devices);
+        if devices.iter().any(|device| device.assumed) {
+            keep_known_files(&mut devices, existing.map(Definition::device_files).unwrap_or_default())?;
+            notes.push("its device files are assumed from PCI order. An agent on the node reads the real ones".into());
+        }
+        match (devices::misnumbering(&devices, &node.hardware), self.site) {
+            (Some(cause), None) => notes.push(format!("{cause}, so these lines need {CONSTRAIN_DEVICES}")),
+            (Some(cause), Some(site)) if !site.constrains_devices => {
+                return Err(format!("{cause}, so jobs would be given the wrong GPU. Set {CONSTRAIN_DEVICES}"));
+            }
+            _ => {}
+        }
+        Ok(devices)
+    }
+
+    /// The cores that the policy keeps for each GPU, or as many as Slurm can find: it invalidates a node for more.
+    fn kept_cores(
+        &self,
+        node: &DesiredNode,
+        devices: &[Device],
+        grid: Grid,
+        reserved: &BTreeSet<usize>,
+        notes: &mut Vec<String>,
+    ) -> usize {
+        let partitions = self.settings.partitions.is_some();
+        let wanted = node.policy.cores_per_gpu.map_or(usize::from(partitions), usize::from);
+        if devices.is_empty() || wanted == 0 {
+            return 0;
+        }
+        if !partitions && self.version < Version::RESTRICTED_CORES {
+            let since = Version::RESTRICTED_CORES;
+            notes.push(format!("before Slurm {since}, only partitions keep cores for GPUs. Add [slurm.partitions]"));
+            return 0;
+        }
+        // Slurm gives each device in turn the first free cores of its sockets.
+        let fits = |&count: &usize| {
+            let mut taken = reserved.clone();
+            devices.iter().all(|device| {
+                grid.cores_of(&device.sockets).filter(|&core| taken.insert(core)).take(count).count() == count
+            })
+        };
+        let kept = (1..=wanted.min(grid.cores() / devices.len())).rfind(fits).unwrap_or(0);
+        if kept < wanted {
+            let kept = counted(kept, "core");
+            notes.push(format!("its sockets have room to keep {kept} for each GPU, not {wanted}"));
+        }
+        kept
+    }
+
+    /// Adds the policy's properties as features, and the keys of `[[slurm.nodes]]`.
+    fn with_options(&self, mut line: Pairs, node: &DesiredNode, options: &Pairs) -> Pairs {
+        let properties = node.policy.properties.iter().map(|(name, value)| match value.as_str() {
+            "" | "yes" | "true" => name.to_string(),
+            _ => format!("{name}_{}", value.word()),
+        });
+        let listed = options.list("Features").chain(options.list("Feature")).map(str::to_owned);
+        let features = properties.chain(listed).unique().join(",");
+        if !features.is_empty() {
+            line.set(if self.version >= Version::FEATURES { "Features" } else { "Feature" }, features);
+        }
+        if let Some(other) = options.get("Gres") {
+            let all = line.list("Gres").chain([other]).join(",");
+            line.set("Gres", all);
+        }
+        line.with(&options.without(&["Features", "Feature", "Gres"]))
+    }
+
+    fn check_options(&self, options: &Pairs) -> Result<(), String> {
+        let ours = ["NodeName", "RealMemory", "State", "Reason", "CpuSpecList", "RestrictedCoresPerGPU"];
+        let taken = options.only(&[&ours[..], &GRID_KEYS].concat());
+        let gpus = (gpu_count(options.get("Gres")) > 0).then_some("Gres=gpu");
+        let cause = taken.keys().chain(gpus).next().map(|key| format!("{key} is hwmuster's to set"));
+        match cause.or_else(|| lint::bad_keys(options, lint::NODE_KEYS, self.version).next().map(|bad| bad.1)) {
+            Some(cause) => Err(format!("in the options of [[slurm.nodes]], {cause}. Remove it there")),
+            None => Ok(()),
+        }
+    }
+
+    /// Our line cannot unset what a `NodeName=DEFAULT` above it says.
+    fn check_inherited(&self, line: &Pairs) -> Result<(), String> {
+        let Some((site, include)) = self.site.and_then(|site| Some((site, site.slurm.our_include.as_ref()?))) else {
+            return Ok(());
+        };
+        let mut harmful = site.inherited.only(&["SocketsPerBoard", "Boards", "CoreSpecCount", "RestrictedCoresPerGPU"]);
+        if harmful.get("Boards") == Some("1") && self.version >= Version::ANY_CPUS_BESIDE_BOARDS {
+            harmful = harmful.without(&["Boards"]);
+        }
+        let gpus = (gpu_count(site.inherited.get("Gres")) > 0).then_some("Gres");
+        match harmful.keys().chain(gpus).find(|key| line.get(key).is_none()) {
+            Some(key) => {
+                Err(format!("it would inherit {key} from a NodeName=DEFAULT. Move {} above that line", include.at))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Assumed files never overwrite those that Slurm has.
+fn keep_known_files(devices: &mut [Device], known: Vec<Vec<String>>) -> Result<(), String> {
+    if known.len() == devices.len() {
+        devices.iter_mut().zip(known).for_each(|(device, files)| device.files = files);
+    } else if devices.iter().zip(&known).any(|(device, files)| device.files != *files) {
+        return Err("its device files are only assumed, and differ from Slurm's. Run the agent on the node".into());
+    }
+    Ok(())
+}

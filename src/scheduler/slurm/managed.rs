@@ -1,0 +1,134 @@
+//! The two files that we own. They are the record of what is ours, so everything in them can be read back.
+
+use std::{collections::BTreeMap, fmt::Write, io::ErrorKind, path::Path};
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    definition::Definition,
+    pairs::{Pairs, fold, hosts},
+    settings::Partitions,
+    source::{logical_lines, read_text},
+};
+
+pub const NODES_FILE: &str = "hwmuster-nodes.conf";
+pub const GRES_FILE: &str = "hwmuster-gres.conf";
+const LAYOUT_MARK: &str = "# Partitions for ";
+/// These take one value for each node of the line.
+pub const POSITIONAL_KEYS: [&str; 3] = ["NodeAddr", "NodeHostname", "BcastAddr"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Managed {
+    pub nodes: BTreeMap<String, Definition>,
+    pub partitions: Vec<Pairs>,
+    /// The settings that `partitions` were made from. They stay in force until others are approved.
+    pub layout: Option<Partitions>,
+}
+
+/// The texts of the two files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Files {
+    pub nodes: String,
+    pub gres: String,
+}
+
+impl Files {
+    /// A file that does not exist is empty.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let read = |name| match read_text(&dir.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+            read => read.with_context(|| format!("cannot read {}", dir.join(name).display())),
+        };
+        Ok(Self { nodes: read(NODES_FILE)?, gres: read(GRES_FILE)? })
+    }
+
+    pub fn parse(&self) -> Result<Managed> {
+        let mut managed = Managed::default();
+        let physical = self.nodes.lines().collect_vec();
+        let stray =
+            |file, number| format!("{file}:{number} is not a line that hwmuster writes. Move it to your own file");
+        for (number, text) in logical_lines(&self.nodes) {
+            managed.add_line(&text, physical[number - 1]).with_context(|| stray(NODES_FILE, number))?;
+        }
+        for (number, text) in logical_lines(&self.gres) {
+            managed.add_gres(&text).with_context(|| stray(GRES_FILE, number))?;
+        }
+        managed.layout = physical.iter().find_map(|line| serde_json::from_str(line.strip_prefix(LAYOUT_MARK)?).ok());
+        Ok(managed)
+    }
+}
+
+impl Managed {
+    fn add_line(&mut self, text: &str, with_comment: &str) -> Result<()> {
+        let pairs: Pairs = text.parse()?;
+        if pairs.head("PartitionName").is_some() {
+            self.partitions.push(pairs);
+            return Ok(());
+        }
+        let noted = with_comment.split_once("# cores_per_gpu=").and_then(|(_, count)| count.trim().parse().ok());
+        let definition = Definition {
+            node: pairs.without(&["NodeName", "State", "Reason"]),
+            gres: Vec::new(),
+            kept_cores: pairs.number("RestrictedCoresPerGPU").or(noted).unwrap_or(0),
+            drained: pairs.get("Reason").map(str::to_owned),
+        };
+        for name in hosts(pairs.head("NodeName").context("it defines no node")?)? {
+            if self.nodes.insert(name, definition.clone()).is_some() {
+                bail!("it defines a node a second time");
+            }
+        }
+        Ok(())
+    }
+
+    fn add_gres(&mut self, text: &str) -> Result<()> {
+        let pairs: Pairs = text.parse()?;
+        let line = pairs.without(&["NodeName"]);
+        for name in hosts(pairs.head("NodeName").context("it names no node")?)? {
+            // Lines for a node that is not defined do nothing, and go with the next write.
+            self.nodes.entry(name).and_modify(|definition| definition.gres.push(line.clone()));
+        }
+        Ok(())
+    }
+
+    pub fn render(&self) -> Files {
+        let header = |parent| format!("# Written by hwmuster, for {parent} to include. Edits here do not last.\n");
+        let mut nodes = header("slurm.conf") + &self.node_lines();
+        if let Some(layout) = self.layout.as_ref().and_then(|layout| serde_json::to_string(layout).ok()) {
+            nodes += &format!("{LAYOUT_MARK}{layout}\n");
+        }
+        Files { nodes: nodes + &self.partition_lines(), gres: header("gres.conf") + &self.gres_lines() }
+    }
+
+    pub fn node_lines(&self) -> String {
+        let key = |name: &str, it: &Definition| {
+            let alone = POSITIONAL_KEYS.iter().any(|key| it.node.get(key).is_some()).then(|| name.to_owned());
+            let drained =
+                it.drained.iter().map(|reason| format!(" State=DRAIN {}", Pairs::of("Reason", reason))).join("");
+            (format!("{}{drained}{}", it.node, it.comment()), alone)
+        };
+        let groups = folded(self.nodes.iter().map(|(name, it)| (key(name, it), name.as_str())));
+        groups.into_iter().map(|(list, (line, _))| format!("NodeName={list} {line}\n")).collect()
+    }
+
+    pub fn gres_lines(&self) -> String {
+        let mut text = String::new();
+        for (list, lines) in folded(self.nodes.iter().map(|(name, it)| (&it.gres, name.as_str()))) {
+            for line in lines {
+                let _ = writeln!(text, "NodeName={list} {line}");
+            }
+        }
+        text
+    }
+
+    pub fn partition_lines(&self) -> String {
+        self.partitions.iter().map(|line| format!("{line}\n")).collect()
+    }
+}
+
+/// Each distinct value with the hostlist of the nodes that have it, in the order of those lists.
+pub fn folded<'a, T: Eq + std::hash::Hash>(values: impl Iterator<Item = (T, &'a str)>) -> Vec<(String, T)> {
+    let groups = values.into_group_map().into_iter().map(|(value, names)| (fold(names), value));
+    groups.sorted_by(|a, b| a.0.cmp(&b.0)).collect()
+}

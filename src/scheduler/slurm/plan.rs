@@ -1,0 +1,263 @@
+//! How the cluster differs from the desired fleet. Pure.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{
+    audit::Audit,
+    cluster::Cluster,
+    definition::{Definition, Draft},
+    drain::{Drain, is_verdict},
+    lint,
+    managed::{GRES_FILE, Managed, NODES_FILE, folded},
+    pairs::Pairs,
+    partitions,
+    source::Place,
+    version::Version,
+};
+use crate::{
+    hardware::Text,
+    scheduler::{Change, ClusterChange, DesiredNode, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
+};
+
+const CONTESTED: &str = "something keeps reverting our files, so they are no longer written. Exempt them from \
+                         configuration management or set render_to under [slurm], then run `hwmuster apply`";
+
+/// What should become of a node's lines in our files.
+pub enum Target {
+    AsItIs,
+    Define(Draft),
+    Remove,
+}
+
+impl Cluster {
+    pub fn compare(&self, fleet: &[DesiredNode]) -> Plan {
+        let mentions = self.site.mentions();
+        let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
+        let mut plan = Plan::default();
+        let mut next = self.managed.clone();
+        let mut audits = Vec::new();
+        for node in fleet {
+            let name = match self.names.of(&node.name) {
+                Ok(name) => name,
+                Err(clash) => {
+                    plan.nodes.insert(node.name.clone(), NodePlan { refusal: Some(clash), ..NodePlan::default() });
+                    continue;
+                }
+            };
+            let mut entry = NodePlan { unfinished: self.unfinished(&name, restart), ..self.observe(&name) };
+            match self.target(node, &name, &mentions) {
+                Ok(target) => self.add_changes(&mut entry, &name, target, &mut next),
+                Err(refusal) => entry.refusal = Some(refusal),
+            }
+            if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
+                audits.push((Audit::of(node, &name, line, &self.site, self.dialect()), name, &node.name));
+            }
+            plan.nodes.insert(node.name.clone(), entry);
+        }
+
+        let problems: HashMap<_, _> = folded(audits.iter().map(|(audit, name, _)| (audit, name.as_str())))
+            .into_iter()
+            .map(|(list, audit)| (audit, audit.problems(&list, &self.site, self.dialect().version)))
+            .collect();
+        for (audit, _, node) in &audits {
+            plan.nodes.entry((*node).clone()).and_modify(|entry| {
+                entry.problems.splice(0..0, problems[audit].iter().cloned());
+                entry.notes.extend(audit.notes.iter().cloned());
+            });
+        }
+        self.add_cluster(&mut plan, next);
+        plan
+    }
+
+    /// What holds for a node whatever is to become of it.
+    fn observe(&self, name: &str) -> NodePlan {
+        let described = self.line_in(&self.managed, name).is_some();
+        let mut entry = NodePlan {
+            presence: if described { Presence::Described } else { Presence::New },
+            busy: self.live.as_ref().err().cloned(),
+            ..NodePlan::default()
+        };
+        if let Some(Drain::Ours(text)) = self.drain_of(name) {
+            entry.fence = FenceKind::of_text(text);
+        }
+        let Some(node) = self.live_node(name) else { return entry };
+        entry.busy = node.busy();
+        entry.reservations = node.reservations.iter().map(|it| format!("reservation {}", it.name)).collect();
+        entry.closed = ["DRAIN", "DOWN", "FAIL", "FUTURE"].iter().any(|state| node.is(state));
+        let reason = Text::from(node.reason.as_str());
+        if node.is_dynamic() {
+            entry.presence = Presence::Described;
+            entry.notes.push("it is a dynamic node, which is in no file and is not checked".into());
+        } else if node.is("FUTURE") && reason.as_str().starts_with("NO NETWORK ADDRESS") {
+            let next_step = "Add it to DNS or /etc/hosts, or give it a NodeAddr, and restart slurmctld";
+            entry.problems.push(format!("slurmctld cannot resolve its name. {next_step}"));
+        } else if node.is_invalid() && !self.journal.pending.contains_key(name) {
+            entry.problems.push(self.rejection(name));
+        } else if entry.closed && entry.fence.is_none() && is_verdict(reason.as_str()) && !node.is_invalid() {
+            entry.notes.push(format!("Slurm drained it ({reason}), and now finds it valid. Resume it with scontrol"));
+        } else if node.is("DOWN") {
+            entry.notes.push(format!("it is down in Slurm ({reason})"));
+        }
+        entry
+    }
+
+    /// `Err` is a refusal. `mentions` is [`super::site::Site::mentions`].
+    pub fn target(&self, node: &DesiredNode, name: &str, mentions: &HashMap<String, &Place>) -> Result<Target, String> {
+        let (existing, theirs) = (self.managed.nodes.get(name), self.site.line_of(name));
+        let is_dynamic = self.live_node(name).is_some_and(|node| node.is_dynamic());
+        let target = match (node.intent, theirs) {
+            (Intent::Keep, _) => return Ok(Target::AsItIs),
+            (Intent::Retire, Some(line)) => return Err(format!("{} defines it. Remove it there first", line.at)),
+            (Intent::Retire, None) if is_dynamic => return Err("it is a dynamic node. Use `scontrol delete`".into()),
+            (Intent::Define, None) if is_dynamic => return Ok(Target::AsItIs),
+            (Intent::Retire, None) | (Intent::Define, Some(_)) if existing.is_none() => return Ok(Target::AsItIs),
+            // The administrator has taken it over.
+            (Intent::Define, Some(_)) => Target::Remove,
+            (Intent::Retire, None) => self.check_removal(name, mentions).map(|()| Target::Remove)?,
+            (Intent::Define, None) => {
+                let known = existing.or_else(|| self.overwritten.as_ref()?.nodes.get(name));
+                let draft = self.dialect().draft(node, name, known)?;
+                if existing == Some(&draft.definition) {
+                    return Ok(Target::Define(draft));
+                }
+                self.check_definition(name, &draft.definition).map(|()| Target::Define(draft))?
+            }
+        };
+        if self.is_contested() { Err(CONTESTED.into()) } else { Ok(target) }
+    }
+
+    fn check_removal(&self, name: &str, mentions: &HashMap<String, &Place>) -> Result<(), String> {
+        if let Some(at) = mentions.get(name) {
+            return Err(format!("{at} names it, and would be wrong without it. Remove it there first"));
+        }
+        if let Some(reservation) = self.live_node(name).and_then(|node| node.reservations.first()) {
+            return Err(format!("reservation {} holds it. Take it out of that first", reservation.name));
+        }
+        if self.site.nodes.is_empty()
+            && self.managed.nodes.len() == 1
+            && self.dialect().version < Version::RECONFIGURE_ADDS_NODES
+        {
+            return Err("it is the last node, and this slurmctld does not start without one. Add another first".into());
+        }
+        Ok(())
+    }
+
+    fn check_definition(&self, name: &str, definition: &Definition) -> Result<(), String> {
+        let (has_gpus, has_lines) = (definition.gpus() > 0, !definition.gres.is_empty());
+        if let Some(line) = self.site.gpu_lines_of(name).first().filter(|_| has_lines) {
+            return Err(format!(
+                "{} already lists GPUs for it. Remove that line, or define the node yourself",
+                line.at
+            ));
+        }
+        if has_lines && self.dialect().version < Version::GRES_NODE_NAME {
+            return Err("this Slurm needs a gres.conf for each node. Print it with `--probe --format slurm`".into());
+        }
+        // An audit shows what would be written, and lists these once for all nodes.
+        let missing =
+            if self.mode == Mode::Write { lint::missing_lines(&self.site, has_gpus, has_lines) } else { Vec::new() };
+        if missing.is_empty() || self.deployed.is_some() { Ok(()) } else { Err(missing.join(". ")) }
+    }
+
+    fn add_changes(&self, entry: &mut NodePlan, name: &str, target: Target, next: &mut Managed) {
+        let existing = self.managed.nodes.get(name);
+        match target {
+            Target::AsItIs => {}
+            Target::Remove => {
+                entry.changes = Definition::changes(existing, None);
+                entry.needs_idle = self.site.line_of(name).is_none() && !self.is_unknown_to_controller(name);
+                next.nodes.remove(name);
+            }
+            Target::Define(Draft { definition, notes }) => {
+                entry.notes.extend(notes);
+                if existing != Some(&definition) {
+                    let memory = |it: &Definition| it.node.number("RealMemory");
+                    let shrinks = existing.is_some_and(|old| memory(&definition) < memory(old));
+                    entry.changes = Definition::changes(existing, Some(&definition));
+                    entry.needs_idle =
+                        self.is_deep(name, &definition) || (shrinks && !self.is_unknown_to_controller(name));
+                    next.nodes.insert(name.to_owned(), definition);
+                }
+            }
+        }
+    }
+
+    pub fn is_unknown_to_controller(&self, name: &str) -> bool {
+        self.live.as_ref().is_ok_and(|live| !live.nodes.contains_key(name))
+    }
+
+    /// Whether giving the node this definition could abort a job, or needs its slurmd to start anew.
+    pub fn is_deep(&self, name: &str, definition: &Definition) -> bool {
+        let before = self.overwritten.as_ref().and_then(|written| written.nodes.get(name));
+        let mut known = self.managed.nodes.get(name).into_iter().chain(before).peekable();
+        match known.peek() {
+            _ if self.is_unknown_to_controller(name) => false,
+            Some(_) => known.any(|known| known.differs_deeply(definition)),
+            // The administrator has just handed it over.
+            None => self.live_node(name).is_some(),
+        }
+    }
+
+    /// Gives `next` its partitions. Other settings than those in force count only once they are `approved`.
+    pub fn repartition(&self, next: &mut Managed, approved: bool) {
+        if approved || self.managed.nodes.is_empty() {
+            next.layout.clone_from(&self.settings.partitions);
+        }
+        next.partitions = partitions::lines(next, self.dialect());
+    }
+
+    fn add_cluster(&self, plan: &mut Plan, mut next: Managed) {
+        let dialect = self.dialect();
+        let prerequisite = self.managed.nodes.is_empty() || self.managed.layout == self.settings.partitions;
+        if !next.nodes.is_empty() || !self.managed.partitions.is_empty() {
+            self.repartition(&mut next, true);
+        }
+        let only_in =
+            |a: &[Pairs], b: &[Pairs]| a.iter().filter(|line| !b.contains(line)).map(Pairs::to_string).collect_vec();
+        let removed = only_in(&self.managed.partitions, &next.partitions).into_iter().map(Change::Remove);
+        let added = only_in(&next.partitions, &self.managed.partitions).into_iter().map(Change::Add);
+        plan.cluster.extend(removed.chain(added).map(|change| ClusterChange { change, prerequisite }));
+
+        let is_used = !next.nodes.is_empty() || self.site.slurm.our_include.is_some() || self.mode == Mode::Write;
+        if !self.files_exist && is_used {
+            let change = Change::Add(format!("{NODES_FILE} and {GRES_FILE} in {}", self.dir.display()));
+            plan.cluster.push(ClusterChange { change, prerequisite: true });
+        }
+        if self.is_contested() {
+            plan.problems.push(CONTESTED.into());
+            plan.cluster
+                .push(ClusterChange { change: Change::Alter("write our files again".into()), prerequisite: false });
+        } else if self.overwritten.is_some() {
+            plan.notes.push(format!("something else has changed {NODES_FILE} or {GRES_FILE} since we wrote them"));
+        }
+        if self.is_unloaded() && self.journal.pending.is_empty() {
+            let change = Change::Alter("have slurmctld load our files".into());
+            plan.cluster.push(ClusterChange { change, prerequisite: true });
+        }
+
+        let mistakes = lint::check(&self.site, &self.managed, dialect.version);
+        plan.problems.extend(mistakes.fatal.into_iter().chain(mistakes.other));
+        if !next.nodes.is_empty() || (self.files_exist && self.site.nodes.is_empty()) {
+            let any = |test: fn(&Definition) -> bool| next.nodes.values().any(test);
+            plan.problems.extend(lint::missing_lines(
+                &self.site,
+                any(|it| it.gpus() > 0),
+                any(|it| !it.gres.is_empty()),
+            ));
+        }
+        plan.problems.extend(self.settings.partitions.iter().flat_map(|layout| partitions::problems(layout, dialect)));
+        plan.problems = plan.problems.drain(..).unique().collect();
+        plan.notes.extend(partitions::note(&next));
+        if let Err(cause) = &self.live {
+            plan.notes.push(format!("{cause}. This plan is from the files alone"));
+        }
+        if self.version.is_none() {
+            plan.notes.push(format!(
+                "Slurm's version is not known, so {} is assumed. Set `version` under [slurm]",
+                dialect.version
+            ));
+        }
+    }
+}

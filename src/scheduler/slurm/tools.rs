@@ -1,0 +1,78 @@
+//! Runs Slurm's commands, and those that the administrator configured.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{settings::Settings, version::Version};
+use crate::scheduler::command::{self, Finished};
+
+/// For the commands that answer at once or not at all.
+const QUICK: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    pub conf: PathBuf,
+    bin: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Tools {
+    pub fn new(settings: &Settings, conf: PathBuf) -> Self {
+        Self { conf, bin: settings.bin.clone(), timeout: settings.timeout }
+    }
+
+    fn run(&self, program: &str, arguments: &[&str], conf: &Path, deadline: Duration) -> Result<Finished> {
+        let installed = self.bin.iter().flat_map(|bin| [bin.join(program), bin.with_file_name("sbin").join(program)]);
+        let mut command = Command::new(installed.into_iter().find(|path| path.exists()).unwrap_or(program.into()));
+        // A variable such as SQUEUE_USERS would hide jobs from us.
+        command
+            .env_clear()
+            .envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|key| Some((key, env::var_os(key)?))));
+        command.args(arguments).env("SLURM_CONF", conf).env("SLURM_TIME_FORMAT", "%s");
+        command::run(&mut command, deadline)
+    }
+
+    pub fn scontrol(&self, arguments: &[&str]) -> Result<String> {
+        self.run("scontrol", arguments, &self.conf, self.timeout)?.success()
+    }
+
+    pub fn squeue(&self, arguments: &[&str]) -> Result<String> {
+        self.run("squeue", &[&["--all", "--noheader"], arguments].concat(), &self.conf, self.timeout)?.success()
+    }
+
+    /// Fails at once if the controller is down, where any other command would try for ten seconds.
+    pub fn ping(&self) -> Result<()> {
+        let answer = self.run("scontrol", &["ping"], &self.conf, QUICK.min(self.timeout))?;
+        if answer.stdout.contains("Slurmctld") {
+            ensure!(answer.stdout.split([' ', '/', '\n']).any(|word| word == "UP"), "it is down");
+            return Ok(());
+        }
+        answer.success().map(drop)
+    }
+
+    /// Has Slurm's own parser read a slurm.conf. No daemon is asked.
+    pub fn parse(&self, conf: &Path) -> Result<()> {
+        self.run("scontrol", &["show", "hostnames", "x"], conf, self.timeout)?.success().map(drop)
+    }
+
+    /// The daemons tell their version whatever state the files are in; `scontrol` reads them first.
+    pub fn installed_version(&self, files_are_readable: bool) -> Option<Version> {
+        ["slurmctld", "slurmd"].into_iter().chain(files_are_readable.then_some("scontrol")).find_map(|program| {
+            self.run(program, &["-V"], &self.conf, QUICK).ok()?.stdout.split_whitespace().nth(1)?.parse().ok()
+        })
+    }
+
+    /// Runs the command line of a setting. What it is about is in variables, and never pasted into it.
+    pub fn configured(&self, setting: &str, line: &str, variables: &[(&str, &str)]) -> Result<()> {
+        let mut command = Command::new("sh");
+        command.args(["-c", line]).env("SLURM_CONF", &self.conf).envs(variables.iter().copied());
+        let finished = command::run(&mut command, self.timeout).and_then(Finished::success);
+        finished.map(drop).with_context(|| format!("the command in `{setting}`"))
+    }
+}

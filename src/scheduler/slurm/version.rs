@@ -1,0 +1,75 @@
+//! Slurm's releases, and the first in which each thing that we rely on holds.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+
+use crate::hardware::{Text, serde_as_string};
+
+/// A major release, such as 22.05.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(u8, u8);
+
+impl Version {
+    /// The first release with a gres.conf.
+    pub const OLDEST: Self = Self(2, 2);
+    pub const NEWEST: Self = Self(26, 5);
+
+    pub const BOARDS: Self = Self(2, 5);
+    pub const MAX_CPUS_PER_NODE: Self = Self(2, 6);
+    /// One gres.conf can serve all nodes.
+    pub const GRES_NODE_NAME: Self = Self(14, 3);
+    pub const GRES_TYPE: Self = Self(14, 11);
+    pub const SPECIALIZED_CORES: Self = Self(14, 11);
+    pub const FEATURES: Self = Self(16, 5);
+    /// Before it, gres.conf has `CPUs=`, which counts threads.
+    pub const GRES_CORES: Self = Self(17, 11);
+    /// `CPUs=` may stand beside `Boards=` if it is the product of the shape.
+    pub const CPUS_BESIDE_BOARDS: Self = Self(17, 11);
+    pub const LINKS: Self = Self(18, 8);
+    pub const CPUS_PER_GPU: Self = Self(18, 8);
+    pub const SHOWS_FUTURE_NODES: Self = Self(18, 8);
+    pub const AUTODETECT: Self = Self(19, 5);
+    pub const ANY_CPUS_BESIDE_BOARDS: Self = Self(20, 2);
+    pub const GRES_FLAGS: Self = Self(20, 2);
+    pub const MULTIPLE_FILES: Self = Self(20, 11);
+    pub const MIG: Self = Self(21, 8);
+    pub const VENDOR_FLAGS: Self = Self(21, 8);
+    pub const L3_AS_SOCKET: Self = Self(21, 8);
+    pub const NUMA_AS_SOCKET: Self = Self(22, 5);
+    pub const INTEL_FLAG: Self = Self(22, 5);
+    pub const CONFIGLESS_INCLUDES: Self = Self(22, 5);
+    pub const DROPS_E_CORES: Self = Self(23, 2);
+    pub const MAX_CPUS_PER_SOCKET: Self = Self(23, 2);
+    /// A reconfigure starts the daemons anew, so it loads everything.
+    pub const FULL_RECONFIGURE: Self = Self(23, 11);
+    pub const SHARES_NODES_BY_DEFAULT: Self = Self(23, 11);
+    pub const RESTRICTED_CORES: Self = Self(24, 5);
+    pub const RECONFIGURE_ADDS_NODES: Self = Self(24, 11);
+    /// `Cores=` must be whole sockets.
+    pub const WHOLE_SOCKETS: Self = Self(24, 11);
+    /// `Cores=` must be one socket or the whole node.
+    pub const ONE_SOCKET: Self = Self(25, 11);
+    pub const NODE_PARAMETERS: Self = Self(25, 11);
+}
+
+impl FromStr for Version {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut numbers = text.trim().split(['.', '-']).map(|number| number.parse().ok());
+        let version = numbers.next().flatten().zip(numbers.next().flatten()).map(|(year, month)| Self(year, month));
+        version.filter(|&version| version >= Self::OLDEST).with_context(|| {
+            format!("{} is not a Slurm version such as 22.05 or 24.11.5, from {} on", Text::excerpt(text), Self::OLDEST)
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // From 14.03 on, the numbers are a year and a month.
+        write!(f, "{}.{:0width$}", self.0, self.1, width = if self.0 < 14 { 1 } else { 2 })
+    }
+}
+
+serde_as_string!(Version);

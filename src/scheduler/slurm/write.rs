@@ -1,0 +1,217 @@
+//! Puts approved changes into our files: staged, checked, and swapped in as one step.
+
+use std::{collections::BTreeMap, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+
+use super::{
+    cluster::Cluster,
+    definition::Draft,
+    drain::{Drain, is_verdict},
+    journal::{Effect, Fallback, Pending, replace},
+    lint,
+    live::now,
+    managed::{GRES_FILE, Managed, NODES_FILE},
+    plan::Target,
+    site::Site,
+};
+use crate::{
+    hardware::NodeName,
+    scheduler::{Fence, Outcome, WriteOrder},
+};
+
+/// The nodes of an order, by Slurm's names.
+pub type Ordered = BTreeMap<String, NodeName>;
+
+impl Cluster {
+    /// `self` is read just before, so this is also the last look at the jobs.
+    pub fn carry_out(mut self, order: &WriteOrder) -> Result<Outcome> {
+        ensure!(self.version.is_some(), "Slurm's commands do not run here. Set `bin` under [slurm] to their folder");
+        let journal_before = self.journal.clone();
+        let mut outcome = Outcome::default();
+        if order.cluster && self.is_contested() {
+            outcome.notes.push("writing our files again".into());
+        }
+        if order.cluster {
+            self.journal.reverts.clear();
+        }
+        self.forget_finished();
+        let (mut next, ordered) = self.edit(order, &mut outcome);
+        if !next.nodes.is_empty() || !self.managed.partitions.is_empty() {
+            self.repartition(&mut next, order.cluster);
+        }
+        if !self.is_contested() && (next != self.managed || !self.files_exist || self.journal.swapping) {
+            self.validate(&next)?;
+            if self.overwritten.is_some() && !order.cluster {
+                self.journal.reverts.push(now());
+                outcome.notes.push("something else had changed our files; if that goes on, we stop writing".into());
+            }
+            self.commit(next)?;
+        }
+        let activated = self.bring_into_effect(&ordered, &mut outcome);
+        self.forget_finished();
+        let saved = if self.journal == journal_before { Ok(()) } else { self.journal.save(&self.dir) };
+        activated.and(saved).map(|()| outcome)
+    }
+
+    /// Our files with the order's nodes as they should be.
+    fn edit(&self, order: &WriteOrder, outcome: &mut Outcome) -> (Managed, Ordered) {
+        let mentions = self.site.mentions();
+        let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
+        for (node, fence) in &order.nodes {
+            let edited = self.names.of(&node.name).and_then(|name| {
+                let target = self.target(node, &name, &mentions)?;
+                let needs_idle = match &target {
+                    Target::Define(draft) if self.managed.nodes.get(&name) == Some(&draft.definition) => false,
+                    Target::Define(draft) => self.is_deep(&name, &draft.definition),
+                    Target::Remove => self.site.line_of(&name).is_none(),
+                    Target::AsItIs => false,
+                };
+                let busy = self.live.as_ref().err().cloned().or_else(|| self.live_node(&name)?.busy());
+                if let Some(busy) = busy.filter(|_| needs_idle) {
+                    return Err(format!("it is not idle after all: {busy}"));
+                }
+                match target {
+                    Target::AsItIs => {}
+                    Target::Remove => drop(next.nodes.remove(&name)),
+                    Target::Define(Draft { mut definition, .. }) => {
+                        if !self.managed.nodes.contains_key(&name) && self.live_node(&name).is_none() {
+                            definition.drained = fence.as_ref().map(Fence::text);
+                        }
+                        next.nodes.insert(name.clone(), definition);
+                    }
+                }
+                Ok(name)
+            });
+            match edited {
+                Ok(name) => drop(ordered.insert(name, node.name.clone())),
+                Err(cause) => drop(outcome.failed.insert(node.name.clone(), cause)),
+            }
+        }
+        (next, ordered)
+    }
+
+    /// Fails unless it is safe to put `next` in place, where anybody's reconfigure could load it.
+    fn validate(&self, next: &Managed) -> Result<()> {
+        let fatal = |managed| lint::check(&self.site, managed, self.dialect().version).fatal;
+        // A controller that is down loses nothing by a mistake that is there already, and may be waiting for its nodes.
+        let allowed = if self.live.is_ok() { 0 } else { fatal(&self.managed).len() };
+        if let Some(mistake) = Some(fatal(next)).filter(|mistakes| mistakes.len() > allowed).and_then(|mut it| it.pop())
+        {
+            bail!("nothing was written, because of {mistake}");
+        }
+        let stage = tempfile::tempdir().context("cannot make a folder to stage the files in")?;
+        let staged = stage.path().join("slurm.conf");
+        fs::write(&staged, self.site.flattened(&next.render().nodes)).context("cannot stage the files")?;
+        self.tools
+            .parse(&staged)
+            .context("nothing was written, because Slurm's parser rejects the staged slurm.conf")?;
+        if self.deployed.is_none() {
+            self.check_loading(next).context("nothing was written")?;
+        }
+        Ok(())
+    }
+
+    /// Fails if loading the files, with `managed` as ours, would end a job or undo what a person did at run time.
+    pub fn check_loading(&self, managed: &Managed) -> Result<()> {
+        let Ok(live) = &self.live else { return Ok(()) };
+        if let Some(nodes) = self.endangered(managed) {
+            bail!(
+                "loading the files would abort the jobs on {nodes}, for which they differ from what slurmctld has. Drain those nodes, or undo the edit"
+            );
+        }
+        let theirs = self.site.partitions().map(|(_, line)| &line.pairs);
+        let lines = theirs.chain(&managed.partitions).collect_vec();
+        let default =
+            self.site.slurm.starting("PartitionName").filter(|(name, _)| name.eq_ignore_ascii_case("DEFAULT"));
+        let default_state = default.filter_map(|(_, line)| line.pairs.get("State")).last();
+        let keeps = |flag| self.site.settings.has("ReconfigFlags", flag) && !self.needs_restart(live, managed);
+        for (name, state) in live.partitions.iter().sorted() {
+            let Some(line) = lines.iter().find(|line| line.head("PartitionName") == Some(name)) else {
+                let is_empty =
+                    || self.tools.squeue(&["--format=%i", "--partition", name]).map(|jobs| jobs.trim().is_empty());
+                ensure!(
+                    keeps("KeepPartInfo") || is_empty()?,
+                    "loading the files would end the jobs of partition {name}, which is not in them. Add it, or wait until it is empty"
+                );
+                continue;
+            };
+            let written = line.get("State").or(default_state).unwrap_or("UP");
+            ensure!(
+                state == "UP" || state.eq_ignore_ascii_case(written) || keeps("KeepPartInfo") || keeps("KeepPartState"),
+                "partition {name} was set {state} with scontrol, which loading the files would undo. Set it {written} again, or write State={state} into its line"
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes `next` our files, and records what has to happen before they are in effect.
+    pub fn commit(&mut self, next: Managed) -> Result<()> {
+        if next != self.managed {
+            // Files that something reverted are no place to go back to.
+            let sound = self.overwritten.as_ref().filter(|_| !self.keeps_nodes(&self.managed)).unwrap_or(&self.managed);
+            let fallback = Fallback { files: sound.render(), pending: self.journal.pending.clone() };
+            self.journal.fallback.get_or_insert(fallback);
+            let changed = self.managed.nodes.keys().merge(next.nodes.keys()).dedup();
+            let pending = changed.filter_map(|name| Some((name.clone(), self.pending(name, &next)?))).collect_vec();
+            self.journal.pending.extend(pending);
+        }
+        self.swap(next)
+    }
+
+    fn pending(&self, name: &str, next: &Managed) -> Option<Pending> {
+        let (old, new) = (self.managed.nodes.get(name), next.nodes.get(name));
+        if old.map(|it| (&it.node, &it.gres)) == new.map(|it| (&it.node, &it.gres)) {
+            return None;
+        }
+        let (earlier, node) = (self.journal.pending.get(name), self.live_node(name));
+        let effect = match new {
+            None => Effect::Removed,
+            Some(new) if self.is_deep(name, new) => Effect::Deep,
+            Some(_) if earlier.is_some_and(|it| it.effect == Effect::Deep) => Effect::Deep,
+            Some(_) if node.is_some() || (old.is_some() && self.live.is_err()) => Effect::Shallow,
+            Some(_) => Effect::Added,
+        };
+        let personal = node.filter(|node| self.drain_of(name) == Some(Drain::Theirs) && !is_verdict(&node.reason));
+        let reason = personal.map(|node| node.reason.clone()).or_else(|| earlier?.reason.clone());
+        // Going back is no use to a node that was invalid before.
+        let before = earlier
+            .map_or_else(|| old.filter(|_| node.is_some_and(|it| !it.is_invalid())).cloned(), |it| it.before.clone());
+        Some(Pending { effect, delivered: None, before, reason })
+    }
+
+    /// The journal goes first, so that a crash between the two files is finished by the next run.
+    pub fn swap(&mut self, next: Managed) -> Result<()> {
+        let files = next.render();
+        self.journal.written = Some(files.clone());
+        (self.journal.swapping, self.journal.delivered) = (true, None);
+        self.journal.save(&self.dir)?;
+        replace(&self.dir, GRES_FILE, &files.gres)?;
+        replace(&self.dir, NODES_FILE, &files.nodes)?;
+        self.journal.swapping = false;
+        (self.managed, self.overwritten, self.files_exist) = (next, None, true);
+        if self.site.slurm.stalls {
+            self.site = Site::read(&self.tools.conf)?;
+            if !self.site.slurm.stalls {
+                self.ask_controller();
+            }
+        }
+        self.journal.save(&self.dir)
+    }
+
+    /// Drops from the journal what has come into effect, also by the administrator's own restarts.
+    pub fn forget_finished(&mut self) {
+        if !self.is_unloaded() {
+            self.journal.fallback = None;
+        }
+        let finished = self.journal.pending.keys().filter(|name| self.stage(name).is_none()).cloned().collect_vec();
+        for name in finished {
+            if self.journal.pending.remove(&name).is_some_and(|it| it.effect == Effect::Removed)
+                && self.is_unknown_to_controller(&name)
+            {
+                self.journal.fences.remove(&name);
+            }
+        }
+    }
+}
