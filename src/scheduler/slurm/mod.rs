@@ -25,6 +25,8 @@ mod settings;
 mod shape;
 mod site;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod version;
 mod write;

@@ -1,0 +1,172 @@
+//! From hardware to lines.
+
+use insta::assert_snapshot;
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    hardware::{CoreKind, CpuSet, MigInstance, NvLink, Vendor},
+    scheduler::slurm::lint,
+};
+
+/// Two NUMA domains in each socket and two caches in each of those, with a GPU on every domain.
+fn split_sockets(hardware: &mut Hardware) {
+    for (core, index) in hardware.cores.iter_mut().zip(0..) {
+        (core.numa, core.l3) = (Some(index / 4), Some(index / 2));
+    }
+    for (gpu, cores) in hardware.gpus.iter_mut().zip(hardware.cores.chunks(4)) {
+        gpu.local_cpus = CpuSet::union_of(cores.iter().map(|core| &core.cpus));
+    }
+}
+
+fn slice(hardware: &mut Hardware, profiles: &[&str]) {
+    let instance = |(profile, number): (&&str, u32)| MigInstance {
+        profile: (*profile).into(),
+        uuid: None,
+        gpu_instance: number,
+        compute_instance: 0,
+        memory_mib: None,
+        devices: vec![
+            "/dev/nvidia0".parse().unwrap(),
+            DevicePath::of_capability(number * 9),
+            DevicePath::of_capability(number * 9 + 1),
+        ],
+    };
+    hardware.gpus[0].mig = Some(profiles.iter().zip(1..).map(instance).collect());
+}
+
+#[test]
+fn cores_follow_the_socket_option_and_the_version() {
+    let fleet = [node_with("n1", &[2, 2], split_sockets)];
+    let cases = [
+        ("24.11", "none"),
+        ("24.11", "numa_node_as_socket"),
+        ("24.11", "l3cache_as_socket"),
+        ("25.11", "l3cache_as_socket"),
+        ("20.11", "none"),
+    ];
+    let plans = cases.map(|(version, option)| {
+        format!(
+            "## {version}, {option}\n{}",
+            Folder::ready(&format!("SlurmdParameters={option}")).plan(version, &fleet)
+        )
+    });
+    assert_snapshot!(plans.concat());
+}
+
+#[test]
+fn unusual_gpus() {
+    let linked = node_with("linked", &[2, 2], |hardware| {
+        for (a, b) in [(0, 2), (2, 0)] {
+            let peer = hardware.gpus[b].pci;
+            hardware.gpus[a].nvlinks.push(NvLink { peer, links: 4, via_switch: false });
+        }
+    });
+    let amd = node_with("amd", &[1, 1], |hardware| {
+        for (gpu, minor) in hardware.gpus.iter_mut().zip([128, 136]) {
+            (gpu.vendor, gpu.minor, gpu.device, gpu.model) =
+                (Vendor::Amd, Some(Minor(minor)), None, "Instinct MI300X".into());
+        }
+    });
+    let fleet = [
+        linked,
+        amd,
+        with_minors("permuted", [2, 3, 1, 0], false),
+        with_minors("gap", [0, 2, 3, 4], false),
+        node_with("interleaved", &[2, 2], |hardware| hardware.gpus[1].model = "x\nNodeName=y #".into()),
+        node_with("sliced", &[1, 1], |hardware| slice(hardware, &["1g.5gb", "3g.20gb", "1g.5gb"])),
+        node_with("unsliced", &[1, 1], |hardware| slice(hardware, &[])),
+        node_with("driverless", &[1, 0], |hardware| (hardware.gpus[0].minor, hardware.gpus[0].device) = (None, None)),
+    ];
+    assert_snapshot!("gpus_with_constrained_devices", Folder::confined().plan("24.11", &fleet));
+    let plan = Folder::ready("").plan("24.11", &fleet);
+    assert_snapshot!("gpus_refused_without", plan.lines().filter(|line| line.contains("refused")).join("\n"));
+    assert!(Folder::confined().plan("20.11", &fleet).contains("MIG instances only from 21.08"));
+    assert_snapshot!(
+        "gpus_with_autodetect",
+        Folder::ready("").with("gres.conf", "AutoDetect=nvml\nNodeName=gap AutoDetect=off").plan("24.11", &fleet)
+    );
+}
+
+#[test]
+fn unusual_processors() {
+    let hybrid = node_with("hybrid", &[0], |hardware| {
+        for (core, index) in hardware.cores.iter_mut().zip(0..) {
+            core.kind = Some(if index < 4 { CoreKind::Performance } else { CoreKind::Efficiency });
+            core.cpus = if index < 4 {
+                [2 * index, 2 * index + 1].into_iter().collect()
+            } else {
+                [index + 4].into_iter().collect()
+            };
+        }
+    });
+    let offline = node_with("offline", &[0, 0], |hardware| hardware.offline_cpus = hardware.cores.remove(0).cpus);
+    let fleet = [hybrid, offline, cpu_node("default")];
+    let cases = [("22.05", ""), ("24.11", ""), ("24.11", "SlurmdParameters=allow_ecores")];
+    assert_snapshot!(
+        cases
+            .map(|(version, line)| format!("## {version} {line}\n{}", Folder::ready(line).plan(version, &fleet)))
+            .concat()
+    );
+}
+
+#[test]
+fn partitions_use_the_best_means_of_each_version() {
+    let crowded = node_with("crowded", &[9, 0], |_| {});
+    let fleet = [cpu_node("c1"), cpu_node("c2"), gpu_node("g1"), gpu_node("g2")];
+    let settings = "[partitions]\ngpu_options = 'MaxTime=2-0'";
+    let write =
+        |version, fleet| format!("## {version}\n{}\n", Folder::ready("").write(version, settings, fleet).unwrap());
+    let texts = [
+        write("17.02", &fleet[..]),
+        write("22.05", &fleet),
+        write("23.11", &fleet),
+        write("24.05", &fleet),
+        write("24.05", std::slice::from_ref(&crowded)),
+    ];
+    assert_snapshot!(texts.concat());
+}
+
+#[test]
+fn options_join_the_line_but_cannot_contradict_it() {
+    let mut node = gpu_node("n1");
+    node.policy = toml::from_str("properties = { rack = 'a 1', ssd = 'yes' }")
+        .map(|rule| Policy::of(&node.name, &[rule]))
+        .unwrap();
+    let write = |options: &str| {
+        Folder::ready("").write("24.11", &format!("[[nodes]]\noptions = '{options}'"), std::slice::from_ref(&node))
+    };
+    let line = write("Weight=5 feature=old Gres=nic:2").unwrap();
+    assert!(line.contains("Gres=gpu:nvidia_a100:4,nic:2 Features=rack_a_1,ssd,old Weight=5\n"), "{line}");
+    assert!(write("sockets=1").unwrap_err().contains("sockets is hwmuster's to set"));
+    assert!(write("Wieght=1").unwrap_err().contains("no key Wieght"));
+}
+
+proptest! {
+    #![proptest_config(sample::seeded(48))]
+    /// The audit is the judge of the lines that we write, and a second plan changes nothing.
+    #[test]
+    fn our_lines_pass_our_audit(
+        gpus in prop::collection::vec(0..4u8, 1..5),
+        cores in 1..6u32,
+        turn in 0..12usize,
+        version in prop::sample::select(vec!["14.03", "16.05", "19.05", "22.05", "24.11", "26.05"]),
+    ) {
+        let mut report = sample::report("n1", cores, &gpus);
+        let count = report.hardware.gpus.len();
+        for (position, gpu) in report.hardware.gpus.iter_mut().enumerate() {
+            gpu.minor = Some(Minor(((position + turn) % count) as u16));
+        }
+        let fleet = [DesiredNode::new(report.node, Arc::new(report.hardware), Policy::default())];
+        let ours = Folder::ready("");
+        ours.write(version, "[partitions]", &fleet).unwrap();
+        let cluster = ours.read(version, "[partitions]");
+        let plan = cluster.compare(&fleet);
+        prop_assert!(plan.cluster.is_empty() && plan.nodes.values().all(|node| node.matches()), "{}", text(&plan));
+        prop_assert!(lint::check(&cluster.site, &cluster.managed, cluster.dialect().version).fatal.is_empty());
+
+        let Files { nodes, gres } = cluster.managed.render();
+        let plan = Folder::new(&format!("GresTypes=gpu\n{nodes}"), &gres).plan(version, &fleet);
+        prop_assert!(!plan.contains("problem"), "{}", plan);
+    }
+}
