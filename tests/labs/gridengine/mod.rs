@@ -1,5 +1,22 @@
-//! Tests on a real gridengine.
+//! Tests on a real Son of Grid Engine.
+
+mod hooks;
+mod placement;
+pub mod rig;
+mod writing;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials("gridengine", &["bookworm"], crate::cases![])
+    let cases = crate::cases![
+        placement::gpus_are_counted_and_selected,
+        placement::gpu_jobs_start_in_a_flood_of_cpu_jobs,
+        placement::wide_jobs_get_whole_nodes,
+        hooks::jobs_get_their_own_gpus_and_cores,
+        hooks::a_faulty_gpu_is_held_back_and_mig_is_offered,
+        hooks::a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were,
+        writing::what_is_the_administrators_survives,
+        writing::bad_names_and_a_frozen_qmaster_block_nothing_else,
+        writing::fences_and_retirement,
+        writing::the_printed_commands_can_be_run_twice,
+    ];
+    crate::trials("gridengine", &["bookworm"], cases)
 }

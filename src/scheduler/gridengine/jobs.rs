@@ -1,0 +1,135 @@
+//! What `qstat` and `qrstat` say about queue instances, the jobs in them, and advance reservations.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use roxmltree::{Document, Node};
+
+use super::client::Client;
+
+/// A reservation that starts within this time makes its hosts busy.
+const IMMINENT: Duration = Duration::from_secs(3600);
+const JOBS_NAMED: usize = 10;
+
+/// One queue on one host.
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    pub queue: String,
+    pub slots: u32,
+    /// By `qmod -d`. A calendar's `D` ends by itself, and does not count.
+    pub disabled: bool,
+    pub jobs: Vec<Job>,
+}
+
+/// A running or suspended job, as far as it is in one queue instance.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub number: u64,
+    /// Of an array job.
+    pub task: Option<u64>,
+    pub slots: u32,
+    /// Its hard requests, with the defaults of consumables. Filled only where they were asked for.
+    pub requests: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reservation {
+    pub id: String,
+    pub imminent: bool,
+}
+
+/// What goes on on one host.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    pub instances: Vec<Instance>,
+    pub reservations: Vec<Reservation>,
+}
+
+impl Activity {
+    pub fn busy(&self) -> Option<String> {
+        let jobs = self.instances.iter().flat_map(|instance| &instance.jobs);
+        let jobs = jobs.map(|job| job.number).sorted().dedup().collect_vec();
+        let named = jobs.iter().take(JOBS_NAMED).join(", ");
+        let jobs = match jobs.len() {
+            0 => None,
+            1 => Some(format!("job {named}")),
+            2..=JOBS_NAMED => Some(format!("jobs {named}")),
+            count => Some(format!("jobs {named} and {} more", count - JOBS_NAMED)),
+        };
+        let imminent = self.reservations.iter().filter(|reservation| reservation.imminent);
+        let all = jobs.into_iter().chain(imminent.map(|reservation| format!("reservation {}", reservation.id)));
+        Some(all.collect_vec().join(", ")).filter(|text| !text.is_empty())
+    }
+}
+
+/// By host. A host that is in no queue has no entry.
+pub fn read_activity(client: &Client) -> Result<HashMap<String, Activity>> {
+    let mut hosts = HashMap::<_, Activity>::new();
+    for (host, instance) in read_instances(client, &[])? {
+        hosts.entry(host).or_default().instances.push(instance);
+    }
+    let summary = client.output("qrstat", ["-u", "*", "-xml"])?;
+    let ids = parse(&summary)?.descendants().filter_map(|node| field(node, "id")).join(",");
+    if !ids.is_empty() {
+        for (host, reservation) in
+            parse_reservations(&client.output("qrstat", ["-ar", &ids, "-xml"])?, SystemTime::now())?
+        {
+            hosts.entry(host).or_default().reservations.push(reservation);
+        }
+    }
+    Ok(hosts)
+}
+
+/// Queue instances with their hosts.
+pub fn read_instances(client: &Client, options: &[&str]) -> Result<Vec<(String, Instance)>> {
+    let xml = client.output("qstat", ["-f", "-xml", "-u", "*", "-s", "rs"].iter().chain(options))?;
+    let document = parse(&xml)?;
+    let lists = document.descendants().filter(|node| node.has_tag_name("Queue-List"));
+    lists.map(|node| instance(node).context("qstat listed a queue or job without its name")).collect()
+}
+
+fn instance(node: Node) -> Option<(String, Instance)> {
+    let (queue, host) = field(node, "name")?.split_once('@')?;
+    let instance = Instance {
+        queue: queue.to_owned(),
+        slots: field(node, "slots_total").and_then(|slots| slots.parse().ok()).unwrap_or(0),
+        disabled: field(node, "state").is_some_and(|state| state.contains('d')),
+        jobs: node.children().filter(|node| node.has_tag_name("job_list")).map(job).collect::<Option<_>>()?,
+    };
+    Some((host.to_owned(), instance))
+}
+
+fn job(node: Node) -> Option<Job> {
+    let requests = |tag| node.children().filter(move |node| node.has_tag_name(tag));
+    let requests = requests("def_hard_request").chain(requests("hard_request"));
+    Some(Job {
+        number: field(node, "JB_job_number")?.parse().ok()?,
+        task: field(node, "tasks").and_then(|task| task.parse().ok()),
+        slots: field(node, "slots").and_then(|slots| slots.parse().ok()).unwrap_or(1),
+        requests: requests.filter_map(|node| Some((node.attribute("name")?.into(), node.text()?.into()))).collect(),
+    })
+}
+
+fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Reservation)>> {
+    let mut found = Vec::new();
+    for node in parse(xml)?.descendants().filter(|node| node.has_tag_name("ar_summary")) {
+        let start = field(node, "start_time").and_then(|time| humantime::parse_rfc3339_weak(time).ok());
+        let id = field(node, "id").unwrap_or_default().to_owned();
+        let reservation = Reservation { id, imminent: start.is_none_or(|start| start < now + IMMINENT) };
+        let hosts = node.descendants().filter_map(|node| Some(node.attribute("queue_instance")?.split_once('@')?.1));
+        found.extend(hosts.unique().map(|host| (host.to_owned(), reservation.clone())));
+    }
+    Ok(found)
+}
+
+fn parse(xml: &str) -> Result<Document<'_>> {
+    Document::parse(xml).context("Grid Engine's list of jobs or reservations is not well-formed XML")
+}
+
+fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
+    node.children().find(|child| child.has_tag_name(name))?.text()
+}

@@ -1,0 +1,192 @@
+//! Compares the cell with the desired fleet. The result holds both what `plan` shows and what a write does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::{
+    Settings,
+    complex::{CPU_SLOTS, Complex, EXCLUSIVE, GPU},
+    edit::Edit,
+    fence,
+    host::Target,
+    objects::{HOOKED, Object, Quota, WITH_GPUS, pe_name},
+    queues::{QueueEdit, QueuePlan},
+    state::{Host, State},
+};
+use crate::{
+    hardware::NodeName,
+    scheduler::{Change, ClusterChange, DesiredNode, Intent, NodePlan, Plan, names::HostIndex},
+};
+
+pub const UNRESOLVED: &str = "Grid Engine cannot resolve the host name. Add it to DNS or /etc/hosts on the master \
+                              and the collector, or give the agent --node";
+
+#[derive(Debug, Default)]
+pub struct Work {
+    pub plan: Plan,
+    /// Those that are missing.
+    pub objects: BTreeSet<Object>,
+    pub queues: Vec<QueueEdit>,
+    pub edits: BTreeMap<NodeName, Edit>,
+}
+
+pub struct Planner<'a> {
+    pub settings: &'a Settings,
+    pub state: &'a State,
+}
+
+/// What the nodes need of the cluster.
+#[derive(Default)]
+struct Needs<'a> {
+    sizes: BTreeSet<usize>,
+    hooked_queues: BTreeSet<&'a str>,
+    gpus: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub fn work(&self, fleet: &[DesiredNode]) -> Work {
+        let index = HostIndex::new(self.state.hosts.keys().map(String::as_str));
+        let found = fleet.iter().map(|node| (node, index.find(&node.name))).collect_vec();
+        let place = |node: &DesiredNode, host: Option<&str>| host.map_or_else(|| node.name.key(), str::to_owned);
+        let claims = found.iter().filter_map(|(node, host)| Some(place(node, *host.as_ref().ok()?))).counts();
+
+        let (mut work, mut needs) = (Work::default(), Needs::default());
+        for (node, host) in found {
+            let plan = match host {
+                Err(clash) => refused(NodePlan::default(), &clash),
+                Ok(_) if ["global", "template"].contains(&node.name.as_str().to_ascii_lowercase().as_str()) => {
+                    refused(NodePlan::default(), "Grid Engine keeps this name for itself. Give the agent --node")
+                }
+                Ok(host) if claims[&place(node, host)] > 1 => refused(
+                    NodePlan::default(),
+                    "name clash: another node would land on the same host. Correct one name, or give the agent --node",
+                ),
+                Ok(host) => self.node(node, host, &mut work, &mut needs),
+            };
+            work.plan.nodes.insert(node.name.clone(), plan);
+        }
+        self.cluster(&mut work, &needs);
+        work
+    }
+
+    fn node(&self, node: &DesiredNode, name: Option<&str>, work: &mut Work, needs: &mut Needs<'a>) -> NodePlan {
+        let state = self.state;
+        let known = name.map(|name| &state.hosts[name]);
+        let absent = Host::default();
+        let host = known.unwrap_or(&absent);
+        let mut plan = NodePlan {
+            busy: host.activity.busy(),
+            reservations: host.activity.reservations.iter().map(|ar| format!("reservation {}", ar.id)).collect(),
+            fence: fence::kind(host),
+            closed: fence::is_closed(host, state),
+            ..NodePlan::default()
+        };
+        if known.is_some() && host.values.is_none() {
+            return refused(plan, UNRESOLVED);
+        }
+        let target = match node.intent {
+            Intent::Retire => Target::retired(state, host),
+            Intent::Define | Intent::Keep => Target::of(node, self.settings, state, host),
+        };
+        plan.presence = target.presence();
+        if node.intent == Intent::Keep || node.intent == Intent::Retire && known.is_none() {
+            return plan;
+        }
+        let edit = target.edit(name.unwrap_or(node.name.as_str()));
+        if node.intent == Intent::Retire && !edit.is_empty() && !plan.reservations.is_empty() {
+            let held = plan.reservations.join(", ");
+            return refused(plan, &format!("retiring it would break {held}. Wait for the end, or use qrdel"));
+        }
+        plan.changes = target.changes(&edit);
+        plan.needs_idle = known.is_some() && target.needs_idle(&edit);
+        (plan.problems, plan.notes) = (target.problems, target.notes);
+        if node.intent == Intent::Define {
+            plan.notes.extend(known.and_then(|host| queue_advice(host, target.slots, self.settings)));
+            needs.sizes.insert(target.slots);
+            needs.gpus |= target.groups.contains(WITH_GPUS);
+            if let Some(host) = known.filter(|_| target.groups.contains(HOOKED)) {
+                needs.hooked_queues.extend(host.activity.instances.iter().map(|instance| instance.queue.as_str()));
+            }
+        }
+        let complexes = target.values.into_values().map(|(complex, _)| Object::Complex(complex));
+        let objects = complexes.chain(target.groups.into_iter().map(Object::Group));
+        work.objects.extend(objects.filter(|object| !object.is_in(state)));
+        work.edits.insert(node.name.clone(), edit);
+        plan
+    }
+
+    fn cluster(&self, work: &mut Work, needs: &Needs) {
+        let Self { settings, state } = *self;
+        let mut queues = QueuePlan::default();
+        if settings.whole_nodes {
+            let mut sizes = BTreeSet::new();
+            for &size in &needs.sizes {
+                let name = pe_name(size);
+                if let Some(rule) = state.pes.get(&name).filter(|rule| **rule != size.to_string()) {
+                    let problem = format!("the PE {name} has allocation_rule {rule}, not {size}. Correct or rename it");
+                    work.plan.problems.push(problem);
+                    continue;
+                }
+                sizes.insert(size);
+                let objects = [Object::Pe(size), Object::Quota(Quota::WholeNodes(size))];
+                work.objects.extend(objects.into_iter().filter(|object| !object.is_in(state)));
+            }
+            queues.attach_pes(&sizes, settings, state);
+        } else if !settings.whole_node_queues.is_empty() {
+            work.plan.notes.push("whole_node_queues has no effect without whole_nodes = true".into());
+        }
+        queues.install_hooks(&needs.hooked_queues, settings, state);
+
+        let objects = work.objects.iter().map(|object| (Change::Add(object.to_string()), true));
+        let changes = objects.chain(queues.edits.iter().map(|edit| (edit.change.clone(), false)));
+        work.plan.cluster = changes.map(|(change, prerequisite)| ClusterChange { change, prerequisite }).collect();
+        work.plan.problems.extend(queues.problems);
+        work.queues = queues.edits;
+        self.check_complexes(&mut work.plan, needs);
+    }
+
+    /// Changing a complex changes what running jobs hold, so we only point out what is amiss.
+    fn check_complexes(&self, plan: &mut Plan, needs: &Needs) {
+        let Self { settings, state } = *self;
+        let mut amiss = |name: &str, sound: fn(&Complex) -> bool, effect: &str| {
+            if let Some(complex) = state.complexes.find(name).filter(|complex| !sound(complex)) {
+                plan.problems.push(format!("the complex is \"{complex}\", so {effect}. Change it with qconf -mc"));
+            }
+        };
+        if settings.whole_nodes {
+            amiss(EXCLUSIVE, |it| it.kind == "BOOL" && it.is_consumable(), "it keeps no job off a host");
+        }
+        if !needs.gpus {
+            return;
+        }
+        amiss(GPU, |it| it.is_counter() || it.is_map(), "jobs do not use GPUs up");
+        if settings.slots_per_gpu > 0 {
+            amiss(CPU_SLOTS, |it| it.consumable == "YES" && it.default == "1", "no slot is kept for GPU jobs");
+        }
+        let gpu = state.complexes.find(GPU).cloned().unwrap_or(Complex::standard(GPU, state.flavour));
+        if gpu.consumable == "YES" {
+            plan.notes.push("gpu is consumed for each slot, so -pe smp 4 -l gpu=1 takes four GPUs".into());
+        }
+        if settings.hooks && gpu.is_map() {
+            plan.notes.push("gpu is an RSMAP, so the hooks are not used: a job finds its ids in SGE_HGR_gpu".into());
+        }
+    }
+}
+
+fn refused(plan: NodePlan, why: &str) -> NodePlan {
+    NodePlan { refusal: Some(why.to_owned()), ..plan }
+}
+
+fn queue_advice(host: &Host, slots: usize, settings: &Settings) -> Option<String> {
+    let instances = &host.activity.instances;
+    let whole = instances.iter().filter(|instance| settings.whole_node_queues.contains(&instance.queue));
+    match whole.map(|instance| instance.slots as usize).sum1::<usize>() {
+        _ if instances.is_empty() => Some("it is in no queue, so it runs no job. Add it to a queue's hostlist".into()),
+        Some(offered) if settings.whole_nodes && offered < slots => Some(format!(
+            "its queues offer {offered} of its {slots} slots, too few for {}. Raise their slots",
+            pe_name(slots)
+        )),
+        _ => None,
+    }
+}

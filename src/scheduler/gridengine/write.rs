@@ -1,0 +1,121 @@
+//! Carries out edits with few `qconf` calls, so that a host that fails holds up no other.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use tempfile::NamedTempFile;
+
+use super::{
+    client::{Client, HOSTS_PER_CALL, complaint},
+    complex::Complexes,
+    edit::{Edit, clauses},
+    objects::Object,
+    plan::UNRESOLVED,
+    queues::QueueEdit,
+    state::{State, parse_hosts},
+};
+use crate::{
+    hardware::{NameMatch, NodeName, Text},
+    scheduler::{Outcome, names::HostIndex},
+};
+
+pub struct Writer<'a> {
+    client: &'a Client,
+    pub outcome: Outcome,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(client: &'a Client) -> Self {
+        Self { client, outcome: Outcome::default() }
+    }
+
+    /// Gives what Grid Engine refused, and why.
+    pub fn create<'o>(&mut self, objects: impl IntoIterator<Item = &'o Object>, state: &State) -> Result<Vec<String>> {
+        let (complexes, others): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|it| matches!(it, Object::Complex(_)));
+        let mut refusals = Vec::new();
+        if !complexes.is_empty() {
+            // `-Mc` replaces the whole table, so it is read at the last moment and passed on as it is.
+            let table = self.client.output("qconf", ["-sc"])?;
+            let present = Complexes::parse(&table);
+            let lines = complexes.iter().filter_map(|object| match object {
+                Object::Complex(complex) if present.find(&complex.name).is_none() => Some(format!("{complex}\n")),
+                _ => None,
+            });
+            let file = table + &lines.collect::<String>();
+            refusals.extend(self.load("-Mc", &file, None, &complexes.iter().join(", "))?);
+        }
+        for object in others {
+            let Some(definition) = object.definition(state.flavour) else { continue };
+            // Of a quota set that somebody has disabled or changed. Without the name, `-Mrqs` replaces all sets.
+            let repair = matches!(object, Object::Quota(_)) && state.quotas.contains_key(&definition.name);
+            let option = format!("-{}{}", if repair { 'M' } else { 'A' }, definition.option);
+            let name = repair.then_some(definition.name.as_str());
+            refusals.extend(self.load(&option, &definition.file, name, &object.to_string())?);
+        }
+        Ok(refusals)
+    }
+
+    fn load(&mut self, option: &str, contents: &str, name: Option<&str>, what: &str) -> Result<Option<String>> {
+        let mut file = NamedTempFile::new().context("cannot make a temporary file for qconf")?;
+        file.write_all(contents.as_bytes()).context("cannot write a temporary file for qconf")?;
+        let path = file.path().to_string_lossy();
+        let finished = self.client.run("qconf", [option, &path].into_iter().chain(name))?;
+        if !finished.status.success() {
+            return Ok(Some(format!("qconf refused the {what}: {}", complaint(&finished))));
+        }
+        self.outcome.notes.push(format!("added {what}"));
+        Ok(None)
+    }
+
+    pub fn edit_queues(&mut self, edits: &[QueueEdit]) -> Result<()> {
+        for QueueEdit { change, clause } in edits {
+            self.client.output("qconf", clause).with_context(|| format!("cannot make the change {change}"))?;
+        }
+        Ok(())
+    }
+
+    /// Fails each new node whose name does not resolve, or is an alias: a write would land on another host.
+    pub fn check_new_names(&mut self, names: &[&NodeName]) -> Result<()> {
+        let shown = self.client.show_hosts(&names.iter().map(|name| name.as_str()).collect_vec())?;
+        let canonical = HostIndex::new(shown.strangers.iter().map(String::as_str));
+        for &name in names {
+            let why = if shown.unresolved.contains(name.as_str()) {
+                UNRESOLVED.to_owned()
+            } else if matches!(canonical.find(name), Ok(Some(_))) {
+                continue;
+            } else {
+                let alone = self.client.show_hosts(&[name.as_str()])?;
+                let other = parse_hosts(&alone.objects).into_keys().chain(alone.strangers).next().unwrap_or_default();
+                if name.compare(&other) == NameMatch::Same {
+                    continue;
+                }
+                let other = Text::from(other);
+                format!(
+                    "Grid Engine resolves the name to {other}, another host. Correct the alias, or give the agent --node"
+                )
+            };
+            self.outcome.failed.insert(name.clone(), why);
+        }
+        Ok(())
+    }
+
+    pub fn edit_hosts(&mut self, mut edits: Vec<(&NodeName, Edit)>) -> Result<()> {
+        edits.retain(|(node, edit)| !edit.is_empty() && !self.outcome.failed.contains_key(node));
+        edits.chunks(HOSTS_PER_CALL).try_for_each(|batch| self.edit_batch(batch))
+    }
+
+    /// `qconf` stops at the first clause that fails. Each can be repeated, so halving finds the host that is to blame.
+    fn edit_batch(&mut self, batch: &[(&NodeName, Edit)]) -> Result<()> {
+        let finished = self.client.run("qconf", clauses(batch.iter().map(|(_, edit)| edit)).concat())?;
+        match batch {
+            _ if finished.status.success() => {}
+            [(node, _)] => {
+                self.outcome.failed.insert((*node).clone(), format!("qconf refused: {}", complaint(&finished)));
+            }
+            _ => batch.chunks(batch.len().div_ceil(2)).try_for_each(|half| self.edit_batch(half))?,
+        }
+        Ok(())
+    }
+}
