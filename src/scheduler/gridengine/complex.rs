@@ -135,6 +135,14 @@ impl Complexes {
     pub fn find(&self, name: &str) -> Option<&Complex> {
         self.0.iter().find(|complex| complex.name == name || complex.shortcut == name)
     }
+
+    /// That complex, or else the one that we would add.
+    pub fn find_or_standard(&self, name: &str, flavour: Flavour) -> Complex {
+        self.find(name).cloned().unwrap_or_else(|| {
+            let shortcut = if name == EXCLUSIVE && self.find("excl").is_none() { "excl" } else { name };
+            Complex { shortcut: shortcut.into(), ..Complex::standard(name, flavour) }
+        })
+    }
 }
 
 /// A number with an optional multiplier: `k` is 1000 and `K` is 1024. For an RSMAP, its count.

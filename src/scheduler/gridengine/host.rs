@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
     }
 
     fn complex(&self, name: &str) -> Complex {
-        self.state.complexes.find(name).cloned().unwrap_or_else(|| Complex::standard(name, self.state.flavour))
+        self.state.complexes.find_or_standard(name, self.state.flavour)
     }
 
     fn current(&self, name: &str) -> Option<&'a str> {

@@ -164,7 +164,7 @@ impl<'a> Planner<'a> {
         if settings.slots_per_gpu > 0 {
             amiss(CPU_SLOTS, |it| it.consumable == "YES" && it.default == "1", "no slot is kept for GPU jobs");
         }
-        let gpu = state.complexes.find(GPU).cloned().unwrap_or(Complex::standard(GPU, state.flavour));
+        let gpu = state.complexes.find_or_standard(GPU, state.flavour);
         if gpu.consumable == "YES" {
             plan.notes.push("gpu is consumed for each slot, so -pe smp 4 -l gpu=1 takes four GPUs".into());
         }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::{
     Settings,
+    complex::{Complex, Complexes, SLOTS},
     edit::clauses,
     objects::{Definition, Object},
     plan::Planner,
@@ -37,7 +38,9 @@ add() {
 
 pub fn describe(settings: &Settings, fleet: &[DesiredNode]) -> Result<String> {
     let queues = settings.whole_node_queues.iter().map(|name| (name.clone(), Values::new())).collect();
-    let state = State { flavour: settings.flavour.unwrap_or_default(), queues, ..State::default() };
+    let flavour = settings.flavour.unwrap_or_default();
+    let complexes = Complexes::parse(&Complex::standard(SLOTS, flavour).to_string());
+    let state = State { flavour, complexes, queues, ..State::default() };
     // Without a look at the queues we cannot know that a prolog would replace nobody's.
     let settings = Settings { install_hooks: false, ..settings.clone() };
     let work = Planner { settings: &settings, state: &state }.work(fleet);
@@ -49,7 +52,7 @@ pub fn describe(settings: &Settings, fleet: &[DesiredNode]) -> Result<String> {
 
     let mut script = format!("{PREAMBLE}\n");
     for object in &work.objects {
-        match (object, object.definition(state.flavour)) {
+        match (object, object.definition(flavour)) {
             (Object::Complex(complex), _) => {
                 writeln!(script, "add_complex {}", words(complex.to_string().split(' '))?)?
             }
