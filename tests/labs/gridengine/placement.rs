@@ -65,6 +65,15 @@ pub fn gpu_jobs_start_in_a_flood_of_cpu_jobs(release: &str) {
     assert_eq!(gpu_jobs.map(|job| cell.wait_running(job)[3..].to_owned()), ["4", "1"]);
     assert_eq!(cell.wait_running(second), "n1=60 n2=60");
     assert_eq!(cell.host.ok("qconf -sq '*'"), queues);
+
+    // With the manual's JSV, users ask for a GPU and nothing else.
+    let manual = include_str!("../../../docs/gridengine.md");
+    cell.host.write("/jsv", manual.split_once("```bash\n").unwrap().1.split_once("```").unwrap().0);
+    cell.host.ok("chmod +x /jsv; echo '-jsv /jsv' >/var/lib/gridengine/default/common/sge_request");
+    cell.delete(&gpu_jobs);
+    let (cpu_job, gpu_job) = (cell.submit(""), cell.submit("-l gpu=1"));
+    cell.wait_running(gpu_job);
+    cell.wait_held(cpu_job, "cpu_slots");
 }
 
 pub fn wide_jobs_get_whole_nodes(release: &str) {
