@@ -3,10 +3,15 @@
 //! The interfaces that stay stable are the command line, the report and the HTTP API; see `docs/architecture.md`.
 
 mod affinity;
+mod agent;
 mod cli;
+mod collector;
+mod drift;
 mod hardware;
 mod policy;
 mod probe;
+mod protocol;
 mod scheduler;
+mod service;
 
 pub use cli::main;

@@ -112,6 +112,11 @@ serde_as_string!(Headroom);
 pub struct PropertyName(String);
 
 impl PropertyName {
+    /// One of our own default names.
+    pub fn built_in(name: &'static str) -> Self {
+        Self(name.to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

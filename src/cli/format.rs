@@ -27,6 +27,8 @@ pub struct FormatOptions {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub format: Format,
     #[command(flatten)]
+    oar: super::oar::FormatOptions,
+    #[command(flatten)]
     slurm: super::slurm::FormatOptions,
     #[command(flatten)]
     gridengine: super::gridengine::FormatOptions,
@@ -35,11 +37,13 @@ pub struct FormatOptions {
 impl FormatOptions {
     /// The configuration of `fleet`, or `None` if the format is not a scheduler's.
     pub fn describe(&self, mut settings: Settings, fleet: &[DesiredNode]) -> Result<Option<String>> {
+        self.oar.apply(&mut settings.oar);
         self.slurm.apply(&mut settings.slurm);
         self.gridengine.apply(&mut settings.gridengine);
         Ok(Some(match self.format {
             Format::Text | Format::Json => return Ok(None),
-            Format::Oar | Format::OarYaml => scheduler::oar::describe(&settings.oar, fleet)?,
+            Format::Oar => scheduler::oar::print::commands(&settings.oar, fleet)?,
+            Format::OarYaml => scheduler::oar::print::yaml(&settings.oar, fleet, self.oar.first_ids())?,
             Format::Slurm => scheduler::slurm::describe(&settings.slurm, fleet)?,
             Format::Gridengine => scheduler::gridengine::describe(&settings.gridengine, fleet)?,
         }))

@@ -1,13 +1,20 @@
 //! Parses the arguments, calls the library and prints.
 
+mod daemons;
 mod format;
 mod gridengine;
+mod inventory;
+mod oar;
+mod orders;
+mod plan;
 mod probe;
 mod probe_options;
+mod setup;
 mod slurm;
 mod tree;
 
 use std::{
+    hash::Hash,
     io::{ErrorKind, Write},
     path::PathBuf,
     process::ExitCode,
@@ -16,6 +23,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use itertools::Itertools;
+
+use crate::hardware::{Hostlist, NodeName};
 
 /// Measures the CPU and GPU topology of cluster nodes and keeps the batch scheduler true to it.
 #[derive(Debug, Parser)]
@@ -34,10 +44,49 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Probe this node on an interval and push the reports to the collector
+    Agent(daemons::Agent),
+    /// Make the collector's configuration, store, CA and certificate
+    Init(setup::Init),
+    /// Receive reports and keep the scheduler true to them
+    Collector(daemons::Collector),
+    /// Make, list and revoke the nodes' credentials
+    Token(setup::Token),
+    /// List the nodes by hardware, or print a scheduler's configuration for them
+    Nodes(inventory::Nodes),
+    /// Show one node's latest report and where it stands
+    Show(inventory::Show),
+    /// Show what has happened to nodes
+    History(inventory::History),
+    /// Show how the scheduler differs from the hardware; writes nothing
+    Plan(plan::Plan),
+    #[command(flatten)]
+    Order(orders::Command),
     /// Grid Engine's prolog, starter and epilog, which give each job its own GPUs
     Gridengine(gridengine::Hook),
-    #[command(name = crate::probe::NVML_CHILD, hide = true)]
-    NvmlChild { library: Option<PathBuf> },
+    #[command(name = crate::probe::CHILD, hide = true)]
+    ProbeChild { library: Option<PathBuf> },
+}
+
+#[derive(Debug, clap::Args)]
+struct ConfigPath {
+    /// The collector's configuration
+    #[arg(long = "config", value_name = "FILE", global = true, env = "HWMUSTER_CONFIG")]
+    #[arg(default_value = "/etc/hwmuster/collector.toml")]
+    path: PathBuf,
+}
+
+#[derive(Debug, clap::Args)]
+struct ListFormat {
+    /// What to print
+    #[arg(long, default_value = "text", value_parser = ["text", "json"])]
+    format: String,
+}
+
+impl ListFormat {
+    fn is_json(&self) -> bool {
+        self.format == "json"
+    }
 }
 
 /// Runs the `hwmuster` command with this process's arguments.
@@ -46,8 +95,17 @@ pub fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let result = match cli.command {
         None => cli.options.run(),
+        Some(Command::Agent(command)) => command.run(),
+        Some(Command::Init(command)) => command.run(),
+        Some(Command::Collector(command)) => command.run(),
+        Some(Command::Token(command)) => command.run(),
+        Some(Command::Nodes(command)) => command.run(),
+        Some(Command::Show(command)) => command.run(),
+        Some(Command::History(command)) => command.run(),
+        Some(Command::Plan(command)) => command.run(),
+        Some(Command::Order(command)) => command.run(),
         Some(Command::Gridengine(hook)) => hook.run(),
-        Some(Command::NvmlChild { library }) => crate::probe::nvml_child(library).map(done),
+        Some(Command::ProbeChild { library }) => crate::probe::child_main(library).map(done),
     };
     result.unwrap_or_else(|error| {
         eprintln!("hwmuster: {error:#}");
@@ -65,6 +123,17 @@ fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         _ => Ok(()),
     }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Folds the nodes that have the same value into one hostlist, in order of first appearance.
+fn fold_by<'a, T: Eq + Hash>(nodes: impl IntoIterator<Item = (&'a NodeName, T)>) -> Vec<(String, T)> {
+    let groups = nodes.into_iter().enumerate().map(|(place, (name, value))| (value, (place, name))).into_group_map();
+    let groups = groups.into_iter().sorted_by_key(|(_, names)| names[0].0);
+    groups.map(|(value, names)| (Hostlist::fold(names.into_iter().map(|(_, name)| name)), value)).collect()
 }
 
 fn duration(text: &str) -> Result<Duration> {

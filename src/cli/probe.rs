@@ -1,18 +1,25 @@
 //! `hwmuster --probe`
 
-use std::{process::ExitCode, sync::Arc};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::{
     format::{Format, FormatOptions},
-    print,
+    print, print_json,
     probe_options::{PolicyOptions, ProbeOptions},
     status, tree,
 };
 use crate::{
     affinity,
-    hardware::Severity,
+    drift::siblings,
+    hardware::{Finding, Report, Severity},
     policy::Policy,
     probe::Prober,
     scheduler::{DesiredNode, Settings},
@@ -20,6 +27,9 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Probe {
+    /// Compare with a good node's report (from --format json); print the differences and exit 3 if there are any
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
     #[command(flatten)]
     source: ProbeOptions,
     #[command(flatten)]
@@ -31,11 +41,18 @@ pub struct Probe {
 impl Probe {
     pub fn run(self) -> Result<ExitCode> {
         let policy = Policy::from(self.policy);
+        let expected = self.expect.as_deref().map(read_report).transpose()?;
         let mut report = Prober::new(self.source.into()).probe()?;
         affinity::preview(&mut report, &policy);
+        if let Some(expected) = expected {
+            for difference in siblings::differences(&expected.hardware, &report.hardware) {
+                let message = format!("Differs from {}. {difference}", expected.node);
+                report.findings.push(Finding::new(Severity::Fault, "not-as-expected", message));
+            }
+        }
         match self.output.format {
             Format::Text => print(&tree::render(&report))?,
-            Format::Json => print(&format!("{}\n", serde_json::to_string_pretty(&report)?))?,
+            Format::Json => print_json(&report)?,
             _ => {
                 for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Info) {
                     eprintln!("{}: {finding}", report.node);
@@ -46,4 +63,16 @@ impl Probe {
         }
         Ok(status(report.faults().next().is_some()))
     }
+}
+
+/// Reads what `--probe --format json` printed.
+pub fn read_report(path: &Path) -> Result<Report> {
+    const LIMIT: usize = 8 << 20;
+    let read = || {
+        let text = std::io::read_to_string(File::open(path)?.take(LIMIT as u64 + 1))?;
+        ensure!(text.len() <= LIMIT, "it is larger than {} MiB", LIMIT >> 20);
+        let report: Report = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        report.check().map(|()| report)
+    };
+    read().with_context(|| format!("cannot read {} as a report from `hwmuster --probe --format json`", path.display()))
 }

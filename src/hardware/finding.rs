@@ -26,6 +26,7 @@ pub struct Finding {
 }
 
 impl Finding {
+    pub const GPU_LOST: &str = "gpu-lost";
     /// Faults with these two codes often pass by themselves, so the collector fences only if they last.
     pub const NVML_TIMEOUT: &str = "nvml-timeout";
     pub const DRIVER_NOT_READY: &str = "driver-not-ready";

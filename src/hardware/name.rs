@@ -43,6 +43,12 @@ impl NodeName {
         Self::key_of(&self.0)
     }
 
+    /// A sort key that puts `n9` before `n10`.
+    pub fn natural_order(&self) -> Vec<(usize, Vec<u8>)> {
+        let runs = self.0.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run.to_vec())).collect()
+    }
+
     pub fn compare(&self, other: &str) -> NameMatch {
         let (short, domain) = split(other);
         match (self.domain(), domain) {

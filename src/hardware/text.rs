@@ -27,6 +27,14 @@ impl Text {
         if word.is_empty() { "unknown".into() } else { word.chars().take(WORD_LIMIT).collect() }
     }
 
+    /// Up to `limit` characters of any text, as one line.
+    pub fn line(text: &str, limit: usize) -> String {
+        // Line separators and direction overrides disguise a log line as well as a control character does.
+        let hidden = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let line: String = text.chars().take(limit).map(|c| if hidden(c) { ' ' } else { c }).collect();
+        line.trim().to_owned()
+    }
+
     /// The start of a bad input, quoted and escaped for an error message.
     pub fn excerpt(input: &str) -> String {
         let start: String = input.chars().take(WORD_LIMIT).collect();
@@ -36,10 +44,7 @@ impl Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        // Line separators and direction overrides disguise a log line as well as a control character does.
-        let hidden = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        let line: String = text.chars().take(TEXT_LIMIT).map(|c| if hidden(c) { ' ' } else { c }).collect();
-        Self(line.trim().to_owned())
+        Self(Self::line(text, TEXT_LIMIT))
     }
 }
 

@@ -22,7 +22,7 @@ pub fn lost(gpu: &mut Gpu, cause: &str) -> Finding {
          on without it, give --ignore-gpu {}.",
         gpu.pci
     );
-    fault(gpu, "gpu-lost", &problem)
+    fault(gpu, Finding::GPU_LOST, &problem)
 }
 
 fn kernel<'a>(machine: &'a Machine, gpu: &Gpu) -> Option<&'a KernelView> {

@@ -31,7 +31,7 @@ use driver::{Answer, Failure};
 use machine::Machine;
 
 /// The hidden subcommand under which this program asks NVML and hwloc.
-pub const NVML_CHILD: &str = "nvml-child";
+pub const CHILD: &str = "probe-child";
 
 /// hwloc needs milliseconds, but reading a dying PCI device can block.
 const HWLOC_TIMEOUT: Duration = Duration::from_secs(60);
@@ -134,7 +134,7 @@ fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Re
 }
 
 /// The `main` of the child process.
-pub fn nvml_child(library: Option<PathBuf>) -> Result<()> {
+pub fn child_main(library: Option<PathBuf>) -> Result<()> {
     let parent = Parent::connect()?;
     let machine = match parent.question()? {
         Question::Nvml => return parent.reply(&nvml::ask(library.as_deref())),

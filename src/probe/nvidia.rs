@@ -74,7 +74,7 @@ pub fn answered(machine: &Machine, gpus: &mut Vec<Gpu>, listing: &Listing, ignor
              kernel's log.",
             counted(nowhere, "GPU")
         );
-        findings.push(Finding::new(Severity::Fault, "gpu-lost", message));
+        findings.push(Finding::new(Severity::Fault, Finding::GPU_LOST, message));
     }
     for pci in listing.gpus.iter().map(|listed| listed.pci).duplicates() {
         let message = format!("NVML lists several GPUs at {pci}, and only one is reported. See what nvidia-smi says.");

@@ -1,23 +1,106 @@
-//! The entry points for oar.
+//! OAR: resources are rows of its database, which we read, compare with the hardware and write.
 
-use anyhow::{Result, bail};
-use serde::Deserialize;
+mod conf;
+mod db;
+mod edit;
+mod explain;
+mod gpus;
+mod host;
+mod ids;
+mod layout;
+mod plan;
+pub mod print;
+mod propose;
+mod rule;
+mod settings;
+mod slots;
+mod state;
+#[cfg(test)]
+mod tests;
+mod write;
 
-use super::{DesiredNode, Discovery, Mode, Scheduler};
+use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+use anyhow::{Context, Result};
 
-pub fn read(_settings: &Settings, _mode: Mode) -> Result<Box<dyn Scheduler>> {
-    bail!("this version does not support oar")
+use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
+use conf::{JobManager, OarConf};
+pub use edit::NextIds;
+use plan::Planner;
+pub use settings::{DeviceForm, Level, RowForm, Settings};
+use state::State;
+use write::Batch;
+
+self_cell::self_cell! {
+    /// The state with its indexes, which are built once for all the questions of a pass.
+    struct Reading {
+        owner: (State, Settings),
+        #[covariant]
+        dependent: Planner,
+    }
+}
+
+struct Oar {
+    settings: Settings,
+    conf: OarConf,
+    manager: Option<JobManager>,
+    reading: Reading,
+}
+
+pub fn read(settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
+    settings.properties.check()?;
+    let conf = OarConf::read(&settings.oar_conf)?;
+    let state = db::connect(&conf, mode)?.read()?;
+    let reading = Reading::new((state, settings.clone()), |(state, settings)| Planner::new(state, settings));
+    Ok(Box::new(Oar { settings: settings.clone(), manager: conf.job_manager(), conf, reading }))
 }
 
 pub fn discover() -> Result<Discovery> {
-    bail!("this version does not support oar")
+    let path = std::env::var_os("OARCONFFILE").map_or(Settings::default().oar_conf, PathBuf::from);
+    let conf = OarConf::read(&path)?;
+    let state = db::connect(&conf, Mode::Audit).and_then(|mut db| db.read()).context("cannot read OAR")?;
+    Ok(propose::table(&state, &toml::Value::try_from(std::path::absolute(path)?)?.to_string(), conf.job_manager()))
 }
 
-/// The configuration of these nodes, for a scheduler that is not asked.
-pub fn describe(_settings: &Settings, _fleet: &[DesiredNode]) -> Result<String> {
-    bail!("this version does not support oar")
+impl Scheduler for Oar {
+    fn plan(&self, fleet: &[DesiredNode]) -> Plan {
+        self.reading.borrow_dependent().plan(fleet, self.manager)
+    }
+
+    fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
+        !self.reading.borrow_dependent().fence(node, wanted).is_empty()
+    }
+
+    fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
+        self.transact(|locked| {
+            let hosts = orders.iter().map(|(node, fence)| (&node.name, locked.fence(node, fence.as_ref())));
+            Batch { hosts: hosts.collect(), ..Batch::default() }
+        })
+    }
+
+    fn write(&self, order: &WriteOrder) -> Result<Outcome> {
+        self.transact(|locked| {
+            let mut batch = Batch::default();
+            for (node, fence) in &order.nodes {
+                let (plan, edits) = locked.node(node, fence.as_ref());
+                let unsafe_now = plan.needs_idle && (plan.busy.is_some() || !plan.closed);
+                if unsafe_now || plan.changes != self.reading.borrow_dependent().node(node, None).0.changes {
+                    batch
+                        .outcome
+                        .failed
+                        .insert(node.name.clone(), "its resources changed just before the write".into());
+                } else if !edits.is_empty() {
+                    batch.hosts.push((&node.name, edits));
+                }
+            }
+            if order.cluster {
+                batch.columns =
+                    order.fleet.iter().flat_map(|node| locked.missing_columns(&locked.node(node, None).1)).collect();
+            }
+            let writes = !batch.hosts.is_empty()
+                || (order.cluster && order.fleet.iter().any(|node| !locked.node(node, None).1.is_empty()));
+            batch.rule = (writes || order.cluster) && locked.lacks_rule(writes);
+            batch
+        })
+    }
 }

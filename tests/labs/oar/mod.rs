@@ -1,5 +1,21 @@
-//! Tests on a real oar.
+//! Tests on a real OAR.
+
+mod define;
+pub mod rig;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials("oar", &["bookworm"], crate::cases![])
+    let on_both = crate::cases![
+        define::eight_jobs_get_eight_gpus_with_local_cores,
+        define::printed_commands_take_free_ids_and_skip_a_known_host,
+        define::a_changed_policy_waits_for_apply_and_for_the_job,
+    ];
+    let on_one = crate::cases![
+        define::uneven_gpus_threads_and_a_second_push,
+        define::a_real_job_is_confined_to_its_cpuset,
+        define::audit_mode_and_plan_write_nothing,
+        define::reports_are_kept_while_the_database_is_down_and_one_bad_node_stops_no_other,
+    ];
+    let mut trials = crate::trials("oar", &["bookworm", "trixie"], on_both);
+    trials.extend(crate::trials("oar", &["bookworm"], on_one));
+    trials
 }

@@ -1,0 +1,149 @@
+//! The daemon on each node: probe, push, wait. It needs no root and listens on nothing.
+
+mod client;
+mod pace;
+mod tls;
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::{
+    affinity,
+    hardware::{Finding, Report, Severity, Text},
+    policy::Policy,
+    probe::{self, Prober},
+    protocol::{Address, Credential},
+    service,
+};
+use client::{Client, Delivery, Refused};
+use pace::Round;
+
+const CREDENTIAL_LIMIT: u64 = 256 * 1024;
+/// For this long after the agent's start, a driver that is not up is taken to be starting.
+const BOOT_TIME: Duration = Duration::from_secs(10 * 60);
+const GATE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Options {
+    pub credential: PathBuf,
+    pub collector: Option<Address>,
+    /// Instead of the kernel's.
+    pub boot_id: Option<Text>,
+    pub probe: probe::Options,
+}
+
+pub struct Agent {
+    prober: Arc<Mutex<Prober>>,
+    client: Client,
+    started: Instant,
+    round: Round,
+    /// What the log has been told, so that it is told once.
+    findings: Vec<Finding>,
+    trouble: Option<String>,
+}
+
+pub fn read_credential(path: &Path) -> Result<Credential> {
+    let file = File::open(path).and_then(|file| std::io::read_to_string(file.take(CREDENTIAL_LIMIT)));
+    let text = file.with_context(|| format!("cannot read the credential {}", path.display()))?;
+    text.parse().with_context(|| format!("{} is not a credential from `hwmuster token create`", path.display()))
+}
+
+impl Agent {
+    pub fn new(options: Options) -> Result<Self> {
+        let kernels = || std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(Text::from);
+        let client =
+            Client::new(read_credential(&options.credential)?, options.collector, options.boot_id.or_else(kernels))?;
+        let prober = Arc::new(Mutex::new(Prober::new(options.probe)));
+        Ok(Self {
+            prober,
+            client,
+            started: Instant::now(),
+            round: Round::default(),
+            findings: Vec::new(),
+            trouble: None,
+        })
+    }
+
+    /// Fails unless the report was acknowledged.
+    pub async fn once(mut self) -> Result<()> {
+        self.report().await.map(drop)
+    }
+
+    /// Reports until the scheduler matches this boot's hardware or the node is fenced.
+    pub async fn until_synced(mut self, limit: Duration) -> Result<()> {
+        let synced = async {
+            while !self.try_report().await.is_some_and(|delivery| delivery.receipt.synced) {
+                sleep(pace::pause(GATE_INTERVAL, self.round, fastrand::f64())).await;
+            }
+        };
+        if timeout(limit, synced).await.is_err() {
+            let cause = self.trouble.as_deref().unwrap_or("`hwmuster show` on the collector's host says why");
+            bail!("the scheduler does not match this node after {}: {cause}", humantime::format_duration(limit));
+        }
+        info!("the scheduler matches this node, or has it fenced");
+        Ok(())
+    }
+
+    /// Reports until it is told to stop.
+    pub async fn run(mut self, interval: Duration) -> Result<()> {
+        let stop = service::stop_signal()?;
+        info!("reporting to {} every {}", self.client.address, humantime::format_duration(interval));
+        let work = async {
+            loop {
+                self.try_report().await;
+                sleep(pace::pause(interval, self.round, fastrand::f64())).await;
+            }
+        };
+        tokio::select! { () = work => {}, () = stop => info!("stopping") }
+        Ok(())
+    }
+
+    /// One round whose failure is logged, once for as long as the cause stays the same.
+    async fn try_report(&mut self) -> Option<Delivery> {
+        let result = self.report().await;
+        let error = result.as_ref().err();
+        self.round.retry_after = error.and_then(|error| error.downcast_ref::<Refused>()?.retry_after);
+        self.round.failures = error.map_or(0, |_| self.round.failures.saturating_add(1));
+        let trouble = error.map(|error| format!("{error:#}"));
+        match &trouble {
+            _ if trouble == self.trouble => {}
+            Some(trouble) => warn!("{trouble}; will try again"),
+            None => info!("reporting works again"),
+        }
+        self.trouble = trouble;
+        result.ok()
+    }
+
+    async fn report(&mut self) -> Result<Delivery> {
+        let report = self.probe().await?;
+        let (node, summary) = (report.node.clone(), report.hardware.summary());
+        for finding in report.findings.iter().filter(|f| f.severity > Severity::Info && !self.findings.contains(f)) {
+            warn!("{node}: {finding}");
+        }
+        self.findings.clone_from(&report.findings);
+        let delivery = self.client.push(report).await?;
+        if delivery.in_full {
+            info!("{node}: the collector has the report: {summary}");
+        }
+        Ok(delivery)
+    }
+
+    async fn probe(&mut self) -> Result<Report> {
+        let (prober, start) = (self.prober.clone(), Instant::now());
+        let probed = tokio::task::spawn_blocking(move || prober.lock().unwrap_or_else(PoisonError::into_inner).probe());
+        let mut report = probed.await??;
+        self.round.probe_took = start.elapsed();
+        self.round.driver_starting = self.started.elapsed() < BOOT_TIME
+            && report.faults().any(|fault| fault.code.as_str() == Finding::DRIVER_NOT_READY);
+        affinity::preview(&mut report, &Policy::default());
+        Ok(report)
+    }
+}

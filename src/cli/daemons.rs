@@ -1,0 +1,62 @@
+//! `hwmuster agent` and `hwmuster collector`
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use tokio::runtime::Builder;
+
+use super::{ConfigPath, duration, probe_options::ProbeOptions};
+use crate::{agent, collector::daemon, protocol::Address, service};
+
+#[derive(Debug, clap::Args)]
+pub struct Agent {
+    /// The line that `hwmuster token create` printed
+    #[arg(long, value_name = "FILE", default_value = "/etc/hwmuster/credential")]
+    credential: PathBuf,
+    /// Reach the collector here instead of at the credential's address
+    #[arg(long, value_name = "HOST:PORT")]
+    collector: Option<Address>,
+    /// Time between probes
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    interval: Duration,
+    /// Report once; exit 1 unless the report was acknowledged
+    #[arg(long)]
+    once: bool,
+    /// With --once: go on until the scheduler matches this boot's hardware or the node is fenced; exit 1 after TIME
+    #[arg(long, value_name = "TIME", requires = "once", num_args = 0..=1, default_missing_value = "2m")]
+    #[arg(value_parser = duration)]
+    wait_synced: Option<Duration>,
+    /// Report this boot id instead of the kernel's
+    #[arg(long, value_name = "ID")]
+    boot_id: Option<String>,
+    #[command(flatten)]
+    probe: ProbeOptions,
+}
+
+impl Agent {
+    pub fn run(self) -> Result<ExitCode> {
+        let Self { credential, collector, interval, once, wait_synced, boot_id, probe } = self;
+        let options = agent::Options { credential, collector, boot_id: boot_id.map(Into::into), probe: probe.into() };
+        let agent = agent::Agent::new(options)?;
+        let work = async {
+            match wait_synced {
+                Some(limit) => agent.until_synced(limit).await,
+                None if once => agent.once().await,
+                None => agent.run(interval).await,
+            }
+        };
+        service::run(Builder::new_current_thread(), work).map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Collector {
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl Collector {
+    pub fn run(self) -> Result<ExitCode> {
+        service::run(Builder::new_multi_thread(), daemon::run(&self.config.path)).map(|()| ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,149 @@
+//! `hwmuster nodes`, `show` and `history`
+
+use std::{fmt::Write, process::ExitCode};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{
+    ConfigPath, ListFormat, fold_by,
+    format::{Format, FormatOptions},
+    print, print_json, status, tree,
+};
+use crate::{
+    collector::{
+        admin,
+        config::Config,
+        inventory::{self, Listing},
+        store::Store,
+    },
+    hardware::{Hostlist, NameMatch, NodeName, Severity, counted},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Nodes {
+    /// Only these nodes
+    hostlist: Option<Hostlist>,
+    #[command(flatten)]
+    config: ConfigPath,
+    #[command(flatten)]
+    output: FormatOptions,
+}
+
+impl Nodes {
+    pub fn run(self) -> Result<ExitCode> {
+        let config = Config::load(&self.config.path)?;
+        let store = Store::open(&config)?;
+        let wanted = |name: &NodeName| self.hostlist.as_ref().is_none_or(|hosts| hosts.contains(name));
+        if !matches!(self.output.format, Format::Text | Format::Json) {
+            let (mut fleet, left_out) = inventory::definable(&store, &config)?;
+            fleet.retain(|node| wanted(&node.name));
+            left_out.iter().for_each(|line| eprintln!("{line}"));
+            print(&self.output.describe(config.schedulers, &fleet)?.unwrap_or_default())?;
+            return Ok(status(!left_out.is_empty()));
+        }
+        let listings = inventory::list(&store)?.into_iter().map(|(listing, _)| listing);
+        let listings = listings.filter(|listing| wanted(&listing.node)).collect_vec();
+        if self.output.format == Format::Json { print_json(&listings) } else { print(&groups(&listings)?) }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What there is to say about a node besides its hardware.
+fn remarks(listing: &Listing) -> Vec<String> {
+    let mut lines = vec![listing.status.clone()];
+    let unsaid = listing.faults.iter().filter(|fault| !listing.status.contains(*fault));
+    lines.extend(unsaid.map(|fault| format!("fault: {fault}")));
+    lines.extend(listing.stale.then(|| "stale: it has stopped reporting".into()));
+    lines.extend(listing.name_clash.then(|| "two machines report under this name".into()));
+    lines.extend(listing.differences.iter().map(|difference| format!("waits for `hwmuster accept`: {difference}")));
+    lines.extend(listing.odd.iter().map(|oddity| format!("odd one out: {oddity}")));
+    lines
+}
+
+fn groups(listings: &[Listing]) -> Result<String> {
+    if listings.is_empty() {
+        return Ok("No node has reported.\n".into());
+    }
+    let mut text = String::new();
+    let groups = listings.iter().into_group_map_by(|listing| &listing.hardware);
+    for (hardware, group) in groups.into_iter().sorted_by_key(|(_, group)| group[0].node.natural_order()) {
+        writeln!(text, "{}: {hardware}", counted(group.len(), "node"))?;
+        let remarks = group.iter().flat_map(|listing| {
+            let warnings = listing.findings.iter().filter(|finding| finding.severity == Severity::Warning);
+            let warnings = warnings.map(|finding| format!("warning: {}", finding.code)).unique();
+            remarks(listing).into_iter().chain(warnings).map(|remark| (&listing.node, remark))
+        });
+        for (hosts, remark) in fold_by(remarks) {
+            writeln!(text, "  {hosts}: {remark}")?;
+        }
+    }
+    Ok(text)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Show {
+    node: NodeName,
+    #[command(flatten)]
+    output: ListFormat,
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl Show {
+    pub fn run(self) -> Result<ExitCode> {
+        let config = Config::load(&self.config.path)?;
+        let store = Store::open(&config)?;
+        let (listing, report) = (inventory::list(&store)?.into_iter())
+            .find(|(listing, _)| listing.node.compare(self.node.as_str()) == NameMatch::Same)
+            .with_context(|| format!("{} has never reported. `hwmuster nodes` lists those that have", self.node))?;
+        let report = inventory::with_dealt_shares(report, &store, &config)?;
+        if self.output.is_json() {
+            let mut value = serde_json::to_value(&report)?;
+            value["collector"] = serde_json::to_value(&listing)?;
+            print_json(&value)?;
+        } else {
+            let remarks = remarks(&listing).into_iter().map(|remark| format!("{}: {remark}\n", listing.node));
+            print(&format!(
+                "{}\nLast report at {}.\n{}",
+                tree::render(&report),
+                listing.last_seen,
+                remarks.format("")
+            ))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct History {
+    /// Only these nodes
+    hostlist: Option<Hostlist>,
+    #[command(flatten)]
+    output: ListFormat,
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl History {
+    pub fn run(self) -> Result<ExitCode> {
+        let store = Store::open(&Config::load(&self.config.path)?)?;
+        let mut entries = match &self.hostlist {
+            None => store.history()?,
+            Some(hosts) => {
+                admin::select(&store, hosts)?.iter().map(|name| store.history_of(name)).flatten_ok().try_collect()?
+            }
+        };
+        entries.sort_by_key(|entry| entry.time);
+        if self.output.is_json() {
+            let values = entries.iter().map(|entry| {
+                json!({ "time": entry.time.to_string(), "node": entry.node, "kind": entry.event.kind, "text": entry.event.text })
+            });
+            print_json(&values.collect_vec())?;
+        } else {
+            print(&entries.iter().map(|entry| format!("{}  {:13}  {entry}\n", entry.time, entry.event.kind)).join(""))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,112 @@
+//! `hwmuster apply`, `accept`, `retire`, `hold`, `release` and `rename`
+
+use std::{path::Path, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+
+use super::{ConfigPath, duration, fold_by, print, status};
+use crate::{
+    collector::{
+        Entry,
+        admin::{Admin, Announce, Order},
+        now,
+        reconcile::{Status, Summary},
+    },
+    drift::{EventKind, Hold},
+    hardware::{Hostlist, NodeName},
+    scheduler::FenceKind,
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Approve the differences that `plan` shows now, and write them as soon as that harms no job
+    Apply {
+        /// Only these nodes, and no cluster-wide change that they do not need
+        hostlist: Option<Hostlist>,
+        #[command(flatten)]
+        config: ConfigPath,
+    },
+    /// Adopt the nodes' present hardware, without faulty GPUs; bring back retired nodes
+    Accept(Hosts),
+    /// Take nodes out of the scheduler once they are idle, keeping their job history
+    Retire(Hosts),
+    /// Leave nodes alone during maintenance
+    Hold {
+        #[command(flatten)]
+        hosts: Hosts,
+        /// End the hold after this time [default: at `release`]
+        #[arg(long = "for", value_name = "TIME", value_parser = duration)]
+        time: Option<Duration>,
+    },
+    /// End a hold, a burn-in, or the fence of a node that was flapping
+    Release(Hosts),
+    /// Say that a known machine now reports under another name
+    Rename {
+        old: NodeName,
+        new: NodeName,
+        #[command(flatten)]
+        config: ConfigPath,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Hosts {
+    hostlist: Hostlist,
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        let (order, Hosts { hostlist, config }) = match self {
+            Self::Apply { hostlist, config } => {
+                let statuses =
+                    carry_out(&config.path, hostlist.as_ref(), |admin, say| admin.apply(hostlist.as_ref(), say))?;
+                let stuck = |status: &Status| match status {
+                    Status::Queued | Status::Draining | Status::Fenced(FenceKind::Fault | FenceKind::Flapping, ..) => {
+                        false
+                    }
+                    other => !other.is_fine(),
+                };
+                return Ok(statuses.map_or(ExitCode::FAILURE, |statuses| status(statuses.iter().any(stuck))));
+            }
+            Self::Rename { old, new, config } => {
+                let both = format!("{old},{new}").parse()?;
+                return carry_out(&config.path, Some(&both), |admin, say| admin.rename(&old, &new, say)).map(exit_code);
+            }
+            Self::Accept(hosts) => (Order::Accept, hosts),
+            Self::Retire(hosts) => (Order::Retire, hosts),
+            Self::Hold { hosts, time } => (Order::Hold(Hold { until: time.map(|time| now().after(time)) }), hosts),
+            Self::Release(hosts) => (Order::Release, hosts),
+        };
+        carry_out(&config.path, Some(&hostlist), |admin, say| admin.order(order, &hostlist, say)).map(exit_code)
+    }
+}
+
+fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
+    statuses.map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
+}
+
+/// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
+fn carry_out(
+    config: &Path,
+    hosts: Option<&Hostlist>,
+    command: impl FnOnce(&Admin, Announce) -> Result<Summary>,
+) -> Result<Option<Vec<Status>>> {
+    let mut say = |entry: &Entry| {
+        use EventKind::{Fenced, Ordered, Unfenced, Written};
+        if entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written) {
+            // Output that cannot be written is no reason to stop in the middle of a change.
+            print(&format!("{entry}\n")).ok();
+        }
+    };
+    let mut summary = command(&Admin::open(config)?, &mut say)?;
+    summary.statuses.retain(|(name, _)| hosts.is_none_or(|hosts| hosts.contains(name)));
+    for (hosts, status) in fold_by(summary.statuses.iter().map(|(name, status)| (name, status.to_string()))) {
+        print(&format!("{hosts}: {status}\n"))?;
+    }
+    summary.problems.iter().try_for_each(|problem| print(&format!("cluster: {problem}\n")))?;
+    let statuses: Vec<_> = summary.statuses.into_iter().map(|(_, status)| status).collect();
+    let failed = statuses.iter().any(|status| matches!(status, Status::Failed(_) | Status::Refused(_)));
+    Ok((!failed && !summary.cluster_failed).then_some(statuses))
+}

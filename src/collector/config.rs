@@ -1,0 +1,137 @@
+//! Reads `collector.toml`.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+
+use crate::{
+    drift::Safety,
+    hardware::Text,
+    policy::Rule,
+    protocol::Address,
+    scheduler::{self, Kind, Mode},
+};
+
+const SIZE_LIMIT: u64 = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub advertise: Address,
+    pub scheduler: Option<Kind>,
+    pub mode: Mode,
+    pub resync_interval: Duration,
+    /// The CA and the tokens: small, and all that a backup needs.
+    pub trust_dir: PathBuf,
+    /// What can be rebuilt: the inventory and the certificate that we issue.
+    pub state_dir: PathBuf,
+    pub own_certificate: Option<OwnCertificate>,
+    pub safety: Safety,
+    pub policy: Vec<Rule>,
+    pub schedulers: scheduler::Settings,
+}
+
+/// The `[tls]` table: a site's own PEM files, used instead of our CA.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnCertificate {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub ca: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawFile {
+    collector: RawCollector,
+    tls: Option<OwnCertificate>,
+    #[serde(default)]
+    safety: Safety,
+    #[serde(default)]
+    policy: Vec<Rule>,
+    #[serde(default)]
+    oar: scheduler::oar::Settings,
+    #[serde(default)]
+    slurm: scheduler::slurm::Settings,
+    #[serde(default)]
+    gridengine: scheduler::gridengine::Settings,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawCollector {
+    listen: SocketAddr,
+    advertise: Address,
+    scheduler: Option<Kind>,
+    #[serde(default)]
+    mode: Mode,
+    #[serde(default, with = "humantime_serde")]
+    resync_interval: Option<Duration>,
+    trust_dir: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::parse(&Self::read(path)?, path)
+    }
+
+    pub fn read(path: &Path) -> Result<String> {
+        let read = || {
+            ensure!(path.metadata()?.len() <= SIZE_LIMIT, "it is larger than {} MiB", SIZE_LIMIT >> 20);
+            Ok(std::fs::read_to_string(path)?)
+        };
+        read().with_context(|| format!("cannot read the configuration {}, which `hwmuster init` makes", path.display()))
+    }
+
+    /// Relative paths start at the folder of `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let RawFile { collector, tls, safety, policy, oar, slurm, gridengine } =
+            toml::from_str(text).map_err(|error| {
+                let line =
+                    text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+                anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
+            })?;
+        let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));
+        for (key, time) in [("resync_interval", resync_interval), ("stale_after", safety.stale_after)] {
+            ensure!(
+                (1..=366 * 86_400).contains(&time.as_secs()),
+                "{}: {key} must be from 1s to a year",
+                path.display()
+            );
+        }
+        ensure!(safety.brake_percent <= 100, "{}: brake_percent must be from 0 to 100", path.display());
+        let dir = std::path::absolute(path)?.with_file_name("");
+        Ok(Self {
+            listen: collector.listen,
+            advertise: collector.advertise,
+            scheduler: collector.scheduler,
+            mode: collector.mode,
+            resync_interval,
+            trust_dir: dir.join(collector.trust_dir.unwrap_or("trust".into())),
+            state_dir: dir.join(collector.state_dir.unwrap_or("state".into())),
+            own_certificate: tls.map(|tls| OwnCertificate {
+                certificate: dir.join(tls.certificate),
+                key: dir.join(tls.key),
+                ca: dir.join(tls.ca),
+            }),
+            safety,
+            policy,
+            schedulers: scheduler::Settings { oar, slurm, gridengine },
+        })
+    }
+
+    /// For the log: "OAR in write mode".
+    pub fn role(&self) -> String {
+        match (self.scheduler, self.mode) {
+            (None, _) => "no scheduler, inventory only".into(),
+            (Some(kind), Mode::Audit) => format!("{kind} in audit mode, which never writes"),
+            (Some(kind), Mode::Write) => format!("{kind} in write mode"),
+        }
+    }
+}

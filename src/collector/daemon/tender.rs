@@ -1,0 +1,142 @@
+//! Decides when to make a pass over the scheduler, and does the collector's housekeeping between passes.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::Trouble;
+use crate::{
+    collector::{Entry, config::Config, now, reconcile::Pass, store::Store},
+    drift::{EventKind, Time},
+};
+
+const TICK: Duration = Duration::from_millis(500);
+/// Nodes that report together are written together: a pass waits for this much quiet, but not for ever.
+const QUIET: Duration = Duration::from_secs(1);
+const LONGEST_GATHERING: Duration = Duration::from_secs(5);
+/// Between passes while a change waits, a fence is up or the scheduler is away.
+const WATCHFUL: Duration = Duration::from_secs(3);
+/// Passes that nothing asked for take this part of the time at most.
+const DUTY: u32 = 10;
+
+pub enum Signal {
+    Changed,
+    Stop,
+}
+
+pub struct Tender {
+    store: Store,
+    path: PathBuf,
+    /// The configuration as it was last read, whether or not it was valid.
+    text: String,
+    config: watch::Sender<Arc<Config>>,
+    started: Time,
+    next_sweep: Time,
+    problems: Vec<String>,
+    passes: Trouble,
+    housekeeping: Trouble,
+    reading: Trouble,
+}
+
+impl Tender {
+    pub fn new(store: Store, path: PathBuf, text: String, config: watch::Sender<Arc<Config>>) -> Self {
+        let [passes, housekeeping, reading] = Default::default();
+        let (started, problems) = (now(), Vec::new());
+        Self { store, path, text, config, started, next_sweep: started, problems, passes, housekeeping, reading }
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn run(mut self, signals: &Receiver<Signal>) {
+        let mut due = Instant::now();
+        let mut first_change = None;
+        loop {
+            match signals.recv_timeout(TICK.min(due.saturating_duration_since(Instant::now()))) {
+                Ok(Signal::Changed) => {
+                    let first = *first_change.get_or_insert_with(Instant::now);
+                    due = (Instant::now() + QUIET).min(first + LONGEST_GATHERING);
+                }
+                Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            let kept = self.keep_house();
+            let ordered = self.housekeeping.note(kept, "Will try again", "the store works again") == Some(true);
+            if self.reload() || ordered || due <= Instant::now() {
+                let start = Instant::now();
+                let pause = if self.pass() { WATCHFUL } else { Duration::MAX }.min(self.config().resync_interval);
+                due = Instant::now() + pause.max(start.elapsed().min(Duration::from_secs(30)) * DUTY);
+                first_change = None;
+            }
+        }
+    }
+
+    /// Says whether another pass should follow soon.
+    fn pass(&mut self) -> bool {
+        let result = self.store.lock().and_then(|lock| {
+            // A command may have used a newer configuration while we waited for the lock.
+            self.reload();
+            Pass::new(&self.config(), &self.store, &lock, &mut Entry::log, true)?.run(None)
+        });
+        let consequence = "Reports are kept, and the collector will try again";
+        let Some(summary) = self.passes.note(result, consequence, "the scheduler is being tended again") else {
+            return true;
+        };
+        for problem in summary.problems.iter().filter(|problem| !self.problems.contains(problem)) {
+            Entry::new(now(), None, EventKind::Differs.with(problem)).log();
+        }
+        self.problems = summary.problems;
+        summary.statuses.iter().any(|(_, status)| status.is_in_motion())
+    }
+
+    /// Logs what commands did and which nodes fell silent. Says whether a command did anything.
+    fn keep_house(&mut self) -> Result<bool> {
+        let relayed = self.store.take_unlogged()?;
+        relayed.iter().for_each(Entry::log);
+        let (now, stale_after) = (now(), self.config().safety.stale_after);
+        // Our own absence is not the nodes' silence.
+        if now >= self.next_sweep && now > self.started.after(stale_after) {
+            self.next_sweep = now.after((stale_after / 20).clamp(Duration::from_secs(1), Duration::from_secs(30)));
+            let entries = self.store.atomically(|| {
+                let silent = self.store.mark_stale(now.before(stale_after))?;
+                let entries = silent.iter().filter(|head| !head.watch.retired).map(|head| {
+                    let text = format!("is stale: no report since {}. The scheduler is left alone", head.last_seen);
+                    Entry::new(now, Some(&head.watch.name), EventKind::Stale.with(text))
+                });
+                let entries: Vec<_> = entries.collect();
+                self.store.remember(&entries, true).map(|()| entries)
+            })?;
+            entries.iter().for_each(Entry::log);
+        }
+        Ok(!relayed.is_empty())
+    }
+
+    /// Says whether a changed configuration has come into force.
+    fn reload(&mut self) -> bool {
+        const KEPT: &str = "The last good configuration stays in force";
+        let text = self.reading.note(Config::read(&self.path), KEPT, "the configuration can be read again");
+        let Some(text) = text.filter(|text| *text != self.text) else { return false };
+        self.text = text;
+        let Some(new) = Trouble::default().note(Config::parse(&self.text, &self.path), KEPT, "") else { return false };
+        let fixed = |config: &Config| {
+            let Config { listen, advertise, state_dir, trust_dir, own_certificate, .. } = config.clone();
+            (listen, advertise, state_dir, trust_dir, own_certificate)
+        };
+        if fixed(&new) != fixed(&self.config()) {
+            warn!("a change to listen, advertise, a folder or [tls] takes effect at the collector's next start");
+        }
+        info!("reloaded {}; {}", self.path.display(), new.role());
+        self.config.send_replace(Arc::new(new));
+        true
+    }
+}

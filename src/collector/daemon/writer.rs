@@ -1,0 +1,40 @@
+//! Stores submissions in batches, so that a storm of reports shares each wait for the disk.
+
+use std::sync::{Arc, mpsc::SyncSender};
+
+use anyhow::Result;
+use tokio::sync::{mpsc::Receiver, watch};
+
+use super::{Trouble, tender::Signal};
+use crate::collector::{
+    Entry,
+    config::Config,
+    http::Job,
+    intake::{self, Aftermath},
+    now,
+    store::Store,
+};
+
+const BATCH: usize = 256;
+
+pub fn run(store: &Store, mut jobs: Receiver<Job>, config: &watch::Receiver<Arc<Config>>, tender: &SyncSender<Signal>) {
+    let mut trouble = Trouble::default();
+    let mut batch = Vec::new();
+    while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
+        let (submissions, senders): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let (config, now, mut aftermath) = (config.borrow().clone(), now(), Aftermath::default());
+        let take = |submission| intake::take(store, submission, now, &config.safety, &mut aftermath);
+        let stored = store.atomically(|| submissions.into_iter().map(take).collect::<Result<Vec<_>>>());
+        let consequence = "No report is acknowledged until that is mended";
+        let Some(verdicts) = trouble.note(stored, consequence, "reports are stored again") else { continue };
+        aftermath.entries.iter().for_each(Entry::log);
+        for (sender, verdict) in senders.into_iter().zip(verdicts) {
+            // An agent that has hung up will send again.
+            sender.send(verdict).ok();
+        }
+        if aftermath.changed {
+            // A full channel means that it is about to wake anyway.
+            tender.try_send(Signal::Changed).ok();
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! `hwmuster init`: makes the configuration, the store, the CA and the certificate.
+
+use std::{
+    fmt::Write,
+    net::SocketAddr,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    config::{Config, OwnCertificate},
+    store::Store,
+    tokens::Tokens,
+    trust,
+};
+use crate::{
+    protocol::Address,
+    scheduler::{Discovery, Kind, Mode},
+};
+
+pub struct Request {
+    pub dir: PathBuf,
+    pub state_dir: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub advertise: Option<Address>,
+    pub scheduler: Option<Kind>,
+    pub mode: Option<Mode>,
+    pub own_certificate: Option<OwnCertificate>,
+}
+
+const OPTIONAL_TABLES: &str = r#"
+[safety]
+# grace = "5m"           how long a GPU driver may be absent or slow before its node is fenced
+# stale_after = "10m"    silence after which a node is marked stale
+# flap_window = "24h"    a third fault within this time keeps a node fenced until `hwmuster release`
+# brake_percent = 10     fence at most this part of a hardware group for faults without `hwmuster apply`,
+# brake_minimum = 5      or this many nodes if that is more
+# rolling_nodes = 16     nodes that may be fenced for a change at once
+
+# Any number of these. A later table overrides the keys that it sets.
+# [[policy]]
+# hosts = "gpu[01-16]"
+# cores_per_gpu = 4
+# reserved_cores = 2
+# spread_far_cores = false
+# memory_headroom = "5%"
+# burn_in = false
+# fence_whole_node = false
+# properties = { rack = "b2" }
+"#;
+
+/// Gives the lines to tell the administrator. The configuration is written last, so a failed run can be repeated.
+pub fn init(request: &Request) -> Result<Vec<String>> {
+    let path = request.dir.join("collector.toml");
+    ensure!(
+        !path.exists(),
+        "{} exists already. Edit it; or remove it, which keeps the CA and the tokens",
+        path.display()
+    );
+    let advertise = advertised(request)?;
+    std::fs::create_dir_all(&request.dir).with_context(|| format!("cannot make {}", request.dir.display()))?;
+    let discover = |kind: Kind| kind.discover(request.mode, &path::absolute(&request.dir)?);
+    let found = request.scheduler.map(discover).transpose()?.unwrap_or_default();
+    let mode = request.mode.unwrap_or(if found.has_nodes { Mode::Audit } else { Mode::Write });
+    let text = configuration(request, &advertise, mode, &found)?;
+    let config = Config::parse(&text, &path)?;
+
+    trust::make_private_dir(&config.trust_dir)?;
+    let new_ca = trust::make_ca(&config)?;
+    trust::server_config(&config)?;
+    Tokens::create_file(&config)?;
+    Store::open(&config)?;
+    trust::save(&path, &text, 0o644)?;
+
+    let mut lines = vec![format!("Wrote {}: {}. Agents will report to {advertise}.", path.display(), config.role())];
+    if found.has_nodes && request.mode.is_none() {
+        lines.push("The scheduler has nodes already. When `hwmuster plan` looks right, set mode = \"write\".".into());
+    }
+    if !new_ca && request.own_certificate.is_none() {
+        lines.push("Kept the CA and the tokens that were there, so existing credentials still work.".into());
+    }
+    lines.push(format!("Back up the configuration and {}; the rest can be rebuilt.", config.trust_dir.display()));
+    lines.extend(found.advice);
+    lines.push(format!("Next: hwmuster token create 'node[01-99]' --config {}", path.display()));
+    Ok(lines)
+}
+
+fn advertised(request: &Request) -> Result<Address> {
+    ensure!(request.listen.port() != 0, "--listen needs a fixed port, since credentials hold it");
+    match &request.advertise {
+        Some(address) => Ok(address.clone()),
+        None if request.listen.ip().is_unspecified() => {
+            let address = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), request.listen.port());
+            address.parse().context("this machine's name cannot be advertised; give --advertise")
+        }
+        None => request.listen.to_string().parse(),
+    }
+}
+
+fn configuration(request: &Request, advertise: &Address, mode: Mode, found: &Discovery) -> Result<String> {
+    let quoted = |path: &Path| Ok::<_, anyhow::Error>(toml::Value::try_from(path::absolute(path)?)?);
+    let mut text = String::from("# A running collector notices changes to this file by itself.\n\n[collector]\n");
+    writeln!(text, "listen = \"{}\"", request.listen)?;
+    writeln!(text, "# Credentials hold this address, and the certificate names it.\nadvertise = \"{advertise}\"")?;
+    if let Some(kind) = request.scheduler {
+        writeln!(text, "scheduler = {}", toml::Value::try_from(kind)?)?;
+        writeln!(text, "# Audit compares and reports. Write also defines, fences and changes nodes.")?;
+        writeln!(text, "mode = {}", toml::Value::try_from(mode)?)?;
+    }
+    if let Some(dir) = &request.state_dir {
+        writeln!(text, "state_dir = {}", quoted(dir)?)?;
+    }
+    if let Some(own) = &request.own_certificate {
+        let (certificate, key, ca) = (quoted(&own.certificate)?, quoted(&own.key)?, quoted(&own.ca)?);
+        writeln!(text, "\n[tls]\ncertificate = {certificate}\nkey = {key}\nca = {ca}")?;
+    }
+    if !found.table.is_empty() {
+        writeln!(text, "\n{}", found.table.trim_end())?;
+    }
+    Ok(text + OPTIONAL_TABLES)
+}

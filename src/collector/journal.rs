@@ -1,0 +1,45 @@
+//! Lines for the log and the history.
+
+use std::fmt;
+
+use tracing::{error, info, warn};
+
+use crate::{
+    drift::{Event, EventKind, Time},
+    hardware::{NodeName, Text},
+};
+
+const LINE_LIMIT: usize = 2000;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub time: Time,
+    /// `None` for what concerns the whole cluster.
+    pub node: Option<NodeName>,
+    pub event: Event,
+}
+
+impl Entry {
+    /// Whatever a scheduler's command printed into the event's text, the entry is one line of bounded length.
+    pub fn new(time: Time, node: Option<&NodeName>, event: Event) -> Self {
+        Self { time, node: node.cloned(), event: event.kind.with(Text::line(&event.text, LINE_LIMIT)) }
+    }
+
+    pub fn log(&self) {
+        use EventKind::{Braked, Clash, Differs, Doubt, Failed, Fault, Finding, Lost, Moved, Stale};
+        match self.event.kind {
+            Braked | Failed => error!("{self}"),
+            Finding | Lost | Moved | Fault | Doubt | Differs | Stale | Clash => warn!("{self}"),
+            _ => info!("{self}"),
+        }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.node {
+            Some(node) => write!(f, "{node}: {}", self.event.text),
+            None => f.write_str(&self.event.text),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The central daemon, and the administrator's commands, which work on the same files whether or not it runs.
+
+pub mod admin;
+pub mod config;
+pub mod daemon;
+mod database;
+mod http;
+pub mod init;
+mod intake;
+pub mod inventory;
+mod journal;
+pub mod reconcile;
+pub mod store;
+pub mod tokens;
+pub mod trust;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::drift::Time;
+pub use journal::Entry;
+
+pub fn now() -> Time {
+    Time(0).after(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}

@@ -1,0 +1,57 @@
+//! Derives the desired nodes from the store's records and the policy. Pure.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::Status;
+use crate::{
+    collector::store::Member,
+    drift::Time,
+    hardware::{NodeName, Text},
+    policy::{Policy, Rule},
+    scheduler::{DesiredNode, Intent},
+};
+
+/// For each member: its desired node, and why its definition is left as it is, if it is.
+pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode>, Vec<Option<Status>>) {
+    let owners = gpu_owners(members);
+    let desire = |member: &Member| {
+        let watch = &member.watch;
+        let kept = if watch.is_held(now) {
+            Some(Status::Held)
+        } else if watch.retired {
+            None
+        } else if !watch.admitted {
+            Some(Status::NeverHealthy)
+        } else {
+            known_as(member, &owners).map(Status::KnownAs)
+        };
+        let intent = match kept {
+            Some(_) => Intent::Keep,
+            None if watch.retired => Intent::Retire,
+            None => Intent::Define,
+        };
+        let policy = Policy::of(&watch.full_name, rules);
+        (DesiredNode { intent, ..DesiredNode::new(watch.name.clone(), member.accepted.clone(), policy) }, kept)
+    };
+    members.iter().map(desire).unzip()
+}
+
+fn uuids(member: &Member) -> impl Iterator<Item = &Text> {
+    member.accepted.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref())
+}
+
+/// A GPU belongs to the node that the scheduler knows, or else to the one that reported first.
+fn gpu_owners(members: &[Member]) -> HashMap<&Text, &NodeName> {
+    let in_service = members.iter().filter(|member| !(member.watch.retired && member.ledger.out));
+    let weakest_first = in_service.sorted_by_key(|member| (!member.ledger.described, member.watch.first_seen)).rev();
+    weakest_first.flat_map(|member| uuids(member).map(|uuid| (uuid, &member.watch.name))).collect()
+}
+
+/// The other name of a new node, most of whose GPUs are another's. One GPU moved over from a neighbour is not that.
+fn known_as(member: &Member, owners: &HashMap<&Text, &NodeName>) -> Option<NodeName> {
+    let others = uuids(member).filter_map(|uuid| owners.get(uuid)).filter(|owner| ***owner != member.watch.name);
+    let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.gpus.len())?;
+    (!member.ledger.described).then(|| (*owner).clone())
+}

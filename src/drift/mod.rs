@@ -1,0 +1,95 @@
+//! Judges how a node's hardware changes over time, once for all schedulers. No I/O: the time is an argument.
+
+mod event;
+mod judge;
+mod orders;
+pub mod siblings;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{Hardware, Report};
+pub use event::{Event, EventKind};
+pub use watch::{Fault, Hold, Watch};
+
+/// Seconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub i64);
+
+impl Time {
+    pub fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_unsigned(duration.as_secs()))
+    }
+
+    pub fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub_unsigned(duration.as_secs()))
+    }
+}
+
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        /// RFC 3339 ends with the year 9999.
+        const LAST: i64 = 253_402_300_799;
+        let since_1970 = Duration::from_secs(self.0.clamp(0, LAST).unsigned_abs());
+        humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_1970).fmt(f)
+    }
+}
+
+/// The `[safety]` table of the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Safety {
+    /// How long a driver may be absent or slow before that is a fault.
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    #[serde(with = "humantime_serde")]
+    pub stale_after: Duration,
+    /// A third fault within this time means that the node flaps.
+    #[serde(with = "humantime_serde")]
+    pub flap_window: Duration,
+    pub brake_percent: u8,
+    pub brake_minimum: usize,
+    /// How many nodes may be fenced for a change at once.
+    pub rolling_nodes: std::num::NonZeroUsize,
+}
+
+impl Default for Safety {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_secs(5 * 60),
+            stale_after: Duration::from_secs(10 * 60),
+            flap_window: Duration::from_secs(24 * 3600),
+            brake_percent: 10,
+            brake_minimum: 5,
+            rolling_nodes: const { std::num::NonZeroUsize::new(16).unwrap() },
+        }
+    }
+}
+
+/// All that the collector knows of a node from its reports and from the administrator's orders.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub watch: Watch,
+    pub latest: Report,
+    /// What reports are judged against. Until [`Watch::admitted`], it is the faulty first report.
+    pub accepted: Arc<Hardware>,
+    /// What was accepted before, newest first, until the scheduler has caught up. A scheduler that matches one of
+    /// these holds nothing but our own values, so it can be rewritten without `apply`.
+    pub earlier: Vec<Arc<Hardware>>,
+}
+
+impl Node {
+    fn adopt(&mut self, hardware: Hardware) {
+        const KEPT: usize = 3;
+        let before = std::mem::replace(&mut self.accepted, Arc::new(hardware));
+        if self.watch.admitted && before != self.accepted {
+            self.earlier.insert(0, before);
+            self.earlier.truncate(KEPT);
+        }
+        self.watch.admitted = true;
+    }
+}

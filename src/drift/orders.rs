@@ -1,0 +1,60 @@
+//! What the administrator's commands do to a node's record.
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::{Event, EventKind, Hold, Node};
+use crate::hardware::{GpuState, Hardware};
+
+impl Node {
+    /// Adopts the latest hardware, without its faulty GPUs, and brings back a retired node.
+    pub fn accept(&mut self) -> Result<Event> {
+        let latest = &self.latest;
+        ensure!(
+            latest.hardware.gpus.iter().all(|gpu| gpu.state != GpuState::Unknown),
+            "its driver gave no answer, so nobody knows which GPUs work. Repair the driver, or start the agent \
+             with --ignore-gpu"
+        );
+        let (mut gpus, dead): (Vec<_>, Vec<_>) = (latest.hardware.gpus.iter().cloned())
+            .partition(|gpu| gpu.is_healthy() && latest.faults().all(|fault| fault.gpu != Some(gpu.pci)));
+        for gpu in &mut gpus {
+            gpu.nvlinks.retain(|link| dead.iter().all(|dead| dead.pci != link.peer));
+            let measured = self.accepted.gpu(gpu.pci).is_some_and(|old| !old.minor_assumed && old.minor.is_some());
+            ensure!(
+                !(gpu.minor_assumed && measured),
+                "its latest report only assumes the device numbers, and measured ones are accepted. Let its agent report"
+            );
+        }
+        let hardware = Hardware { gpus, ..latest.hardware.clone() };
+        let without = dead.iter().map(|gpu| format!(", without GPU {}", gpu.pci)).join("");
+        let event = EventKind::Ordered.with(format!("accepted as {}{without}", hardware.summary()));
+        self.adopt(hardware);
+        self.watch.clear_faults();
+        self.watch.differences.clear();
+        self.watch.retired = false;
+        Ok(event)
+    }
+
+    pub fn retire(&mut self) -> Event {
+        self.watch.retired = true;
+        self.watch.hold = None;
+        EventKind::Ordered.with("retired; `hwmuster accept` brings it back")
+    }
+
+    pub fn hold(&mut self, hold: Hold) -> Event {
+        self.watch.hold = Some(hold);
+        let until = hold.until.map_or("`hwmuster release`".into(), |time| time.to_string());
+        EventKind::Ordered.with(format!("held: the scheduler is left alone until {until}"))
+    }
+
+    /// Ends a hold and forgives flapping. A fault that lasts stays.
+    pub fn release(&mut self) -> Event {
+        self.watch.hold = None;
+        self.watch.forget_flaps();
+        EventKind::Ordered.with(if self.watch.faults.is_empty() {
+            "released"
+        } else {
+            "released, but it still has a fault"
+        })
+    }
+}

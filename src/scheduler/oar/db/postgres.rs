@@ -1,0 +1,255 @@
+//! OAR on PostgreSQL. Values travel as bound JSON, and names are quoted.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
+use serde_json::{Map, Value as Json, json};
+use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow, types::Type};
+
+use super::Database;
+use crate::{
+    hardware::Text,
+    scheduler::oar::{
+        conf::Login,
+        edit::{Edits, Values},
+        plan::TEXT_LENGTH,
+        state::{AdmissionRule, ColumnType, Row, State, Use, unix_now},
+    },
+};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// The server gives up before we do, and frees our locks if we freeze while we hold them.
+const SESSION: &str =
+    "SET lock_timeout = '15s'; SET statement_timeout = '110s'; SET idle_in_transaction_session_timeout = '60s'";
+
+const COLUMNS: &str = "
+    SELECT attname, format_type(atttypid, NULL), atttypmod - 4 FROM pg_attribute
+    WHERE attrelid = 'resources'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+
+const JOBS: &str = "
+    SELECT resource_id, job_id FROM assigned_resources a
+    JOIN moldable_job_descriptions m ON m.moldable_id = a.moldable_job_id JOIN jobs ON job_id = m.moldable_job_id
+    WHERE assigned_resource_index = 'CURRENT' AND NOT (reservation <> 'None' AND state = 'Waiting')";
+
+const RESERVATIONS: &str = "
+    SELECT resource_id, job_id, start_time FROM (
+        SELECT moldable_job_id, resource_id FROM gantt_jobs_resources
+        UNION SELECT moldable_job_id, resource_id FROM assigned_resources WHERE assigned_resource_index = 'CURRENT'
+    ) a JOIN moldable_job_descriptions m ON m.moldable_id = a.moldable_job_id JOIN jobs ON job_id = m.moldable_job_id
+    WHERE reservation <> 'None' AND state IN ('Waiting', 'toAckReservation')";
+
+const DRAINS: &str = "
+    SELECT resource_id, max(date_start) FROM resource_logs JOIN resources USING (resource_id)
+    WHERE attribute = 'drain' AND date_stop = 0 AND drain = 'YES' GROUP BY resource_id";
+
+/// OAR's REST API inserts rows without advancing the sequence.
+const MEND_SEQUENCE: &str = "
+    SELECT setval('resources_resource_id_seq', max(resource_id)) FROM resources
+    HAVING max(resource_id) >= (SELECT last_value + is_called::int FROM resources_resource_id_seq)";
+
+pub struct Postgres {
+    client: Client,
+    runtime: Runtime,
+}
+
+fn within<T>(
+    runtime: &Runtime,
+    deadline: Duration,
+    call: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let answer = runtime.block_on(async { tokio::time::timeout(deadline, call).await });
+    let answer =
+        answer.map_err(|_| anyhow!("PostgreSQL gave no answer within {}", humantime::format_duration(deadline)))?;
+    answer.map_err(|error| match error.as_db_error() {
+        Some(error) => anyhow!("PostgreSQL says: {}", Text::from(error.message())),
+        None => error.into(),
+    })
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn number(row: &SimpleQueryRow, index: usize) -> i64 {
+    row.get(index).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+fn object(values: &Values) -> Map<String, Json> {
+    values.iter().map(|(column, value)| (column.clone(), json!(value.text()))).collect()
+}
+
+fn columns(values: &Values) -> Vec<&str> {
+    values.iter().map(|(column, _)| column.as_str()).collect()
+}
+
+impl Postgres {
+    pub fn connect(login: &Login) -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (host, port, user) = (login.host, login.port.unwrap_or(5432), login.user);
+        let mut config = Config::new();
+        config
+            .host(host)
+            .port(port)
+            .dbname(login.database)
+            .user(user)
+            .password(login.password)
+            .application_name("hwmuster");
+        let (client, connection) = within(&runtime, CONNECT_DEADLINE, config.connect(NoTls))
+            .with_context(|| format!("cannot log in to its database at {host}:{port} as {user}"))?;
+        runtime.spawn(connection);
+        let postgres = Self { client, runtime };
+        postgres.query(SESSION)?;
+        Ok(postgres)
+    }
+
+    fn query(&self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+        let messages = within(&self.runtime, DEADLINE, self.client.simple_query(sql))?.into_iter();
+        Ok(messages
+            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None })
+            .collect())
+    }
+
+    /// Runs a statement whose `$1` is this text.
+    fn with(&self, sql: &str, text: &str) -> Result<Vec<tokio_postgres::Row>> {
+        within(&self.runtime, DEADLINE, self.client.query_typed(sql, &[(&text, Type::TEXT)]))
+    }
+
+    fn insert(&self, rows: &[&Values]) -> Result<()> {
+        let names = columns(rows[0]);
+        let list = names.iter().map(|name| quoted(name)).join(", ");
+        let logged = names.iter().filter(|&&name| name != "network_address");
+        let logged =
+            logged.map(|name| format!("('{}', added.{}::text)", name.replace('\'', "''"), quoted(name))).join(", ");
+        let sql = format!(
+            "WITH added AS (
+                 INSERT INTO resources ({list}, state_num)
+                 SELECT {list}, array_position(ARRAY['Alive', 'Absent', 'Suspected', 'Dead'], state::text)
+                 FROM json_populate_recordset(NULL::resources, $1::json) RETURNING *
+             )
+             INSERT INTO resource_logs (resource_id, attribute, value, date_start)
+             SELECT added.resource_id, log.attribute, left(log.value, 255), {now}
+             FROM added, LATERAL (VALUES {logged}) log (attribute, value) WHERE log.value IS NOT NULL",
+            now = unix_now(),
+        );
+        self.with(&sql, &Json::from_iter(rows.iter().map(|row| object(row))).to_string()).map(drop)
+    }
+
+    fn update(&self, rows: &[&(i64, Values)]) -> Result<()> {
+        let assignments = columns(&rows[0].1).into_iter().map(|name| format!("{0} = new.{0}", quoted(name))).join(", ");
+        let json = rows.iter().map(|(id, values)| {
+            object(values).into_iter().chain([("resource_id".into(), json!(id))]).collect::<Json>()
+        });
+        let sql = format!(
+            "UPDATE resources SET {assignments} FROM json_populate_recordset(NULL::resources, $1::json) new
+             WHERE resources.resource_id = new.resource_id RETURNING 1"
+        );
+        ensure!(
+            self.with(&sql, &Json::from_iter(json).to_string())?.len() == rows.len(),
+            "a resource has been deleted"
+        );
+
+        // The server logs a state when it applies it.
+        let logs = rows.iter().flat_map(|(id, values)| {
+            let properties = values.iter().filter(|(column, _)| column != "next_state");
+            properties.map(move |(column, value)| json!({ "resource_id": id, "attribute": column, "value": value.text().unwrap_or_default() }))
+        });
+        let sql = format!(
+            "WITH new AS (SELECT * FROM json_populate_recordset(NULL::resource_logs, $1::json)),
+             closed AS (
+                 UPDATE resource_logs old SET date_stop = {now} FROM new
+                 WHERE old.resource_id = new.resource_id AND old.attribute = new.attribute AND old.date_stop = 0
+             )
+             INSERT INTO resource_logs (resource_id, attribute, value, date_start) SELECT resource_id, attribute, value, {now} FROM new",
+            now = unix_now(),
+        );
+        self.with(&sql, &Json::from_iter(logs).to_string()).map(drop)
+    }
+}
+
+impl Database for Postgres {
+    fn read(&mut self) -> Result<State> {
+        let mut state = State { now: unix_now(), ..State::default() };
+        let mut header = HashMap::new();
+        for (place, row) in self.query(COLUMNS)?.iter().enumerate() {
+            let kind = match row.get(1).unwrap_or_default() {
+                "smallint" | "integer" | "bigint" => ColumnType::Integer,
+                "character varying" | "text" => ColumnType::Text(usize::try_from(number(row, 2)).unwrap_or(usize::MAX)),
+                _ => ColumnType::Other,
+            };
+            let name = row.get(0).unwrap_or_default().to_owned();
+            header.insert(name.clone(), place + 1);
+            state.columns.insert(name, kind);
+        }
+        let list = header.iter().sorted_by_key(|(_, place)| **place).map(|(name, _)| quoted(name)).join(", ");
+        let header = Arc::new(header);
+        for row in self.query(&format!("SELECT resource_id AS id, {list} FROM resources ORDER BY 1"))? {
+            let values = (0..row.len()).map(|index| row.get(index).map(Box::from)).collect();
+            state.rows.push(Row { id: number(&row, 0), header: header.clone(), values });
+        }
+        // In the order of a job's life, so that one that moves on between two queries is seen by the later one.
+        let waiting =
+            self.query("SELECT min(submission_time) FROM jobs WHERE state = 'Waiting' AND reservation = 'None'")?;
+        state.waiting_since = waiting.first().and_then(|row| row.get(0)?.parse().ok());
+        for row in self.query(RESERVATIONS)? {
+            state
+                .uses
+                .entry(number(&row, 0))
+                .or_default()
+                .push(Use::Reservation { job: number(&row, 1), start: number(&row, 2) });
+        }
+        for row in self.query(JOBS)? {
+            state.uses.entry(number(&row, 0)).or_default().push(Use::Job(number(&row, 1)));
+        }
+        state.drained_at = self.query(DRAINS)?.iter().map(|row| (number(row, 0), number(row, 1))).collect();
+        let rule = |row: &SimpleQueryRow| AdmissionRule {
+            enabled: row.get(0) == Some("YES"),
+            text: row.get(1).unwrap_or_default().into(),
+        };
+        state.rules = self.query("SELECT enabled, rule FROM admission_rules")?.iter().map(rule).collect();
+        let keywords = self.query("SELECT word FROM pg_get_keywords() WHERE catcode IN ('R', 'T')")?;
+        state.keywords = keywords.iter().filter_map(|row| row.get(0).map(String::from)).collect();
+        Ok(state)
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        self.query("BEGIN; LOCK TABLE resources, resource_logs IN EXCLUSIVE MODE")?;
+        self.query(MEND_SEQUENCE).map(drop)
+    }
+
+    fn add_column(&mut self, name: &str, integer: bool) -> Result<()> {
+        let kind = if integer { "integer".into() } else { format!("varchar({TEXT_LENGTH})") };
+        self.query(&format!("ALTER TABLE resources ADD COLUMN {} {kind}", quoted(name))).map(drop)
+    }
+
+    fn add_rule(&mut self, text: &str) -> Result<()> {
+        self.with("INSERT INTO admission_rules (priority, rule) SELECT coalesce(max(priority), 0) + 1, $1 FROM admission_rules", text).map(drop)
+    }
+
+    fn highest_id(&mut self, column: &str) -> Result<i64> {
+        let sql = format!(
+            "SELECT coalesce(max(id::bigint), 0) FROM (
+                 SELECT {}::text FROM resources UNION ALL SELECT value FROM resource_logs WHERE attribute = $1
+             ) ids (id) WHERE id ~ '^[0-9]{{1,10}}$'",
+            quoted(column)
+        );
+        Ok(self.with(&sql, column)?.first().context("no answer")?.try_get(0)?)
+    }
+
+    fn edit(&mut self, edits: &Edits) -> Result<()> {
+        self.query("SAVEPOINT host")?;
+        let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
+        let updates = edits.updates.iter().into_group_map_by(|(_, values)| columns(values));
+        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.insert(&rows.collect_vec())))
+            .and_then(|()| updates.values().try_for_each(|rows| self.update(rows)));
+        self.query(if done.is_ok() { "RELEASE host" } else { "ROLLBACK TO host" })?;
+        done
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.query("COMMIT").map(drop)
+    }
+}

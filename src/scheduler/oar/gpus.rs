@@ -1,0 +1,119 @@
+//! Matches a host's gpu ids to its real GPUs, and judges the cores that they are tied to. Pure.
+
+use itertools::Itertools;
+
+use super::{
+    ids::{self, Owners},
+    layout::{Unit, address_in},
+    settings::Names,
+    slots::Slot,
+    state::Row,
+};
+use crate::{hardware::CoreIndex, scheduler::DesiredNode};
+
+/// What OAR has for one unit.
+#[derive(Debug)]
+pub struct Known<'a> {
+    /// The value that its rows have now, which may be another host's id too.
+    pub label: Option<&'a str>,
+    /// The id that it keeps.
+    pub id: Option<&'a str>,
+    pub device: Option<&'a str>,
+    pub cores: Vec<CoreIndex>,
+}
+
+pub fn recognise<'a>(
+    node: &DesiredNode,
+    units: &[Unit],
+    slots: &[Slot<'a>],
+    names: &Names,
+    owners: &Owners,
+) -> Vec<Known<'a>> {
+    let gpu = names.gpu.as_str();
+    let device = |row: &'a Row| row.get(names.gpudevice.get()?).filter(|&device| device != "-1");
+    // Sites write 0 or -1 for "no GPU", on every host alike.
+    let label = |row: &'a Row| {
+        let placeholder = |id: &str| {
+            id.starts_with('-')
+                || (device(row).is_none()
+                    && (id == "0" && has_devices(slots, names) || owners.is_shared(gpu, id) && id == "0"))
+        };
+        row.get(gpu).filter(|id| !placeholder(id))
+    };
+    let labelled = slots.iter().filter_map(|slot| Some((slot, slot.row?, label(slot.row?)?))).collect_vec();
+    let is_of = |unit: &Unit, slot: &Slot, row: &'a Row| match (row.get(names.gpu_pci.as_str()), device(row)) {
+        (Some(key), _) => key == unit.key,
+        (None, Some(device)) => is_device_of(unit, device),
+        (None, None) => node.hardware.core(slot.core).cpus.intersects(&unit.gpu.local_cpus),
+    };
+    let votes = units
+        .iter()
+        .map(|unit| labelled.iter().filter(|(slot, row, _)| is_of(unit, slot, row)).map(|(.., id)| *id).collect());
+    // The id of a GPU that is gone is not passed on to another one.
+    let unplaced = labelled.iter().filter(|(_, row, _)| row.get(names.gpu_pci.as_str()).is_none()).map(|(.., id)| *id);
+    let known = ids::keep(&votes.collect_vec(), unplaced).into_iter().map(|label| {
+        let rows = || labelled.iter().filter(|(.., id)| Some(*id) == label);
+        Known {
+            label,
+            id: rows().find_map(|(_, row, _)| owners.own(row, gpu)),
+            device: rows().map(|(_, row, _)| device(row)).all_equal_value().ok().flatten(),
+            cores: rows().map(|(slot, ..)| slot.core).dedup().collect(),
+        }
+    });
+    known.collect()
+}
+
+/// Whether the host uses `gpudevice` at all. Without device isolation, a site can do without.
+pub fn has_devices(slots: &[Slot], names: &Names) -> bool {
+    names
+        .gpudevice
+        .get()
+        .is_some_and(|column| slots.iter().any(|slot| slot.row.is_some_and(|row| row.get(column).is_some())))
+}
+
+/// In either form, so that a GPU keeps its id when `gpudevice_form` changes.
+fn is_device_of(unit: &Unit, device: &str) -> bool {
+    let as_minor = unit.gpu.minor.is_some_and(|minor| minor.to_string() == device);
+    let as_path =
+        unit.gpu.device.as_ref().is_some_and(|path| device.split([',', '+', ' ']).contains(&path.to_string().as_str()));
+    unit.device.as_deref() == Some(device) || (unit.gpu.mig.is_none() && (as_minor || as_path))
+}
+
+/// Why the cores that somebody tied to a GPU will not do, if they will not.
+pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<String> {
+    let hardware = &node.hardware;
+    if cores.is_empty() {
+        return Some("is missing".into());
+    }
+    let is_local = |core: &CoreIndex, to: &crate::hardware::Gpu| hardware.core(*core).cpus.intersects(&to.local_cpus);
+    let has_own = cores.iter().any(|core| is_local(core, unit.gpu));
+    // Cores that are near no GPU may be given to any, beside its own.
+    let is_fair = |core: &CoreIndex| {
+        is_local(core, unit.gpu)
+            || unit.share.contains(core)
+            || (has_own && !hardware.gpus.iter().any(|gpu| is_local(core, gpu)))
+    };
+    let far = cores.iter().copied().filter(|core| !is_fair(core)).collect_vec();
+    if !far.is_empty() {
+        let sockets = hardware.cores_in(&unit.gpu.local_cpus).map(|core| hardware.core(core).package).collect_vec();
+        let place = match far.iter().any(|&core| !sockets.contains(&hardware.core(core).package)) {
+            true if hardware.package_count() == 2 => "on the other socket",
+            true => "on another socket",
+            false => "of another NUMA node or cache",
+        };
+        return Some(format!("is tied to cores {place} (CPUs {})", hardware.cpus_of(&far)));
+    }
+    let counted = node.policy.cores_per_gpu.is_some() || node.policy.spread_far_cores;
+    (counted && cores.len() != unit.share.len())
+        .then(|| format!("has {} cores where the policy gives {}", cores.len(), unit.share.len()))
+}
+
+/// Whether a row belongs to the GPU at this address, or to one of its MIG instances.
+pub fn is_row_of(row: &Row, pci: crate::hardware::PciAddress, units: &[Unit], known: &[Known], names: &Names) -> bool {
+    match row.get(names.gpu_pci.as_str()) {
+        Some(key) => address_in(key) == Some(pci),
+        None => units.iter().zip(known).any(|(unit, known)| {
+            unit.gpu.pci == pci && known.label.is_some() && known.label == row.get(names.gpu.as_str())
+        }),
+    }
+}
