@@ -72,12 +72,10 @@ pub fn read_activity(client: &Client) -> Result<HashMap<String, Activity>> {
     for (host, instance) in read_instances(client, &[])? {
         hosts.entry(host).or_default().instances.push(instance);
     }
-    let summary = client.output("qrstat", ["-u", "*", "-xml"])?;
+    let summary = xml(client, "qrstat", ["-u", "*"])?;
     let ids = parse(&summary)?.descendants().filter_map(|node| field(node, "id")).join(",");
     if !ids.is_empty() {
-        for (host, reservation) in
-            parse_reservations(&client.output("qrstat", ["-ar", &ids, "-xml"])?, SystemTime::now())?
-        {
+        for (host, reservation) in parse_reservations(&xml(client, "qrstat", ["-ar", &ids])?, SystemTime::now())? {
             hosts.entry(host).or_default().reservations.push(reservation);
         }
     }
@@ -86,8 +84,8 @@ pub fn read_activity(client: &Client) -> Result<HashMap<String, Activity>> {
 
 /// Queue instances with their hosts.
 pub fn read_instances(client: &Client, options: &[&str]) -> Result<Vec<(String, Instance)>> {
-    let xml = client.output("qstat", ["-f", "-xml", "-u", "*", "-s", "rs"].iter().chain(options))?;
-    let document = parse(&xml)?;
+    let list = xml(client, "qstat", ["-f", "-u", "*", "-s", "rs"].iter().chain(options).copied())?;
+    let document = parse(&list)?;
     let lists = document.descendants().filter(|node| node.has_tag_name("Queue-List"));
     lists.map(|node| instance(node).context("qstat listed a queue or job without its name")).collect()
 }
@@ -124,6 +122,13 @@ fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Reserva
         found.extend(hosts.unique().map(|host| (host.to_owned(), reservation.clone())));
     }
     Ok(found)
+}
+
+/// Grid Engine copies into its XML whatever a user put in a request, and one job must not make the list unreadable.
+fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a str>) -> Result<String> {
+    let mut text = client.output(program, options.into_iter().chain(["-xml"]))?;
+    text.retain(|c| c == '\n' || c == ' ' || c.is_ascii_graphic());
+    Ok(text)
 }
 
 fn parse(xml: &str) -> Result<Document<'_>> {

@@ -26,7 +26,7 @@ pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
     assert_eq!(cell.got(third), got("GPU-n1-1", "1"));
     assert!(!cell.host.file(&format!("{CLAIMS}/{}.1", pair[1])).exists());
 
-    // A job's variables change neither what it gets nor what root runs or writes.
+    // A job's name, requests and variables change neither what it gets nor what root runs or writes.
     cell.host
         .run_as_user(
             "mkdir -p bin spool; touch spool/environment
@@ -37,7 +37,7 @@ pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
         "CUDA_VISIBLE_DEVICES=GPU-n1-0,PATH=/home/jobuser/bin:/usr/bin,SGE_QMASTER_PORT=1,SGE_CELL=other,\
          SGE_JOB_SPOOL_DIR=/home/jobuser/spool,JOB_ID={third},LD_DEBUG=libs,LD_DEBUG_OUTPUT=/home/jobuser/loader"
     );
-    let cpu_job = cell.submit(&format!("-l h_fsize=1M -v {variables}"));
+    let cpu_job = cell.submit(&format!("-N 'a]]>&<b' -l $'h_fsize=1M,gpu_model=A100|\\001' -v {variables}"));
     assert_eq!(cell.got(cpu_job).gpus, "");
     assert_eq!(cell.host.ok("cd /home/jobuser; cat spool/environment; find . -user root ! -name job.sh"), "");
 
