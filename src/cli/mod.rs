@@ -1,5 +1,6 @@
 //! Parses the arguments, calls the library and prints.
 
+mod agentless;
 mod daemons;
 mod format;
 mod gridengine;
@@ -62,6 +63,8 @@ enum Command {
     Plan(plan::Plan),
     #[command(flatten)]
     Order(orders::Command),
+    #[command(flatten)]
+    Agentless(agentless::Command),
     /// Grid Engine's prolog, starter and epilog, which give each job its own GPUs
     Gridengine(gridengine::Hook),
     #[command(name = crate::probe::CHILD, hide = true)]
@@ -91,7 +94,7 @@ impl ListFormat {
 
 /// Runs the `hwmuster` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(agentless::arguments());
     let done = |()| ExitCode::SUCCESS;
     let result = match cli.command {
         None => cli.options.run(),
@@ -104,6 +107,7 @@ pub fn main() -> ExitCode {
         Some(Command::History(command)) => command.run(),
         Some(Command::Plan(command)) => command.run(),
         Some(Command::Order(command)) => command.run(),
+        Some(Command::Agentless(command)) => command.run(),
         Some(Command::Gridengine(hook)) => hook.run(),
         Some(Command::ProbeChild { library }) => crate::probe::child_main(library).map(done),
     };

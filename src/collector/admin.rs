@@ -8,13 +8,15 @@ use itertools::Itertools;
 use super::{
     Entry,
     config::Config,
+    intake::{self, Aftermath, Rejection, Submission},
     now,
     reconcile::{Consent, Pass, Summary, Survey},
     store::{Lock, Store},
 };
 use crate::{
     drift::{Event, EventKind, Hold, Node},
-    hardware::{Hostlist, NameMatch, NodeName},
+    hardware::{Hostlist, NameMatch, NodeName, Report},
+    protocol,
     scheduler::{Mode, Scheduler},
 };
 
@@ -107,6 +109,27 @@ impl Admin {
         };
         self.store.atomically(|| names.iter().map(give).collect::<Result<Vec<_>>>())?.iter().for_each(&mut *announce);
         self.pass_after_order(matches!(order, Order::Accept).then_some(Consent::Return(hosts)), announce)
+    }
+
+    /// Takes in checked reports as if their agents had sent them, then makes a pass. Gives the refusals too.
+    pub fn import(&self, reports: Vec<Report>, announce: Announce) -> Result<(Summary, Vec<String>)> {
+        let (mut aftermath, mut refusals) = (Aftermath::default(), Vec::new());
+        self.store.atomically(|| {
+            let text = format!("imported {}", Hostlist::fold(reports.iter().map(|report| &report.node)));
+            self.store.remember(&[Entry::new(now(), None, EventKind::Ordered.with(text))], false)?;
+            for report in reports {
+                let (node, digest) = (report.node.clone(), protocol::digest(&report)?);
+                let submission = Submission { node, digest, boot_id: None, report: Some(report), allowed: None };
+                if let Err(Rejection::Clash(cause)) =
+                    intake::take(&self.store, submission, now(), &self.config.safety, &mut aftermath)?
+                {
+                    refusals.push(cause);
+                }
+            }
+            Ok(())
+        })?;
+        aftermath.entries.iter().for_each(&mut *announce);
+        Ok((self.pass_after_order(None, announce)?, refusals))
     }
 
     /// Retires the old name, which frees its GPUs for the new one, and carries its history over.

@@ -1,6 +1,7 @@
 //! Tests on a real OAR.
 
 mod define;
+mod reach;
 pub mod rig;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -17,5 +18,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ];
     let mut trials = crate::trials("oar", &["bookworm", "trixie"], on_both);
     trials.extend(crate::trials("oar", &["bookworm"], on_one));
+    trials.extend(reach::trials());
     trials
 }
