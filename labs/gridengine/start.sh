@@ -30,6 +30,10 @@ ip link add br0 address 02:77:00:00:00:01 type bridge
 ip addr add 10.77.0.1/16 dev br0
 ip link set br0 up
 
+# The shepherd runs a qrsh job's prolog on a terminal.
+mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
+ln -sf pts/ptmx /dev/ptmx
+
 mkdir -p "$spool"/{qmaster/job_scripts,execd,spooldb}
 echo head >"$common/act_qmaster"
 cp $share/default-bootstrap "$common/bootstrap"

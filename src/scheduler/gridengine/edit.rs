@@ -38,12 +38,15 @@ impl Edit {
         self.steps().next().is_none()
     }
 
+    pub fn value_list(&self) -> String {
+        self.set.iter().map(|(key, value)| format!("{key}={value}")).join(",")
+    }
+
     fn steps(&self) -> impl Iterator<Item = Step<'_>> {
         let join = self.join.iter().map(|group| if group == FENCED { Step::Fence } else { Step::Join(group) });
         let unset =
             self.unset.iter().map(|key| if key.starts_with(RECORD) { Step::Forget(key) } else { Step::Unset(key) });
-        let set = self.set.iter().map(|(key, value)| format!("{key}={value}")).join(",");
-        let set = (!set.is_empty()).then_some(Step::Set(set));
+        let set = (!self.set.is_empty()).then(|| Step::Set(self.value_list()));
         join.chain(unset).chain(set).chain(self.leave.iter().map(|group| Step::Leave(group)))
     }
 }

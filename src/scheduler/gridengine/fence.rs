@@ -28,9 +28,13 @@ pub fn text(fence: &Fence) -> String {
     fence.text().replace(' ', "_")
 }
 
+pub fn kind_of(text: &str) -> Option<FenceKind> {
+    FenceKind::of_text(&text.replace('_', " "))
+}
+
 /// The group is ours, so its members are fenced by us, also after `qconf -rattr` has wiped the reason.
 pub fn kind(host: &Host) -> Option<FenceKind> {
-    let recorded = host.value(FENCE).and_then(|text| FenceKind::of_text(&text.replace('_', " ")));
+    let recorded = host.value(FENCE).and_then(kind_of);
     recorded.or((host.groups.contains(FENCED) || host.value(FAULTY).is_some()).then_some(FenceKind::Fault))
 }
 
@@ -72,9 +76,7 @@ fn hold_back(
     // A count that the administrator has changed is theirs, and stays.
     let ours = |gpu: &&Complex| host.value(&gpu.name).and_then(number) == Some(healthy(&before) as f64);
     let Some(gpu) = state.complexes.find(GPU).filter(|gpu| gpu.is_counter()).filter(ours) else {
-        if named.is_empty() {
-            record(edit, host, FAULTY, None);
-        }
+        record(edit, host, FAULTY, None);
         return BTreeSet::new();
     };
     let after: BTreeSet<_> = devices.iter().map(|device| device.pci).filter(|pci| named.contains(pci)).collect();

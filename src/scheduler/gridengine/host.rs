@@ -248,10 +248,14 @@ impl<'a> Target<'a> {
             Some(old) => Change::Alter(format!("{key}={new} (was {old})")),
             None => Change::Add(format!("{key}={new}")),
         });
+        let set = match self.presence() {
+            Presence::New if !edit.set.is_empty() => vec![Change::Add(edit.value_list())],
+            _ => set.collect(),
+        };
         let unset = edit.unset.iter().map(|key| format!("{key}={}", self.host.value(key).unwrap_or_default()));
         let join = edit.join.iter().map(|group| Change::Add(format!("member of {group}")));
         let leave = edit.leave.iter().map(|group| format!("member of {group}"));
-        set.chain(join).chain(unset.chain(leave).map(Change::Remove)).collect()
+        set.into_iter().chain(join).chain(unset.chain(leave).map(Change::Remove)).collect()
     }
 
     /// Grid Engine lets a running job go on whatever is written. But a job may hold a device under its old id, or

@@ -71,8 +71,10 @@ impl GridEngine {
     }
 
     fn prepare_fences(&self, writer: &mut Writer) -> Result<()> {
-        let refusals = writer.create(&fence::missing_objects(&self.state), &self.state)?;
+        let missing = fence::missing_objects(&self.state);
+        let refusals = writer.create(&missing, &self.state)?;
         ensure!(refusals.is_empty(), "cannot fence: {}", refusals.join("; "));
+        writer.outcome.notes.extend(missing.iter().map(|object| format!("for fences, set up the {object}")));
         Ok(())
     }
 }

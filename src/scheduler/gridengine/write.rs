@@ -31,7 +31,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Gives what Grid Engine refused, and why.
-    pub fn create<'o>(&mut self, objects: impl IntoIterator<Item = &'o Object>, state: &State) -> Result<Vec<String>> {
+    pub fn create<'o>(&self, objects: impl IntoIterator<Item = &'o Object>, state: &State) -> Result<Vec<String>> {
         let (complexes, others): (Vec<_>, Vec<_>) =
             objects.into_iter().partition(|it| matches!(it, Object::Complex(_)));
         let mut refusals = Vec::new();
@@ -57,19 +57,15 @@ impl<'a> Writer<'a> {
         Ok(refusals)
     }
 
-    fn load(&mut self, option: &str, contents: &str, name: Option<&str>, what: &str) -> Result<Option<String>> {
+    fn load(&self, option: &str, contents: &str, name: Option<&str>, what: &str) -> Result<Option<String>> {
         let mut file = NamedTempFile::new().context("cannot make a temporary file for qconf")?;
         file.write_all(contents.as_bytes()).context("cannot write a temporary file for qconf")?;
         let path = file.path().to_string_lossy();
         let finished = self.client.run("qconf", [option, &path].into_iter().chain(name))?;
-        if !finished.status.success() {
-            return Ok(Some(format!("qconf refused the {what}: {}", complaint(&finished))));
-        }
-        self.outcome.notes.push(format!("added {what}"));
-        Ok(None)
+        Ok((!finished.status.success()).then(|| format!("qconf refused the {what}: {}", complaint(&finished))))
     }
 
-    pub fn edit_queues(&mut self, edits: &[QueueEdit]) -> Result<()> {
+    pub fn edit_queues(&self, edits: &[QueueEdit]) -> Result<()> {
         for QueueEdit { change, clause } in edits {
             self.client.output("qconf", clause).with_context(|| format!("cannot make the change {change}"))?;
         }

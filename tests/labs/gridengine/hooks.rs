@@ -53,7 +53,10 @@ pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
     cell.delete(&[both]);
 
     let interactive = "qrsh -now no -l gpu=1 'echo $CUDA_VISIBLE_DEVICES; grep Cpus_allowed_list /proc/self/status'";
-    cell.host.run_as_user(&format!("timeout 80 {interactive}")).exits(0).says("GPU-n1-0\nCpus_allowed_list:\t0\n");
+    cell.host
+        .run_as_user(&format!("timeout -s KILL 80 {interactive}"))
+        .exits(0)
+        .says("GPU-n1-0\nCpus_allowed_list:\t0\n");
     let half = cell.submit("-l gpu=0.5");
     wait_until("the job is in error", || cell.host.ok("qstat -u '*'").contains("Eqw"));
     assert!(cell.host.read(&format!("/home/jobuser/job.sh.e{half}")).contains("Ask for a whole number"));
@@ -62,6 +65,12 @@ pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
 pub fn a_faulty_gpu_is_held_back_and_mig_is_offered(release: &str) {
     let cell = Cell::real(release, "n1");
     let site = cell.site_with_hooks(&["n1"], "");
+    // The hooks need no environment at all.
+    cell.host.ok(r#"sed -i 's|^hook_command = "|&/usr/bin/env -i |' site/collector.toml"#);
+    site.admin("apply").exits(0);
+    cell.host
+        .run("SGE_SINGLE_LINE=1 qconf -sq all.q")
+        .says("root@/usr/bin/env -i /usr/local/bin/hwmuster gridengine prolog");
     let healthy = two_gpus(&site, "n1");
     let mut faulty = healthy.clone();
     faulty["gpus"][0]["defects"] = json!(["uncorrectable-memory"]);
@@ -124,7 +133,7 @@ pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release:
         qrsh -now no echo '$((2+2))' >out.qrsh
         grep . out.*"#,
     );
-    let ways = || cell.host.run_as_user("timeout 80 bash ways.sh").exits(0).stdout;
+    let ways = || cell.host.run_as_user("timeout -s KILL 80 bash ways.sh").exits(0).stdout;
     cell.host.ok("qconf -mattr queue prolog NONE all.q");
     let built_in = ways();
     assert_eq!(built_in, "out.binary:2 a b\nout.direct:$((1+1)) a  b\nout.qrsh:4\nout.script:bash=yes 2 a b\n");
@@ -134,7 +143,7 @@ pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release:
 
     let task = "qrsh -inherit n1 'echo $CUDA_VISIBLE_DEVICES; grep Cpus_allowed_list /proc/self/status'";
     cell.host.write("/home/jobuser/parallel.sh", task);
-    let parallel = "timeout 80 qsub -sync y -cwd -j y -o task -pe smp 2 -l gpu=1 parallel.sh; cat task";
+    let parallel = "timeout -s KILL 80 qsub -sync y -cwd -j y -o task -pe smp 2 -l gpu=1 parallel.sh; cat task";
     cell.host.run_as_user(parallel).exits(0).says("GPU-n1-0\nCpus_allowed_list:\t0\n");
 
     cell.host.ok(r"sed -i 's/^hooks = true/hooks = false/' site/collector.toml");

@@ -15,6 +15,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         hooks::a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were,
         writing::what_is_the_administrators_survives,
         writing::bad_names_and_a_frozen_qmaster_block_nothing_else,
+        writing::many_hosts_take_few_calls_and_one_that_is_refused_holds_up_none,
+        writing::an_empty_cell_is_filled_and_only_by_a_manager,
         writing::fences_and_retirement,
         writing::the_printed_commands_can_be_run_twice,
     ];

@@ -3,7 +3,11 @@
 use serde_json::json;
 
 use super::rig::{Cell, TWO_GPUS, two_gpus};
-use crate::common::{data, site::Site, wait_until};
+use crate::common::{
+    data,
+    site::{CONFIG, Site},
+    wait_until,
+};
 
 const FOUR_GPUS: &str = "32-threads-4-gpus.xml";
 
@@ -70,6 +74,54 @@ pub fn bad_names_and_a_frozen_qmaster_block_nothing_else(release: &str) {
     site.admin("plan n9").exits(0);
 }
 
+pub fn many_hosts_take_few_calls_and_one_that_is_refused_holds_up_none(release: &str) {
+    let names = (1..=200).map(|n| format!("n{n}")).collect::<Vec<_>>();
+    let cell = Cell::simulated(release, &names.join(" "));
+    let mut site = Site::init(&cell.host, "--scheduler gridengine --mode audit");
+    site.start();
+    let mut report = site.report("n1", FOUR_GPUS);
+    for name in &names {
+        report["node"] = name.as_str().into();
+        assert_eq!(site.send(&report).0, 200);
+    }
+    site.collector = None;
+    cell.host.ok(r#"mkdir bin; sed -i -e 's/^mode = .*/mode = "write"/' -e 's|^bin = .*|bin = "/scratch/bin"|' site/collector.toml
+        for tool in qconf qstat qrstat; do
+          printf '#!/bin/sh\necho $1 >>/scratch/calls\nexec /usr/lib/gridengine/%s "$@"\n' $tool >bin/$tool; chmod +x bin/$tool
+        done"#);
+    site.admin("apply").exits(0);
+    assert_eq!(cell.members("@hwmuster_gpu").split(' ').count(), 200);
+    let calls = cell.host.read("calls");
+    assert!(calls.lines().count() < 50, "{calls}");
+
+    // Grid Engine refuses a limit that a reservation exceeds.
+    cell.host.ok("qconf -au jobuser arusers");
+    cell.host.run_as_user("qrsub -d 600 -a $(date -d '+2 days' +%Y%m%d%H%M) -pe smp 16 -l h=n100").exits(0);
+    site.set("gridengine", "slots_per_gpu = 1");
+    site.admin("apply").says("n100").says("qconf refused");
+    let written = cell.host.ok("qconf $(qconf -sel | sed 's/^/-se /') | grep -c cpu_slots=12");
+    assert_eq!((written.trim(), cell.values("n100").get("cpu_slots")), ("199", None));
+}
+
+pub fn an_empty_cell_is_filled_and_only_by_a_manager(release: &str) {
+    let cell = Cell::simulated(release, "");
+    cell.host.ok("qconf -dq all.q; qconf -dhgrp @allhosts; echo '10.77.9.1 n1' >>/etc/hosts");
+    let mut site = Site::init(&cell.host, "--scheduler gridengine");
+    assert!(cell.host.read(CONFIG).contains(r#"mode = "write""#));
+    cell.host.ok("cp site/collector.toml write.toml; sed -i 's/^mode = .*/mode = \"audit\"/' site/collector.toml");
+    site.start();
+    site.push("n1", FOUR_GPUS);
+    site.collector = None;
+
+    cell.host.ok("cp write.toml site/collector.toml; chown -R jobuser site");
+    let as_user = |command| cell.host.run_as_user(&format!("hwmuster {command} --config /scratch/{CONFIG}"));
+    as_user("plan").exits(3).says("gpu=4");
+    as_user("apply").exits(1).says("Make the collector's account a manager");
+    cell.host.ok("qconf -am jobuser");
+    as_user("apply").exits(0);
+    assert_eq!(cell.values("n1")["gpu"], "4");
+}
+
 pub fn fences_and_retirement(release: &str) {
     let cell = Cell::simulated(release, "n1 n2");
     let site = cell.site("");
@@ -104,9 +156,9 @@ pub fn fences_and_retirement(release: &str) {
 
     cell.host.ok("qconf -au jobuser arusers");
     cell.host.run_as_user("qrsub -d 600 -a $(date -d '+2 days' +%Y%m%d%H%M) -l h=n2").exits(0);
-    site.admin("retire n[1-2]");
+    site.admin("retire n2").exits(1).says("would break reservation 1");
+    site.admin("retire n1");
     wait_until("n1 is fenced", || cell.fence("n1").is_some());
-    site.admin("plan").says("would break reservation 1");
     assert!(cell.runs(running) && cell.values("n1")["slots"] == "2");
     cell.delete(&[running]);
     wait_until("n1 is retired", || cell.values("n1")["slots"] == "0");

@@ -18,12 +18,16 @@ use rustix::{
 
 use super::{
     client::Client,
-    complex::{Complex, Complexes, DEVICES, FAULTY, GPU, number},
+    complex::{Complex, Complexes, DEVICES, FAULTY, FENCE, GPU, number},
     devices::{self, Device},
+    fence,
     jobs::{Instance, read_instances},
-    state::parse_hosts,
+    state::{Values, parse_hosts},
 };
-use crate::hardware::{CpuSet, PciAddress, Vendor};
+use crate::{
+    hardware::{CpuSet, PciAddress, Vendor},
+    scheduler::FenceKind,
+};
 use claims::{Claim, Claims};
 use shepherd::{JobId, Shepherd};
 pub use starter::starter;
@@ -121,11 +125,21 @@ fn ask(client: &Client, job: JobId) -> Result<Option<Facts>, Refusal> {
     let complexes = Complexes::parse(&client.output("qconf", ["-sc"]).map_err(unanswered)?);
     let Some(gpu) = complexes.find(GPU) else { return Ok(None) };
     let instances = read_instances(client, &["-r", "-q", &format!("*@{host}")]).map_err(unanswered)?;
+    let devices = devices.map_err(Refusal::BadHost)?;
     Ok(Some(Facts {
-        devices: devices.map_err(Refusal::BadHost)?,
-        faulty: devices::read_addresses(values.get(FAULTY).map_or("", String::as_str)),
+        faulty: faulty(&values, &devices),
+        devices,
         wanted: granted(instances.iter().map(|(_, instance)| instance), job, gpu)?,
     }))
+}
+
+/// A job in a reservation gets past a fence. If the host is fenced for a fault and no GPU is named, any may be bad.
+fn faulty(values: &Values, devices: &[Device]) -> BTreeSet<PciAddress> {
+    match (values.get(FAULTY), values.get(FENCE).and_then(|text| fence::kind_of(text))) {
+        (Some(named), _) => devices::read_addresses(named),
+        (None, Some(FenceKind::Fault | FenceKind::Flapping)) => devices.iter().map(|device| device.pci).collect(),
+        (None, _) => BTreeSet::new(),
+    }
 }
 
 /// The number of GPUs that the scheduler debited on this host for the job.
@@ -205,6 +219,17 @@ mod tests {
         assert_eq!(ids(facts(2, "0000:02:00.0")).unwrap(), "GPU-3,GPU-4");
         assert_eq!(ids(facts(0, "")).unwrap(), "");
         assert_eq!(ids(facts(4, "0000:00:00.0")).unwrap_err().to_string(), "healthy GPUs free here: 3; needed: 4");
+    }
+
+    #[test]
+    fn a_fault_that_names_no_gpu_holds_all_back() {
+        let count = |values: &str| {
+            let values = parse_hosts(&format!("hostname n1\ncomplex_values {values}")).remove("n1").unwrap();
+            faulty(&values, &facts(1, "").devices).len()
+        };
+        assert_eq!(count("hwmuster_fence=hwmuster_fault:_no_driver"), 5);
+        assert_eq!(count("hwmuster_fence=hwmuster_fault:_lost,hwmuster_faulty=0000:01:00.0"), 1);
+        assert_eq!(count("hwmuster_fence=hwmuster_burn-in:_new"), 0);
     }
 
     #[test]
