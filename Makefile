@@ -1,4 +1,4 @@
-# The commands that README.md names. Targets that install packages use sudo unless they run as root.
+# Targets that install packages use sudo unless they run as root.
 
 .PHONY: build deps demo lint test
 
@@ -8,9 +8,8 @@ build: deps
 deps:
 	@scripts/deps.sh build
 
-demo: deps
-	cargo build --locked
-	scripts/demo.sh target/debug/hwmuster
+demo:
+	scripts/demo.sh
 
 lint:
 	@scripts/deps.sh build lint

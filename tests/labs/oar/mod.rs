@@ -3,14 +3,17 @@
 mod define;
 mod reach;
 pub mod rig;
+mod take_over;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let on_both = crate::cases![
         define::eight_jobs_get_eight_gpus_with_local_cores,
         define::printed_commands_take_free_ids_and_skip_a_known_host,
+        take_over::the_stock_generators_affinities_are_repaired,
         define::a_changed_policy_waits_for_apply_and_for_the_job,
     ];
     let on_one = crate::cases![
+        take_over::a_site_with_gpu_yes_keeps_its_scheme,
         define::uneven_gpus_threads_and_a_second_push,
         define::a_real_job_is_confined_to_its_cpuset,
         define::audit_mode_and_plan_write_nothing,
@@ -18,6 +21,11 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ];
     let mut trials = crate::trials("oar", &["bookworm", "trixie"], on_both);
     trials.extend(crate::trials("oar", &["bookworm"], on_one));
+    trials.extend(crate::trials(
+        "oar",
+        &["trixie"],
+        crate::cases![take_over::device_paths_are_proposed_where_the_job_manager_isolates_by_them],
+    ));
     trials.extend(reach::trials());
     trials
 }

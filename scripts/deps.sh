@@ -1,0 +1,48 @@
+#!/bin/bash
+# Installs the Debian packages that are missing for a purpose. None of them is a service.
+#   deps.sh build|lint|test...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+as_root() { if [ "$EUID" = 0 ]; then "$@"; else sudo "$@"; fi; }
+listed() { [ ! -e "$1" ] || sed 's/#.*//' "$1"; }
+
+install() {
+  local package missing=()
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# The "cargo" of Debian 12 and 13 is too old for this crate.
+install_rust() {
+  as_root apt-get update -qq
+  if apt-cache show cargo-web >/dev/null 2>&1; then
+    install cargo-web
+  else
+    install rustup
+    rustup default stable
+  fi
+}
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian: install Rust, a C compiler, pkg-config and the headers of hwloc and libudev yourself." >&2
+  exit 0
+fi
+for purpose in "$@"; do
+  case $purpose in
+  build)
+    install ca-certificates gcc libc6-dev make pkg-config libhwloc-dev libhwloc-plugins libudev-dev
+    command -v cargo >/dev/null || install_rust
+    ;;
+  lint) install git shellcheck ;;
+  test)
+    mapfile -t more < <(cat <(listed packaging/build-packages) <(listed packaging/test-packages) | xargs -rn1)
+    install curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
+    ;;
+  *) echo "usage: deps.sh build|lint|test..." >&2 && exit 2 ;;
+  esac
+done

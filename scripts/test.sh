@@ -1,0 +1,21 @@
+#!/bin/bash
+# Installs what the tests need and runs them all. Arguments go to `cargo test`.
+# The labs need root: without it, their tests are reported as ignored, and so are those over real machines'
+# topologies without HWMUSTER_MACHINES. With CI=true, an ignored test is a failure.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scripts/deps.sh build test
+if [ "$EUID" = 0 ]; then
+  labs/make-roots.sh
+else
+  echo "Not root: the tests against real schedulers will be reported as ignored." >&2
+fi
+
+log=$(mktemp)
+trap 'rm "$log"' EXIT
+# Lab tests mostly wait for their schedulers, so more of them than cores can run at once.
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 1))} cargo test --locked --no-fail-fast "$@" 2>&1 | tee "$log"
+if [ "${CI:-}" = true ] && grep -E '^test result: .* [1-9][0-9]* ignored' "$log"; then
+  echo "Tests were ignored, which CI does not allow." >&2
+  exit 1
+fi
