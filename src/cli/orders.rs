@@ -88,7 +88,7 @@ fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
 }
 
 /// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
-fn carry_out(
+pub fn carry_out(
     config: &Path,
     hosts: Option<&Hostlist>,
     command: impl FnOnce(&Admin, Announce) -> Result<Summary>,

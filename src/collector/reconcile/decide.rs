@@ -142,6 +142,12 @@ impl Case<'_> {
             let gpus = watch.faults.iter().map(|fault| fault.gpu).collect::<Option<Vec<_>>>().filter(|_| alone);
             return Wish::Up(Fence { kind: FenceKind::Fault, reason: reason.into(), gpus: gpus.unwrap_or_default() });
         }
+        if plan.refusal.is_some() && plan.presence == Presence::Described && !earlier.is_empty() {
+            return Wish::Up(Fence::of_node(
+                FenceKind::Change,
+                "its hardware changed and its definition cannot follow",
+            ));
+        }
         // A report can look healthy because the dead GPU is gone, while the scheduler still offers it.
         let may_offer_dead_gpu = !plan.matches() && (!ledger.own_fault_fence || !earlier.is_empty());
         match plan.fence {

@@ -96,6 +96,7 @@ impl<'a> Planner<'a> {
             )));
         }
         plan.problems.extend(self.clash.clone());
+        plan.problems.extend(self.oar3_problems());
         if !rule::drain_works(&self.state.rules) {
             plan.problems.push("no admission rule keeps jobs off drained resources, so no fence holds. Enable OAR's stock rule for drain".into());
         }
@@ -108,6 +109,25 @@ impl<'a> Planner<'a> {
             ));
         }
         plan
+    }
+
+    /// What a site with OAR 3 has to do by hand.
+    fn oar3_problems(&self) -> Vec<String> {
+        let (Some(levels), names) = (&self.state.oar3_levels, &self.settings.properties) else { return Vec::new() };
+        let wanted = [&names.host, &names.cpu, &names.core, &names.gpu].map(|name| name.to_string());
+        let missing = wanted.iter().filter(|name| !levels.contains(name)).join(",");
+        let mut problems = Vec::new();
+        if !missing.is_empty() {
+            problems.push(format!("OAR 3 takes only the levels in HIERARCHY_LABELS. Add {missing} to it in oar.conf"));
+        }
+        if self.settings.admission_rule && !rule::is_installed(&self.state.rules, names.gpu.as_str()) {
+            problems.push(
+                "OAR 3 counts no GPU as a GPU, and hwmuster installs no admission rule there. Add the one in \
+                 docs/oar-versions.md, or set admission_rule = false in [oar]"
+                    .into(),
+            );
+        }
+        problems
     }
 
     /// `writes` says whether rows are about to be written.
@@ -124,6 +144,8 @@ impl<'a> Planner<'a> {
         };
         self.settings.admission_rule
             && self.clash.is_none()
+            // OAR 3 runs its rules as Python, so ours would break every submission.
+            && self.state.oar3_levels.is_none()
             && !rule::is_installed(&self.state.rules, gpu)
             && (writes || mixed())
     }

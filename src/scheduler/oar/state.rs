@@ -26,6 +26,8 @@ pub struct State {
     pub now: i64,
     /// Words that the database does not take as a column's name without quotes, which OAR does not write.
     pub keywords: BTreeSet<String>,
+    /// Only on OAR 3: the properties that a request may use as levels.
+    pub oar3_levels: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
