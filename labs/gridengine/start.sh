@@ -1,8 +1,8 @@
 #!/bin/bash
-# Starts Grid Engine in a lab: Debian's default cell, the qmaster on "head", and the queue all.q with the PE smp.
+# Starts Grid Engine in a lab: Debian's default cell, the qmaster on "head", and all.q with 64 slots and the PE smp.
 #   LAB_HOSTS       hosts of all.q, each with a real execd in its own network and UTS namespace
 #   LAB_SIMULATED   hosts of all.q without an execd, instead of LAB_HOSTS: jobs are placed but run nothing
-#   LAB_SLOTS       all.q's slots on each host (default 64)
+#   LAB_ADMIN       the daemons' admin_user (default sgeadmin, as on Debian)
 # A host with a domain also resolves by its short name.
 set -euo pipefail
 export SGE_ROOT=/var/lib/gridengine SGE_CELL=default
@@ -36,7 +36,7 @@ ln -sf pts/ptmx /dev/ptmx
 
 mkdir -p "$spool"/{qmaster/job_scripts,execd,spooldb}
 echo head >"$common/act_qmaster"
-cp $share/default-bootstrap "$common/bootstrap"
+sed "s/^admin_user .*/admin_user ${LAB_ADMIN:-sgeadmin}/" $share/default-bootstrap >"$common/bootstrap"
 sed -e 's|^mailer .*|mailer /bin/true|' -e 's|^load_report_time .*|load_report_time 00:00:02|' \
   $share/default-configuration >/tmp/global
 ((${#simulated[@]} == 0)) || sed -i 's/^qmaster_params .*/qmaster_params SIMULATE_EXECDS=true/' /tmp/global
@@ -83,6 +83,6 @@ qsort_args NONE
 END
 qconf -Ap /tmp/pe
 qconf -sq | sed -E -e 's/^(qname) .*/\1 all.q/' -e 's/^(hostlist) .*/\1 @allhosts/' -e 's/^(pe_list) .*/\1 smp/' \
-  -e "s/^(slots) .*/\\1 ${LAB_SLOTS:-64}/" -e 's/^(load_thresholds) .*/\1 NONE/' -e 's|^(shell) .*|\1 /bin/sh|' >/tmp/queue
+  -e 's/^(slots) .*/\1 64/' -e 's/^(load_thresholds) .*/\1 NONE/' -e 's|^(shell) .*|\1 /bin/sh|' >/tmp/queue
 qconf -Aq /tmp/queue
 for host in "${real[@]}"; do wait_for has_reported "$host"; done

@@ -12,6 +12,7 @@ use super::{
     host::Target,
     objects::{HOOKED, Object, Quota, WITH_GPUS, pe_name},
     queues::{QueueEdit, QueuePlan},
+    settings::Flavour,
     state::{Host, State},
 };
 use crate::{
@@ -170,6 +171,11 @@ impl<'a> Planner<'a> {
         }
         if settings.hooks && gpu.is_map() {
             plan.notes.push("gpu is an RSMAP, so the hooks are not used: a job finds its ids in SGE_HGR_gpu".into());
+        } else if let Some(user) = state.admin_user.as_ref().filter(|_| state.flavour == Flavour::Sge) {
+            plan.notes.push(format!(
+                "admin_user is {user}, so Son of Grid Engine 8.1.9 kills any prolog of a qrsh or qlogin job and puts \
+                 the queue into its error state. With the hooks, use qrsh -pty no, or set admin_user none in bootstrap"
+            ));
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct State {
     pub pes: BTreeMap<String, String>,
     /// The global configuration has a prolog or an epilog, which a queue's would hide.
     pub global_hook: bool,
+    /// The daemons' `admin_user`, if it is not root.
+    pub admin_user: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,6 +102,7 @@ impl State {
         }
         if settings.hooks {
             state.read_obstacles_to_hooks(client)?;
+            state.admin_user = admin_user(settings);
         }
         Ok(state)
     }
@@ -118,6 +121,13 @@ impl State {
         }
         Ok(())
     }
+}
+
+fn admin_user(settings: &Settings) -> Option<String> {
+    let cell = settings.root.as_ref()?.join(settings.cell.as_deref().unwrap_or("default"));
+    let bootstrap = std::fs::read_to_string(cell.join("common/bootstrap")).ok()?;
+    let (_, user) = fields(&bootstrap).find(|(name, _)| *name == "admin_user")?;
+    (user != "root" && !user.eq_ignore_ascii_case("none")).then(|| user.to_owned())
 }
 
 /// Shows several objects of one kind in one call.

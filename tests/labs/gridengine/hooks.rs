@@ -13,7 +13,8 @@ fn got(gpus: &str, cpus: &str) -> Got {
 
 pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
     let cell = Cell::real(release, "n1");
-    let _site = cell.site_with_hooks(&["n1"], "");
+    let site = cell.site_with_hooks(&["n1"], "");
+    site.admin("plan").exits(0).says("admin_user is sgeadmin").says("qrsh -pty no");
     // A third slot, so that only the GPUs can keep a job waiting.
     cell.host.ok("qconf -mattr exechost complex_values slots=3 n1");
 
@@ -52,7 +53,8 @@ pub fn jobs_get_their_own_gpus_and_cores(release: &str) {
     assert_eq!(cell.got(both), got("GPU-n1-0,GPU-n1-1", "0-1"));
     cell.delete(&[both]);
 
-    let interactive = "qrsh -now no -l gpu=1 'echo $CUDA_VISIBLE_DEVICES; grep Cpus_allowed_list /proc/self/status'";
+    let interactive =
+        "qrsh -pty no -now no -l gpu=1 'echo $CUDA_VISIBLE_DEVICES; grep Cpus_allowed_list /proc/self/status'";
     cell.host
         .run_as_user(&format!("timeout -s KILL 80 {interactive}"))
         .exits(0)
@@ -101,7 +103,7 @@ pub fn a_faulty_gpu_is_held_back_and_mig_is_offered(release: &str) {
 }
 
 pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release: &str) {
-    let cell = Cell::real(release, "n1");
+    let cell = Cell::start(release, &[("LAB_HOSTS", "n1"), ("LAB_ADMIN", "none")]);
     let script = |name: &str, body: &str| {
         cell.host.write(name, format!("#!/bin/sh\n{body}\n"));
         cell.host.ok(&format!("chmod +x {name}"));

@@ -29,16 +29,17 @@ pub struct Got {
 impl Cell {
     /// Each of these hosts is in `all.q` and runs jobs.
     pub fn real(release: &str, hosts: &str) -> Self {
-        Self::start(release, ("LAB_HOSTS", hosts))
+        Self::start(release, &[("LAB_HOSTS", hosts)])
     }
 
     /// Each of these hosts is in `all.q`. Jobs are placed on them, but run nothing.
     pub fn simulated(release: &str, hosts: &str) -> Self {
-        Self::start(release, ("LAB_SIMULATED", hosts))
+        Self::start(release, &[("LAB_SIMULATED", hosts)])
     }
 
-    fn start(release: &str, hosts: (&str, &str)) -> Self {
-        let host = Host::lab("gridengine", release, &[hosts]);
+    /// With the variables of `labs/gridengine/start.sh`.
+    pub fn start(release: &str, variables: &[(&str, &str)]) -> Self {
+        let host = Host::lab("gridengine", release, variables);
         host.write("/home/jobuser/job.sh", JOB);
         Self { host }
     }
