@@ -3,8 +3,8 @@
 #
 #   slurm-lab start|stop|restart NAME...     a NAME is "controller", or a hostlist of nodes
 #
-# A node's slurmd believes in the hwloc topology /etc/slurm-lab/NODE.xml. If /etc/slurm-lab/NODE/ exists, that is the
-# node's own /etc/slurm; if it is empty, the node is configless.
+# A node's slurmd believes in the hwloc topology /etc/slurm-lab/NODE.xml, but reads this machine's memory.
+# If /etc/slurm-lab/NODE/ exists, that is the node's own /etc/slurm; if it is empty, the node is configless.
 set -euo pipefail
 
 start() {

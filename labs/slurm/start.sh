@@ -9,8 +9,8 @@ set -euo pipefail
 ip addr add 192.0.2.1/32 dev lo
 number=0
 for host in head spare ${LAB_HOSTS:-}; do
-  number=$((number + 1))
   echo "127.0.$((number / 250)).$((number % 250 + 1)) $host"
+  number=$((number + 1))
 done >>/etc/hosts
 echo "hosts: files" >/etc/nsswitch.conf
 ln -s /labs/slurm/control.sh /usr/local/bin/slurm-lab
@@ -27,7 +27,6 @@ mkdir -p /etc/slurm-lab /run/munge /var/spool/slurm/state /var/log/slurm
 chown munge: /run/munge
 runuser -u munge -- munged --force
 
-# slurmd takes its topology from a file but its memory from this machine, so the memory check is turned down.
 cat >/etc/slurm/slurm.conf <<'END'
 ClusterName=lab
 SlurmctldHost=head
@@ -39,7 +38,6 @@ SlurmdPidFile=/run/slurm-%n.pid
 SlurmctldLogFile=/var/log/slurm/controller.log
 SlurmdLogFile=/var/log/slurm/%n.log
 CommunicationParameters=NoInAddrAny
-SlurmctldParameters=node_reg_mem_percent=0.001
 ProctrackType=proctrack/pgid
 MpiDefault=none
 MailProg=/bin/true

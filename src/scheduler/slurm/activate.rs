@@ -75,11 +75,16 @@ impl Cluster {
         // The slurmd of a new node cannot have been running, since it stops if it finds no line for itself.
         let list = fold(stale.iter().chain(&added).map(String::as_str));
         if !list.is_empty() {
-            match self.tools.configured("restart_slurmd", &command, &[("HWMUSTER_NODES", &list)]) {
-                Ok(()) => outcome.notes.push(format!("restarted slurmd on {list}")),
-                Err(cause) => outcome.notes.push(format!("could not restart slurmd on {list}: {cause:#}")),
-            }
+            let restarted = self.tools.configured("restart_slurmd", &command, &[("HWMUSTER_NODES", &list)]);
+            outcome.notes.push(match &restarted {
+                Ok(()) => format!("restarted slurmd on {list}"),
+                Err(cause) => format!("could not restart slurmd on {list}: {cause:#}"),
+            });
             self.await_registration(&stale);
+            // As failures, so that the command is not run again at every pass.
+            let silent = stale.iter().filter(|name| self.stage(name) == Some(Stage::Slurmd));
+            let cause = "its slurmd has not registered since `restart_slurmd` ran. Start it";
+            outcome.failed.extend(silent.map(|name| (ordered[name].clone(), cause.to_owned())));
         }
         Ok(())
     }

@@ -199,7 +199,8 @@ fn gres_types(site: &Site) -> String {
 /// The lines that the administrator has to add before a node with GPUs, or with lines in gres.conf, can be ours.
 pub fn missing_lines(site: &Site, has_gpus: bool, has_gres_lines: bool) -> Vec<String> {
     let include = |parent, file| {
-        let first = if site.dir.join(file).exists() { "" } else { ", once that file exists" };
+        let first =
+            if site.dir.join(file).exists() { "" } else { ", after `hwmuster apply` in write mode has made it" };
         format!("{parent} does not include our file. Add the line `Include {file}`{first}")
     };
     let lines = [

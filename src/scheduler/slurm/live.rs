@@ -191,12 +191,11 @@ impl LiveNode {
             && kinds(declared.unwrap_or_default()).into_iter().all(is_loaded)
     }
 
-    /// Whether the controller has this line of ours, as far as it shows. It shows what an invalid node's slurmd found.
+    /// Whether the controller has this line of ours, by the values that no slurmd overrides.
     pub fn has_loaded(&self, line: &Pairs) -> bool {
         let same = |key| line.get(key).is_none_or(|value| self.values.get(key) == Some(value));
         let has_feature = |feature| self.values.has("AvailableFeatures", feature);
-        (self.is_invalid() || self.has_resources_of(line))
-            && ["Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory"].into_iter().all(same)
+        ["Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory"].into_iter().all(same)
             && line.list("Features").all(has_feature)
     }
 }

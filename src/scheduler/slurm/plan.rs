@@ -51,6 +51,7 @@ impl Cluster {
                 Ok(target) => self.add_changes(&mut entry, &name, target, &mut next),
                 Err(refusal) => entry.refusal = Some(refusal),
             }
+            entry.needs_idle |= self.is_in_transit(&name);
             if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
                 audits.push((Audit::of(node, &name, line, &self.site, self.dialect()), name, &node.name));
             }

@@ -39,7 +39,8 @@ impl Cluster {
             Some(Stage::Slurmd)
         } else if !node.has_loaded(&definition.node) {
             Some(Stage::Controller)
-        } else if deep && node.is_invalid() {
+        } else if deep && (node.is_invalid() || !node.has_resources_of(&definition.node)) {
+            // 22.05 calls a wrong type invalid only once, and from then on shows the slurmd's.
             Some(Stage::Rejected)
         } else {
             (definition.drained.is_some() || self.lost_reason(name).is_some()).then_some(Stage::Tidying)
@@ -52,6 +53,13 @@ impl Cluster {
         let [ours, theirs] =
             [&self.managed, deployed].map(|it| it.nodes.get(name).map(|node| (&node.node, &node.gres)));
         delivered.filter(|_| ours == theirs).map(|delivered| delivered.max(*time))
+    }
+
+    /// Whether the node must get no job, because a change that would harm it is half done.
+    pub fn is_in_transit(&self, name: &str) -> bool {
+        let harmful =
+            self.journal.pending.get(name).is_some_and(|it| matches!(it.effect, Effect::Deep | Effect::Removed));
+        harmful && self.live_node(name).is_some() && self.stage(name).is_some_and(|stage| stage < Stage::Tidying)
     }
 
     /// The nodes that wait for this.
@@ -86,10 +94,7 @@ impl Cluster {
     /// The nodes with jobs that loading `managed` would abort, be it through our change or the administrator's.
     pub fn endangered(&self, managed: &Managed) -> Option<String> {
         let live = self.live.as_ref().ok()?;
-        let is_changing = |name: &str| {
-            let deep = self.journal.pending.get(name).is_some_and(|pending| pending.effect == Effect::Deep);
-            deep && self.stage(name).is_some_and(|stage| stage <= Stage::Controller)
-        };
+        let is_changing = |name| self.is_in_transit(name) && self.stage(name) <= Some(Stage::Controller);
         let endangered = live.nodes.iter().filter(|(name, node)| {
             let kept = self.line_in(managed, name).is_some_and(|line| node.is_invalid() || node.has_resources_of(line));
             node.working().is_some() && !node.is_dynamic() && (!kept || is_changing(name))

@@ -1,6 +1,6 @@
 //! Puts approved changes into our files: staged, checked, and swapped in as one step.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, net::ToSocketAddrs, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -13,6 +13,7 @@ use super::{
     lint,
     live::now,
     managed::{GRES_FILE, Managed, NODES_FILE},
+    pairs::Pairs,
     plan::Target,
     site::Site,
 };
@@ -57,26 +58,21 @@ impl Cluster {
 
     /// Our files with the order's nodes as they should be.
     fn edit(&self, order: &WriteOrder, outcome: &mut Outcome) -> (Managed, Ordered) {
-        let mentions = self.site.mentions();
+        let (mentions, start) = (self.site.mentions(), Instant::now());
         let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
         for (node, fence) in &order.nodes {
             let edited = self.names.of(&node.name).and_then(|name| {
-                let target = self.target(node, &name, &mentions)?;
-                let needs_idle = match &target {
-                    Target::Define(draft) if self.managed.nodes.get(&name) == Some(&draft.definition) => false,
-                    Target::Define(draft) => self.is_deep(&name, &draft.definition),
-                    Target::Remove => self.site.line_of(&name).is_none(),
-                    Target::AsItIs => false,
-                };
-                let busy = self.live.as_ref().err().cloned().or_else(|| self.live_node(&name)?.busy());
-                if let Some(busy) = busy.filter(|_| needs_idle) {
-                    return Err(format!("it is not idle after all: {busy}"));
-                }
-                match target {
+                match self.target(node, &name, &mentions)? {
                     Target::AsItIs => {}
-                    Target::Remove => drop(next.nodes.remove(&name)),
+                    Target::Define(draft) if self.managed.nodes.get(&name) == Some(&draft.definition) => {}
+                    Target::Remove => {
+                        self.check_idle(&name, self.site.line_of(&name).is_none())?;
+                        next.nodes.remove(&name);
+                    }
                     Target::Define(Draft { mut definition, .. }) => {
+                        self.check_idle(&name, self.is_deep(&name, &definition))?;
                         if !self.managed.nodes.contains_key(&name) && self.live_node(&name).is_none() {
+                            self.check_address(&name, &definition.node, start)?;
                             definition.drained = fence.as_ref().map(Fence::text);
                         }
                         next.nodes.insert(name.clone(), definition);
@@ -85,11 +81,32 @@ impl Cluster {
                 Ok(name)
             });
             match edited {
-                Ok(name) => drop(ordered.insert(name, node.name.clone())),
-                Err(cause) => drop(outcome.failed.insert(node.name.clone(), cause)),
+                Ok(name) => ordered.extend([(name, node.name.clone())]),
+                Err(cause) => outcome.failed.extend([(node.name.clone(), cause)]),
             }
         }
         (next, ordered)
+    }
+
+    fn check_idle(&self, name: &str, matters: bool) -> Result<(), String> {
+        let busy = self.live.as_ref().err().cloned().or_else(|| self.live_node(name)?.busy());
+        busy.filter(|_| matters).map_or(Ok(()), |busy| Err(format!("it is not idle after all: {busy}")))
+    }
+
+    /// Debian's slurmctld stands still for ten seconds, at every start and reconfigure, for each name that it cannot
+    /// resolve. `start` is when the look-ups began.
+    fn check_address(&self, name: &str, line: &Pairs, start: Instant) -> Result<(), String> {
+        let address = line.get("NodeAddr").or(line.get("NodeHostname")).unwrap_or(name);
+        if self.deployed.is_some() {
+            Ok(())
+        } else if start.elapsed() > self.settings.timeout {
+            Err("looking up the nodes' names is slow, so this one waits for the next write".into())
+        } else if (address, 0).to_socket_addrs().is_err() {
+            Err("its name does not resolve here. Add it to DNS or /etc/hosts, or set NodeAddr in [[slurm.nodes]]"
+                .into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails unless it is safe to put `next` in place, where anybody's reconfigure could load it.

@@ -1,5 +1,49 @@
-//! Tests on a real slurm.
+//! Tests on real Slurm 22.05 (bookworm) and 24.11 (trixie).
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials("slurm", &["bookworm"], crate::cases![])
+mod audit;
+mod changes;
+mod cluster;
+mod delivery;
+mod devices;
+mod failures;
+mod fences;
+mod machines;
+pub mod rig;
+
+use std::{env, path::Path};
+
+use libtest_mimic::Trial;
+
+use crate::{Case, cases};
+
+pub const RELEASES: [&str; 2] = ["bookworm", "trixie"];
+
+pub fn trials() -> Vec<Trial> {
+    let plain: &[Case] = cases![
+        cluster::from_agents_to_jobs,
+        cluster::many_nodes_in_one_activation,
+        audit::hand_written_mistakes_and_their_cure,
+        changes::a_change_waits_for_jobs_and_keeps_a_drain,
+        changes::without_commands_restarts_are_asked_for,
+        fences::only_our_own_drains_are_lifted,
+        fences::burn_in_and_retirement,
+        failures::a_rejected_change_leaves_a_working_cluster,
+        failures::a_killed_write_is_finished,
+        failures::nothing_is_loaded_that_would_undo_a_persons_work,
+        delivery::configless_nodes,
+        delivery::by_command,
+        delivery::rendered_only,
+        delivery::reverted_files,
+    ];
+    let only_if = |ready: bool, cases| {
+        crate::trials("slurm", &RELEASES, cases).into_iter().map(move |trial| {
+            let ignored = trial.has_ignored_flag() || !ready;
+            trial.with_ignored_flag(ignored)
+        })
+    };
+    let has_cgroup_v1 = Path::new("/sys/fs/cgroup/devices/devices.list").exists();
+    only_if(true, plain)
+        .chain(only_if(has_cgroup_v1, cases![devices::renumbering_gaps_and_mig]))
+        .chain(only_if(env::var_os("HWMUSTER_MACHINES").is_some(), cases![machines::every_real_machine]))
+        .collect()
 }

@@ -1,0 +1,39 @@
+//! A cluster that was described by hand.
+
+use super::rig::{CONF, GPU_NODE, Slurm, lab};
+
+pub fn hand_written_mistakes_and_their_cure(release: &str) {
+    let host = lab(release, &[]);
+    let node =
+        "NodeName=node[05-06] CPUs=32 Boards=1 SocketsPerBoard=2 CoresPerSocket=8 ThreadsPerCore=2 Gres=gpu:tesla:4";
+    host.ok(&format!("printf '%s\\n' GresTypes=gpu '{node}' 'PartitionName=GPU Nodes=node[05-07]' >>{CONF}"));
+    host.write(
+        "/etc/slurm/gres.conf",
+        "Name=gpu Type=tesla File=/dev/nvidia[0-1] CPUs=0,1\nName=gpu Type=tesla File=/dev/nvidia[2-3] CPUs=2,3\n",
+    );
+    let mut slurm = Slurm::with_options(&host, "");
+    slurm.site.start();
+    ["node05", "node06"].iter().for_each(|node| slurm.plug_in(node, GPU_NODE));
+    let findings =
+        ["slurm.conf:21: no NodeName line defines node07", "gres.conf:2: CPUs=2,3 puts its GPUs on socket 0"];
+    let plan = slurm.site.admin("plan").exits(3).says(findings[0]).says(findings[1]).stdout;
+    assert!(!plan.contains("Boards") && !plan.contains("rejects"), "{plan}");
+
+    // The partition does kill the controller, and the plan does not need one.
+    host.run("slurm-lab restart controller; while scontrol ping; do sleep 0.1; done");
+    assert!(host.read("/var/log/slurm/controller.log").contains("node07"));
+    let plan =
+        slurm.site.admin("plan").exits(3).says(findings[0]).says(findings[1]).says("from the files alone").stdout;
+
+    let after = |mark: &str| {
+        plan.lines().filter_map(|line| Some(format!("{}\n", line.split_once(mark)?.1))).collect::<String>()
+    };
+    host.write("/etc/slurm/gres.conf", after("right line for gres.conf: "));
+    host.write(CONF, host.read(CONF).replace("PartitionName=GPU Nodes=node[05-07]\n", &after("use the line: ")));
+    slurm.daemons("start", "controller");
+    slurm.daemons("start", "node[05-06]");
+    slurm.wait_for_state("node05", "IDLE");
+    slurm.fill_gpus("node05", "-p GPU --cpus-per-gpu=2");
+    slurm.site.admin("plan").exits(0);
+    host.ok("! ls /etc/slurm | grep hwmuster");
+}

@@ -1,0 +1,74 @@
+//! Which device files a job can open, under `ConstrainDevices=yes`.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::rig::{GRES_FILE, Slurm, lab};
+use crate::common::wait_until;
+
+pub fn renumbering_gaps_and_mig(release: &str) {
+    let host = lab(release, &[("LAB_CONFINE", "1")]);
+    // Slurm shuts a job out only from the devices that it knows, so there are no others.
+    host.ok("rm /dev/nvidia{4..15}; mv /dev/nvidia-caps /dev/later");
+    let slurm = Slurm::start(&host);
+    slurm.bring_up_with_driver("n1");
+    // Fills the node with jobs for one device each, and gives what each can open, with its socket.
+    let offered = |count: usize, line: &str| {
+        wait_until(&format!("gres.conf has {line}"), || host.read(GRES_FILE).contains(line));
+        slurm.site.wait_synced(&["n1"]);
+        slurm.wait_for_state("n1", "IDLE");
+        let jobs: Vec<_> = (0..count).map(|_| slurm.submit_gpu_job("n1")).collect();
+        let given = jobs.iter().map(|&job| slurm.given(job));
+        let seen: BTreeSet<_> = given
+            .map(|it| format!("{} on {}", it.devices.join(" ").replace("/dev/", ""), it.cpus.first().unwrap() / 16))
+            .collect();
+        host.run_as_user(&format!("sbatch -w n1 --gres=gpu:{} --wrap true", count + 1)).exits(1);
+        jobs.into_iter().for_each(|job| slurm.cancel(job));
+        Vec::from_iter(seen)
+    };
+
+    let mut report = slurm.report("n1", [3, 2, 0, 1]);
+    slurm.send(&report);
+    assert_eq!(offered(4, "nvidia3 Cores=0-7"), ["nvidia0 on 1", "nvidia1 on 1", "nvidia2 on 0", "nvidia3 on 0"]);
+
+    report["gpus"].as_array_mut().unwrap().remove(1);
+    host.ok("rm /dev/nvidia2");
+    slurm.send(&report);
+    slurm.wait_for_drain("n1", "hwmuster fault");
+    let cgroup = host.read("/etc/slurm/cgroup.conf");
+    host.write("/etc/slurm/cgroup.conf", cgroup.replace("=yes", "=no"));
+    slurm.site.admin("accept n1");
+    slurm.site.admin("plan").exits(3).says("a gap at /dev/nvidia2").says("ConstrainDevices=yes");
+    assert!(slurm.drained("n1").is_some(), "a node whose description is wrong stays closed");
+    host.write("/etc/slurm/cgroup.conf", cgroup);
+    slurm.site.admin("apply");
+    assert_eq!(
+        offered(
+            3,
+            "nvidia3 Cores=0-7 Flags=nvidia_gpu_env\nNodeName=n1 Name=gpu Type=tesla_m2090 File=/dev/nvidia[0-1]"
+        ),
+        ["nvidia0 on 1", "nvidia1 on 1", "nvidia3 on 0"]
+    );
+
+    let instance = |profile: &str, number: u32| -> Value {
+        let capability = |minor: u32| format!("/dev/nvidia-caps/nvidia-cap{minor}");
+        let devices = ["/dev/nvidia3".into(), capability(2 * number), capability(2 * number + 1)];
+        json!({ "profile": profile, "gpu_instance": number, "compute_instance": 0, "devices": devices })
+    };
+    host.ok("mkdir /dev/nvidia-caps; mv /dev/later/nvidia-cap{2..5} /dev/nvidia-caps/");
+    report["gpus"][0]["mig"] = json!([instance("1g.5gb", 1), instance("2g.10gb", 2)]);
+    slurm.send(&report);
+    let sliced = |first: u32| format!("nvidia3 nvidia-caps/nvidia-cap{first} nvidia-caps/nvidia-cap{} on 0", first + 1);
+    assert_eq!(offered(4, "tesla_m2090_2g.10gb"), ["nvidia0 on 1".into(), "nvidia1 on 1".into(), sliced(2), sliced(4)]);
+
+    report["gpus"][0]["mig"] = json!([]);
+    slurm.send(&report);
+    slurm.site.admin("accept n1");
+    wait_until("the instances are gone", || !host.read(GRES_FILE).contains("nvidia3"));
+    host.ok("rm -r /dev/nvidia-caps /dev/nvidia3");
+    assert_eq!(
+        offered(2, "last.\nNodeName=n1 Name=gpu Type=tesla_m2090 File=/dev/nvidia[0-1]"),
+        ["nvidia0 on 1", "nvidia1 on 1"]
+    );
+}

@@ -1,0 +1,86 @@
+//! Drains: ours, a person's and Slurm's own.
+
+use super::rig::{CONF, GPU_NODE, GRES_FILE, NODES_FILE, Slurm, lab};
+use crate::common::wait_until;
+
+pub fn only_our_own_drains_are_lifted(release: &str) {
+    let host = lab(release, &[]);
+    let slurm = Slurm::start(&host);
+    let healthy = ["n1", "n2", "n3"].map(|node| slurm.bring_up_with_driver(node));
+    let job = slurm.submit_gpu_job("n1");
+    slurm.given(job);
+    host.ok("scontrol update nodename=n2 state=drain reason='ticket 7'");
+    host.ok(
+        "scontrol create reservation=course starttime=now+86400 duration=60 flags=ignore_jobs users=jobuser nodes=n1",
+    );
+    for mut report in healthy.clone() {
+        report["gpus"][1]["state"] = "lost".into();
+        slurm.send(&report);
+    }
+    slurm.wait_for_drain("n1", "hwmuster fault");
+    slurm.wait_for_drain("n3", "hwmuster fault");
+    assert!(slurm.node("n1", "Reason").contains("0000:05:00.0"));
+    slurm.wait_for_plan("reservation course");
+    let waiting = slurm.submit("-w n1 -t 5");
+
+    host.ok("scontrol update nodename=n1 state=resume");
+    slurm.site.admin("apply");
+    slurm.wait_for_drain("n1", "hwmuster fault");
+
+    // A slurmd that finds too few GPUs makes Slurm 24.11 overwrite the reason.
+    host.ok(
+        "cp -r /etc/slurm /etc/slurm-lab/n3; sed -i '$d' /etc/slurm-lab/n3/hwmuster-gres.conf; slurm-lab restart n3",
+    );
+    wait_until("n3 is invalid", || slurm.node("n3", "State").contains("INVALID_REG"));
+    assert_eq!(slurm.node("n3", "Reason").starts_with("gres/gpu"), release == "trixie");
+    slurm.site.admin("apply");
+    host.ok("rm -r /etc/slurm-lab/n3; slurm-lab restart n3");
+
+    for _ in 0..3 {
+        healthy.iter().for_each(|report| slurm.send(report));
+    }
+    slurm.wait_for_state("n3", "IDLE");
+    wait_until("n1 is open", || slurm.drained("n1").is_none());
+    slurm.given(waiting);
+    assert_eq!(slurm.drained("n2").as_deref(), Some("ticket 7"));
+    assert!(slurm.is_running(job));
+}
+
+pub fn burn_in_and_retirement(release: &str) {
+    let host = lab(release, &[]);
+    let slurm = Slurm::start(&host);
+    slurm.bring_up(&["n1"], GPU_NODE);
+    let first = slurm.submit("--exclusive");
+    slurm.given(first);
+    let queued = slurm.submit("--exclusive");
+
+    slurm.site.configure("[[policy]]\nhosts = 'n2'\nburn_in = true");
+    slurm.site.admin("apply").exits(0);
+    slurm.plug_in("n2", GPU_NODE);
+    slurm.wait_for_state("n2", "IDLE+DRAIN");
+    slurm.site.wait_synced(&["n2"]);
+    assert!(slurm.node("n2", "Reason").starts_with("hwmuster burn-in"));
+    assert!(!host.read(NODES_FILE).contains("State="));
+    assert_eq!(slurm.job_state(queued), "PENDING");
+    slurm.site.admin("release n2").exits(0);
+    slurm.given(queued);
+
+    let theirs = host.read(CONF);
+    host.write(CONF, format!("{theirs}PartitionName=mine Nodes=n[1-2]\n"));
+    slurm.site.admin("retire n2").says("slurm.conf:21 names it");
+    assert!(host.read(NODES_FILE).contains("n[1-2]"));
+    host.write(CONF, theirs);
+    slurm.site.admin("retire n2");
+    slurm.wait_for_drain("n2", "hwmuster");
+    assert!(slurm.is_running(queued));
+    slurm.cancel(queued);
+    wait_until("Slurm has forgotten n2", || {
+        host.run("scontrol ping && sinfo -h -o %N").stdout.ends_with("\nn1,spare\n")
+    });
+    assert!(!host.read(GRES_FILE).contains("n[1-2]") && slurm.is_running(first));
+
+    slurm.site.admin("accept n2");
+    wait_until("n2 is back", || host.read(NODES_FILE).contains("n[1-2]") && !slurm.node("n2", "State").is_empty());
+    slurm.site.admin("release n2");
+    slurm.given(slurm.submit_gpu_job("n2"));
+}
