@@ -21,14 +21,16 @@ const SIZE_LIMIT: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Where it was read from; absolute.
+    pub path: PathBuf,
     pub listen: SocketAddr,
     pub advertise: Address,
     pub scheduler: Option<Kind>,
     pub mode: Mode,
     pub resync_interval: Duration,
-    /// The CA and the tokens: small, and all that a backup needs.
+    /// The CA, the certificate and the tokens: small, and all that a backup needs.
     pub trust_dir: PathBuf,
-    /// What can be rebuilt: the inventory and the certificate that we issue.
+    /// What can be rebuilt: the inventory.
     pub state_dir: PathBuf,
     pub own_certificate: Option<OwnCertificate>,
     pub safety: Safety,
@@ -106,8 +108,10 @@ impl Config {
             );
         }
         ensure!(safety.brake_percent <= 100, "{}: brake_percent must be from 0 to 100", path.display());
-        let dir = std::path::absolute(path)?.with_file_name("");
+        let path = std::path::absolute(path)?;
+        let dir = path.with_file_name("");
         Ok(Self {
+            path,
             listen: collector.listen,
             advertise: collector.advertise,
             scheduler: collector.scheduler,

@@ -1,5 +1,6 @@
 //! The central daemon, and the administrator's commands, which work on the same files whether or not it runs.
 
+pub mod account;
 pub mod admin;
 pub mod config;
 pub mod daemon;

@@ -1,0 +1,57 @@
+//! What both daemons need of the process that they run in: a log, a runtime, a signal to stop, and systemd's ear.
+
+mod log;
+mod watchdog;
+
+use std::process::Command;
+
+use anyhow::Result;
+use sd_notify::NotifyState;
+use tokio::{
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+};
+
+use crate::hardware::Text;
+pub use log::fatal;
+pub use watchdog::{Pulse, watchdog};
+
+/// Runs a daemon with its log on standard error. A probe or a request that still blocks does not delay the exit.
+pub fn run(mut runtime: Builder, daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    log::start();
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(daemon);
+    runtime.shutdown_background();
+    result
+}
+
+/// Catches SIGTERM and SIGINT from now on, and completes at the first.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        notify(NotifyState::Stopping);
+    })
+}
+
+pub fn ready() {
+    notify(NotifyState::Ready);
+}
+
+/// Sets the line that `systemctl status` shows.
+pub fn status(text: &str) {
+    // A second line would be read as an order of its own.
+    notify(NotifyState::Status(Text::from(text).as_str()));
+}
+
+/// A service manager that does not listen is no reason to stop working.
+fn notify(state: NotifyState) {
+    sd_notify::notify(&[state]).ok();
+}
+
+/// Keeps systemd's variables from a child, which would take them to be meant for itself.
+pub fn hide_from(child: &mut Command) {
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "CREDENTIALS_DIRECTORY"] {
+        child.env_remove(name);
+    }
+}
