@@ -14,13 +14,12 @@ use crate::{
 pub const HOSTS_PER_CALL: usize = 500;
 
 /// What any request would be told now, and the next step.
-const OBSTACLES: [(&str, &str); 6] = [
+const OBSTACLES: [(&str, &str); 5] = [
     ("unable to send message to qmaster", "Check that sge_qmaster is running"),
     ("unable to contact qmaster", "Check that sge_qmaster is running"),
     ("failed receiving gdi request", "Check that sge_qmaster is running"),
     ("must be manager", "Make the collector's account a manager with qconf -am"),
-    ("no admin host", "Make this an admin host with qconf -ah"),
-    ("neither submit nor admin host", "Make this an admin host with qconf -ah"),
+    ("admin host", "Make this an admin host with qconf -ah"),
 ];
 
 #[derive(Clone, Debug)]

@@ -17,6 +17,8 @@ pub const EXCLUSIVE: &str = "exclusive";
 pub const RECORD: &str = "hwmuster_";
 /// The GPUs and their shares, for the hooks.
 pub const DEVICES: &str = "hwmuster_gpus";
+/// `gpu/JOB`: the complex that jobs ask for and how it is consumed, which only an admin host could look up.
+pub const REQUEST: &str = "hwmuster_request";
 /// The addresses of the GPUs that the hooks must not hand out. `gpu` is that much lower.
 pub const FAULTY: &str = "hwmuster_faulty";
 pub const FENCE: &str = "hwmuster_fence";

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use crate::{
-    hardware::{CoreIndex, CpuSet, Hardware, PciAddress, Text, Vendor},
+    hardware::{Core, CoreIndex, CpuSet, Hardware, PciAddress, Text, Vendor},
     scheduler::DesiredNode,
 };
 
@@ -78,7 +78,7 @@ fn is_id(id: &str) -> bool {
 
 /// `SCCccScccc`: an `S` for each socket, then `C` for each core that is in `cpus` and `c` for each that is not.
 pub fn topology_mask(hardware: &Hardware, cpus: &CpuSet) -> String {
-    let letter = |core: &crate::hardware::Core| if core.cpus.intersects(cpus) { 'C' } else { 'c' };
+    let letter = |core: &Core| if core.cpus.intersects(cpus) { 'C' } else { 'c' };
     let sockets = hardware.cores.chunk_by(|a, b| a.package == b.package);
     sockets.flat_map(|cores| std::iter::once('S').chain(cores.iter().map(letter))).collect()
 }

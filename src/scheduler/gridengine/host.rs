@@ -6,17 +6,21 @@ use itertools::Itertools;
 
 use super::{
     Settings,
-    complex::*,
+    complex::{
+        CPU_SLOTS, Complex, DEVICES, EXCLUSIVE, FAULTY, GPU, GPU_MEM, GPU_MODEL, KEYS, RECORD, REQUEST, RETIRED, SLOTS,
+        has_plain_ids, number,
+    },
     devices::{self, Device, Offer},
     edit::Edit,
     objects::{FENCED, HOOKED, WITH_GPUS, size_group},
+    queues::CALL_OURS,
     settings::{Flavour, Slot},
     state::{Host, State},
 };
 use crate::scheduler::{Change, DesiredNode, Presence};
 
 /// Keys that are ours on every host. Any other is ours only while [`KEYS`] lists it.
-const ALWAYS_OURS: [&str; 8] = [SLOTS, GPU, GPU_MODEL, GPU_MEM, DEVICES, FAULTY, KEYS, RETIRED];
+const ALWAYS_OURS: [&str; 9] = [SLOTS, GPU, GPU_MODEL, GPU_MEM, DEVICES, REQUEST, FAULTY, KEYS, RETIRED];
 
 /// A host as it should be. A value that is already as good as ours is taken over as it is spelt.
 pub struct Target<'a> {
@@ -102,7 +106,7 @@ impl<'a> Target<'a> {
         self.groups.insert(WITH_GPUS.into());
         self.keep_known_uuids(node, &mut offers);
         let mut healthy = offers.len();
-        if hooks && self.add_hooks(settings, &offers) {
+        if hooks && self.add_hooks(node, settings, &offers) {
             let faulty = devices::read_addresses(self.host.value(FAULTY).unwrap_or_default());
             healthy = offers.iter().filter(|offer| !faulty.contains(&offer.device.pci)).count();
             self.keep(FAULTY);
@@ -127,16 +131,18 @@ impl<'a> Target<'a> {
         }
     }
 
-    fn add_hooks(&mut self, settings: &Settings, offers: &[Offer]) -> bool {
-        if self.host.mute {
+    fn add_hooks(&mut self, node: &DesiredNode, settings: &Settings, offers: &[Offer]) -> bool {
+        if self.state.may_ask.as_ref().is_some_and(|hosts| !hosts.contains(&node.name.key())) {
             let problem = "the hooks must ask the qmaster, so they are off here. Make it a submit host with qconf -as";
             self.problems.push(problem.into());
             return false;
         }
         self.set(DEVICES, devices::write_list(offers.iter().map(|offer| &offer.device)));
+        let gpu = self.complex(GPU);
+        self.set(REQUEST, format!("{}/{}", gpu.name, gpu.consumable));
         if settings.install_hooks && self.host.local_hook {
             let problem = "its local configuration has a prolog or epilog, which ours would hide";
-            self.problems.push(format!("{problem}. {}", super::queues::CALL_OURS));
+            self.problems.push(format!("{problem}. {CALL_OURS}"));
         } else if settings.install_hooks {
             self.groups.insert(HOOKED.into());
         }

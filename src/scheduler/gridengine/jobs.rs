@@ -1,4 +1,4 @@
-//! What `qstat` and `qrstat` say about queue instances, the jobs in them, and advance reservations.
+//! What `qstat`, `qrstat` and `qhost` say about queue instances, their jobs, reservations and hosts.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use roxmltree::{Document, Node};
 
-use super::client::Client;
+use super::{client::Client, state::Values};
 
 /// A reservation that starts within this time makes its hosts busy.
 const IMMINENT: Duration = Duration::from_secs(3600);
@@ -90,6 +90,22 @@ pub fn read_instances(client: &Client, options: &[&str]) -> Result<Vec<(String, 
     lists.map(|node| instance(node).context("qstat listed a queue or job without its name")).collect()
 }
 
+/// A host's name in the cell, and its values. Unlike `qconf -se` this works on a submit host, but of a consumable it
+/// gives what is free.
+pub fn read_host(client: &Client, name: &str) -> Result<(String, Values)> {
+    let list = xml(client, "qhost", ["-F", "-h", name])?;
+    let document = parse(&list)?;
+    let host =
+        document.descendants().find(|node| node.has_tag_name("host") && node.attribute("name") != Some("global"));
+    let host = host.with_context(|| format!("qhost does not list {name}"))?;
+    let values = host.children().filter(|node| node.has_tag_name("resourcevalue")).filter_map(named_text);
+    Ok((host.attribute("name").unwrap_or(name).to_owned(), values.collect()))
+}
+
+fn named_text(node: Node) -> Option<(String, String)> {
+    Some((node.attribute("name")?.into(), node.text()?.into()))
+}
+
 fn instance(node: Node) -> Option<(String, Instance)> {
     let (queue, host) = field(node, "name")?.split_once('@')?;
     let instance = Instance {
@@ -108,7 +124,7 @@ fn job(node: Node) -> Option<Job> {
         number: field(node, "JB_job_number")?.parse().ok()?,
         task: field(node, "tasks").and_then(|task| task.parse().ok()),
         slots: field(node, "slots").and_then(|slots| slots.parse().ok()).unwrap_or(1),
-        requests: requests.filter_map(|node| Some((node.attribute("name")?.into(), node.text()?.into()))).collect(),
+        requests: requests.filter_map(named_text).collect(),
     })
 }
 
@@ -132,7 +148,7 @@ fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a
 }
 
 fn parse(xml: &str) -> Result<Document<'_>> {
-    Document::parse(xml).context("Grid Engine's list of jobs or reservations is not well-formed XML")
+    Document::parse(xml).context("Grid Engine's answer is not well-formed XML")
 }
 
 fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {

@@ -44,7 +44,7 @@ struct GridEngine {
     similar: HashMap<String, Vec<String>>,
 }
 
-/// Reading needs no more than a submit host, so both modes read alike.
+/// Reading needs no manager, so both modes read alike.
 pub fn read(settings: &Settings, _mode: Mode) -> Result<Box<dyn Scheduler>> {
     let state = State::read(&Client::new(settings), settings)?;
     Ok(Box::new(GridEngine::new(settings, state)))

@@ -13,6 +13,7 @@ use super::{
     objects::{GROUP_PREFIX, HOOKED, pe_size},
     settings::Flavour,
 };
+use crate::hardware::NodeName;
 
 /// A host's `complex_values`, or the fields of an object.
 pub type Values = BTreeMap<String, String>;
@@ -32,6 +33,8 @@ pub struct State {
     pub pes: BTreeMap<String, String>,
     /// The global configuration has a prolog or an epilog, which a queue's would hide.
     pub global_hook: bool,
+    /// The admin and submit hosts, by [`NodeName::key`]. A prolog anywhere else can ask the qmaster nothing.
+    pub may_ask: Option<BTreeSet<String>>,
     /// The daemons' `admin_user`, if it is not root.
     pub admin_user: Option<String>,
 }
@@ -45,8 +48,6 @@ pub struct Host {
     pub activity: Activity,
     /// As [`State::global_hook`], for its local configuration.
     pub local_hook: bool,
-    /// It is neither an admin nor a submit host, so a prolog there can ask the qmaster nothing.
-    pub mute: bool,
 }
 
 impl Host {
@@ -108,7 +109,8 @@ impl State {
     }
 
     fn read_obstacles_to_hooks(&mut self, client: &Client) -> Result<()> {
-        let may_ask: BTreeSet<_> = client.names("-sh")?.into_iter().chain(client.names("-ss")?).collect();
+        let may_ask = [client.names("-sh")?, client.names("-ss")?].concat();
+        self.may_ask = Some(may_ask.iter().map(|name| NodeName::key_of(name)).collect());
         let resolves = |name: &String| self.hosts.get(name).is_some_and(|host| host.values.is_some());
         let names = client.names("-sconfl")?.into_iter().filter(resolves).chain(["global".into()]).collect_vec();
         let mut hooked = BTreeSet::new();
@@ -117,7 +119,7 @@ impl State {
         }
         self.global_hook = hooked.contains("global");
         for (name, host) in &mut self.hosts {
-            (host.local_hook, host.mute) = (hooked.contains(name), !may_ask.contains(name));
+            host.local_hook = hooked.contains(name);
         }
         Ok(())
     }

@@ -122,6 +122,12 @@ pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release:
     assert!(cell.host.file("/own-prolog-ran").exists());
     cell.delete(&[job]);
 
+    cell.host.ok("echo 'epilog /bin/true' >n1; qconf -Aconf n1");
+    site.admin("plan").exits(3).says("its local configuration has a prolog or epilog");
+    cell.host.ok("qconf -dconf n1; qconf -dh n1");
+    site.admin("plan").exits(3).says("Make it a submit host");
+    cell.host.ok("qconf -as n1");
+
     // Each way of starting a job, with the built-in starter and then with ours.
     cell.host.write("/home/jobuser/say.sh", "#!/bin/dash\necho \"bash=${BASH:+yes} $# $1\"\n");
     cell.host.write(
@@ -147,6 +153,13 @@ pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release:
     cell.host.write("/home/jobuser/parallel.sh", task);
     let parallel = "timeout -s KILL 80 qsub -sync y -cwd -j y -o task -pe smp 2 -l gpu=1 parallel.sh; cat task";
     cell.host.run_as_user(parallel).exits(0).says("GPU-n1-0\nCpus_allowed_list:\t0\n");
+
+    // A site that consumes `gpu` for each slot, and gives each job one by default.
+    cell.host.ok("qconf -sc | sed 's/^gpu .*/gpu gpu INT <= YES YES 1 0/' >table; qconf -Mc table");
+    site.admin("apply").exits(0);
+    let per_slot = cell.submit("-pe smp 2");
+    assert_eq!(cell.got(per_slot), got("GPU-n1-0,GPU-n1-1", "0-1"));
+    cell.delete(&[per_slot]);
 
     cell.host.ok(r"sed -i 's/^hooks = true/hooks = false/' site/collector.toml");
     site.admin("apply").exits(0);

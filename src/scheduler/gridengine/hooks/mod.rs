@@ -18,11 +18,11 @@ use rustix::{
 
 use super::{
     client::Client,
-    complex::{Complex, Complexes, DEVICES, FAULTY, FENCE, GPU, number},
+    complex::{DEVICES, FAULTY, FENCE, REQUEST, number},
     devices::{self, Device},
     fence,
-    jobs::{Instance, read_instances},
-    state::{Values, parse_hosts},
+    jobs::{Instance, read_host, read_instances},
+    state::Values,
 };
 use crate::{
     hardware::{CpuSet, PciAddress, Vendor},
@@ -117,20 +117,15 @@ fn ask(client: &Client, job: JobId) -> Result<Option<Facts>, Refusal> {
     let unanswered = |error: anyhow::Error| {
         if error.to_string().contains("denied") { Refusal::BadHost(error) } else { Refusal::Later(error) }
     };
-    let shown = client.output("qconf", ["-se", &host_name()]).map_err(unanswered)?;
-    let Some((host, values)) = parse_hosts(&shown).into_iter().next() else { return Ok(None) };
+    let (host, values) = read_host(client, &host_name()).map_err(unanswered)?;
     let Some(list) = values.get(DEVICES) else { return Ok(None) };
-    let devices =
-        devices::read_list(list).with_context(|| format!("{DEVICES} of {host} is damaged; see hwmuster plan"));
-    let complexes = Complexes::parse(&client.output("qconf", ["-sc"]).map_err(unanswered)?);
-    let Some(gpu) = complexes.find(GPU) else { return Ok(None) };
+    let damaged = |key: &str| format!("{key} of {host} is damaged; see hwmuster plan");
+    let devices = devices::read_list(list).with_context(|| damaged(DEVICES)).map_err(Refusal::BadHost)?;
+    let request = values.get(REQUEST).and_then(|request| request.rsplit_once('/'));
+    let (complex, consumable) = request.with_context(|| damaged(REQUEST)).map_err(Refusal::BadHost)?;
     let instances = read_instances(client, &["-r", "-q", &format!("*@{host}")]).map_err(unanswered)?;
-    let devices = devices.map_err(Refusal::BadHost)?;
-    Ok(Some(Facts {
-        faulty: faulty(&values, &devices),
-        devices,
-        wanted: granted(instances.iter().map(|(_, instance)| instance), job, gpu)?,
-    }))
+    let wanted = granted(instances.iter().map(|(_, instance)| instance), job, complex, consumable)?;
+    Ok(Some(Facts { faulty: faulty(&values, &devices), devices, wanted }))
 }
 
 /// A job in a reservation gets past a fence. If the host is fenced for a fault and no GPU is named, any may be bad.
@@ -143,12 +138,17 @@ fn faulty(values: &Values, devices: &[Device]) -> BTreeSet<PciAddress> {
 }
 
 /// The number of GPUs that the scheduler debited on this host for the job.
-fn granted<'a>(instances: impl Iterator<Item = &'a Instance>, id: JobId, gpu: &Complex) -> Result<usize, Refusal> {
+fn granted<'a>(
+    instances: impl Iterator<Item = &'a Instance>,
+    id: JobId,
+    complex: &str,
+    consumable: &str,
+) -> Result<usize, Refusal> {
     let jobs = instances.flat_map(|instance| &instance.jobs);
     let parts = jobs.filter(|job| job.number == id.number && job.task.is_none_or(|task| task == id.task)).collect_vec();
     let job = parts.first().ok_or_else(|| Refusal::Later(anyhow!("qstat does not list job {id} on this host")))?;
-    let each = number(job.requests.get(&gpu.name).unwrap_or(&gpu.default)).unwrap_or(0.0);
-    let times = if gpu.consumable == "YES" { parts.iter().map(|part| part.slots).sum() } else { 1 };
+    let each = job.requests.get(complex).and_then(|amount| number(amount)).unwrap_or(0.0);
+    let times = if consumable == "YES" { parts.iter().map(|part| part.slots).sum() } else { 1 };
     let total = each * f64::from(times);
     if (total - total.round()).abs() > 0.001 {
         return Err(Refusal::BadJob(anyhow!("job {id} asks for {total} GPUs on this host. Ask for a whole number")));
@@ -201,7 +201,7 @@ fn bind(process: Option<Pid>, cpus: &CpuSet) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{Flavour, jobs::Job},
+        super::{complex::GPU, jobs::Job, state::parse_hosts},
         *,
     };
 
@@ -237,9 +237,8 @@ mod tests {
         let count = |consumable: &str, request: &str, task| {
             let job = Job { number: 7, task: Some(2), slots: 2, requests: [(GPU.into(), request.into())].into() };
             let queue = Instance { jobs: vec![job], ..Instance::default() };
-            let mut gpu = Complex::standard(GPU, Flavour::Sge);
-            gpu.consumable = consumable.into();
-            granted([&queue, &queue].into_iter(), JobId { number: 7, task }, &gpu).map_err(|no| no.exit_status())
+            granted([&queue, &queue].into_iter(), JobId { number: 7, task }, GPU, consumable)
+                .map_err(|no| no.exit_status())
         };
         assert_eq!(count("JOB", "1", 2), Ok(1));
         assert_eq!(count("YES", "1", 2), Ok(4));

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Client;
 
-/// For each of the prolog's three questions. The shepherd kills a prolog after two minutes.
+/// For each of the prolog's two questions. The shepherd kills a prolog after two minutes.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
