@@ -1,10 +1,10 @@
 //! What we need from `oar.conf`: where the database and the server are.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, fs, io, path::Path};
 
 use anyhow::{Context, Result};
 
-use super::settings::DeviceForm;
+use super::{settings::DeviceForm, state::AdmissionRule};
 use crate::scheduler::Mode;
 
 /// It holds passwords, so it has no `Debug`.
@@ -28,7 +28,7 @@ pub struct JobManager {
 
 impl OarConf {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| {
+        let bytes = fs::read(path).with_context(|| {
             format!("cannot read {}. Run on OAR's server, as a user who may read that file", path.display())
         })?;
         Ok(Self::parse(&String::from_utf8_lossy(&bytes)))
@@ -73,9 +73,33 @@ impl OarConf {
         Ok((self.get("SERVER_HOSTNAME").unwrap_or("localhost"), self.port("SERVER_PORT")?.unwrap_or(6666)))
     }
 
+    /// The properties that a request to OAR 3 may use as levels. In OAR 2 any property will do.
+    pub fn oar3_levels(&self) -> Vec<String> {
+        let labels = self.get("HIERARCHY_LABELS").unwrap_or("resource_id,network_address");
+        labels.split(',').map(|label| label.trim().to_owned()).collect()
+    }
+
+    /// OAR 3's admission rules, where it keeps them in files rather than in its database.
+    pub fn oar3_rules(&self) -> Result<Option<Vec<AdmissionRule>>> {
+        if self.get("ADMISSION_RULES_IN_FILES") != Some("yes") {
+            return Ok(None);
+        }
+        let folder = self.get("ADMISSION_RULES_PATH").unwrap_or("/etc/oar/admission_rules.d");
+        let rule = |file: io::Result<fs::DirEntry>| -> io::Result<Option<AdmissionRule>> {
+            let path = file?.path();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            // Only a file that is named like 03_drain.py is run.
+            let enabled = name.split_once('_').is_some_and(|(rank, _)| rank.parse::<u64>().is_ok());
+            let bytes = path.is_file().then(|| fs::read(&path)).transpose()?;
+            Ok(bytes.map(|bytes| AdmissionRule { enabled, text: String::from_utf8_lossy(&bytes).into() }))
+        };
+        let rules = fs::read_dir(folder).and_then(|files| files.map(rule).filter_map(Result::transpose).collect());
+        rules.map(Some).with_context(|| format!("cannot read OAR 3's admission rules in {folder}"))
+    }
+
     /// `None` if there is no script that we can read.
     pub fn job_manager(&self) -> Option<JobManager> {
-        let script = std::fs::read(self.get("JOB_RESOURCE_MANAGER_FILE")?).ok()?;
+        let script = fs::read(self.get("JOB_RESOURCE_MANAGER_FILE")?).ok()?;
         let script = String::from_utf8_lossy(&script);
         let code = || script.lines().map(str::trim).filter(|line| !line.starts_with('#'));
         Some(JobManager {

@@ -38,12 +38,14 @@ pub struct Batch<'a> {
 impl Oar {
     pub(super) fn transact<'a>(&self, prepare: impl FnOnce(&Planner) -> Batch<'a>) -> Result<Outcome> {
         let names = &self.settings.properties;
-        let mut db = db::connect(&self.conf, Mode::Write)?;
-        db.lock()?;
-        let state = db.read()?;
+        let mut connection = db::connect(&self.conf, Mode::Write)?;
+        connection.database.lock()?;
+        let state = connection.read()?;
+        let db = &mut connection.database;
         let planner = Planner::new(&state, &self.settings);
         let Batch { hosts, columns, rule, mut outcome } = prepare(&planner);
 
+        // Columns come first, because adding one commits on MySQL.
         let needed = hosts.iter().flat_map(|(_, edits)| planner.missing_columns(edits));
         for column in columns.into_iter().chain(needed).unique() {
             db.add_column(&column, names.is_numeric(&column))
@@ -70,14 +72,14 @@ impl Oar {
             let pending = |row: &super::state::Row| {
                 row.next_state().is_some() && [mark::DEFINED, mark::ADOPTED].iter().any(|word| row.is_marked(word))
             };
-            while start.elapsed() < SERVER_DEADLINE && db.read()?.rows.iter().any(pending) {
+            while start.elapsed() < SERVER_DEADLINE && connection.read()?.rows.iter().any(pending) {
                 sleep(Duration::from_millis(200));
             }
         }
         Ok(outcome)
     }
 
-    /// `ChState` makes the server apply `next_state`, and `Term` makes it schedule.
+    /// `ChState` makes the server apply `next_state`, and `Term` makes it schedule. OAR 3 passes both on to ZeroMQ.
     fn notify(&self) -> Result<()> {
         for command in ["ChState\n", "Term\n"] {
             let mut addresses = self.conf.server()?.to_socket_addrs()?;

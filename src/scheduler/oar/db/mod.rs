@@ -1,19 +1,43 @@
 //! OAR's database. One connection serves one reading or one transaction, and every call has a deadline.
 
+mod mysql;
 mod postgres;
+mod read;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 
-use super::{conf::OarConf, edit::Edits, state::State};
+use super::{
+    conf::OarConf,
+    edit::{Edits, Values},
+    plan::TEXT_LENGTH,
+    state::{ColumnType, State},
+};
 use crate::scheduler::Mode;
 
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// What differs between PostgreSQL and MySQL.
 pub trait Database {
-    fn read(&mut self) -> Result<State>;
+    /// Runs SQL that holds no value from outside. Names are in double quotes.
+    fn query(&mut self, sql: &str) -> Result<Vec<Record>>;
+
+    /// The columns of `resources`.
+    fn columns(&mut self) -> Result<Vec<(String, ColumnType)>>;
+
+    /// Words that are no column's name without quotes.
+    fn keywords(&mut self) -> Result<BTreeSet<String>>;
 
     /// Begins a transaction that keeps other writers out, as OAR's own tools do. Dropping the connection undoes it.
     fn lock(&mut self) -> Result<()>;
 
-    fn add_column(&mut self, name: &str, integer: bool) -> Result<()>;
+    /// On MySQL this commits what went before, and keeps the lock.
+    fn add_column(&mut self, name: &str, integer: bool) -> Result<()> {
+        let kind = if integer { "integer".into() } else { format!("varchar({TEXT_LENGTH})") };
+        self.query(&format!("ALTER TABLE resources ADD COLUMN {} {kind}", quoted(name))).map(drop)
+    }
 
     /// Adds a rule that runs after all the others.
     fn add_rule(&mut self, text: &str) -> Result<()>;
@@ -27,10 +51,45 @@ pub trait Database {
     fn commit(&mut self) -> Result<()>;
 }
 
-pub fn connect(conf: &OarConf, mode: Mode) -> Result<Box<dyn Database>> {
-    let login = conf.login(mode)?;
-    match conf.get("DB_TYPE").unwrap_or("Pg") {
-        kind if kind.eq_ignore_ascii_case("pg") => Ok(Box::new(postgres::Postgres::connect(&login)?)),
-        kind => bail!("oar.conf has DB_TYPE={kind:?}; only PostgreSQL (\"Pg\") is supported"),
+/// One row of an answer, as text.
+pub struct Record(Vec<Option<Box<str>>>);
+
+impl Record {
+    /// Empty for NULL.
+    fn text(&self, index: usize) -> &str {
+        self.0[index].as_deref().unwrap_or_default()
     }
+
+    fn number(&self, index: usize) -> i64 {
+        self.text(index).parse().unwrap_or(0)
+    }
+}
+
+pub struct Connection<'a> {
+    pub database: Box<dyn Database>,
+    conf: &'a OarConf,
+}
+
+impl Connection<'_> {
+    pub fn read(&mut self) -> Result<State> {
+        read::state(&mut *self.database, self.conf)
+    }
+}
+
+pub fn connect(conf: &OarConf, mode: Mode) -> Result<Connection<'_>> {
+    let login = conf.login(mode)?;
+    let database: Box<dyn Database> = match conf.get("DB_TYPE").unwrap_or("Pg") {
+        kind if kind.eq_ignore_ascii_case("pg") => Box::new(postgres::Postgres::connect(&login)?),
+        kind if kind.eq_ignore_ascii_case("mysql") => Box::new(mysql::Mysql::connect(&login)?),
+        kind => bail!("oar.conf has DB_TYPE={kind:?}; only \"Pg\" and \"mysql\" are supported"),
+    };
+    Ok(Connection { database, conf })
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn columns(values: &Values) -> Vec<&str> {
+    values.iter().map(|(column, _)| column.as_str()).collect()
 }

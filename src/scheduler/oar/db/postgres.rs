@@ -1,26 +1,22 @@
 //! OAR on PostgreSQL. Values travel as bound JSON, and names are quoted.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow, types::Type};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, types::Type};
 
-use super::Database;
+use super::{CONNECT_DEADLINE, DEADLINE, Database, Record, columns, quoted};
 use crate::{
     hardware::Text,
     scheduler::oar::{
         conf::Login,
         edit::{Edits, Values},
-        plan::TEXT_LENGTH,
-        state::{AdmissionRule, ColumnType, Row, State, Use, unix_now},
+        state::{ColumnType, unix_now},
     },
 };
-
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const DEADLINE: Duration = Duration::from_secs(120);
 
 /// The server gives up before we do, and frees our locks if we freeze while we hold them.
 const SESSION: &str =
@@ -29,22 +25,6 @@ const SESSION: &str =
 const COLUMNS: &str = "
     SELECT attname, format_type(atttypid, NULL), atttypmod - 4 FROM pg_attribute
     WHERE attrelid = 'resources'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-
-const JOBS: &str = "
-    SELECT resource_id, job_id FROM assigned_resources a
-    JOIN moldable_job_descriptions m ON m.moldable_id = a.moldable_job_id JOIN jobs ON job_id = m.moldable_job_id
-    WHERE assigned_resource_index = 'CURRENT' AND NOT (reservation <> 'None' AND state = 'Waiting')";
-
-const RESERVATIONS: &str = "
-    SELECT resource_id, job_id, start_time FROM (
-        SELECT moldable_job_id, resource_id FROM gantt_jobs_resources
-        UNION SELECT moldable_job_id, resource_id FROM assigned_resources WHERE assigned_resource_index = 'CURRENT'
-    ) a JOIN moldable_job_descriptions m ON m.moldable_id = a.moldable_job_id JOIN jobs ON job_id = m.moldable_job_id
-    WHERE reservation <> 'None' AND state IN ('Waiting', 'toAckReservation')";
-
-const DRAINS: &str = "
-    SELECT resource_id, max(date_start) FROM resource_logs JOIN resources USING (resource_id)
-    WHERE attribute = 'drain' AND date_stop = 0 AND drain = 'YES' GROUP BY resource_id";
 
 /// OAR's REST API inserts rows without advancing the sequence.
 const MEND_SEQUENCE: &str = "
@@ -70,20 +50,8 @@ fn within<T>(
     })
 }
 
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn number(row: &SimpleQueryRow, index: usize) -> i64 {
-    row.get(index).and_then(|text| text.parse().ok()).unwrap_or(0)
-}
-
 fn object(values: &Values) -> Map<String, Json> {
     values.iter().map(|(column, value)| (column.clone(), json!(value.text()))).collect()
-}
-
-fn columns(values: &Values) -> Vec<&str> {
-    values.iter().map(|(column, _)| column.as_str()).collect()
 }
 
 impl Postgres {
@@ -101,16 +69,9 @@ impl Postgres {
         let (client, connection) = within(&runtime, CONNECT_DEADLINE, config.connect(NoTls))
             .with_context(|| format!("cannot log in to its database at {host}:{port} as {user}"))?;
         runtime.spawn(connection);
-        let postgres = Self { client, runtime };
+        let mut postgres = Self { client, runtime };
         postgres.query(SESSION)?;
         Ok(postgres)
-    }
-
-    fn query(&self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
-        let messages = within(&self.runtime, DEADLINE, self.client.simple_query(sql))?.into_iter();
-        Ok(messages
-            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None })
-            .collect())
     }
 
     /// Runs a statement whose `$1` is this text.
@@ -171,58 +132,32 @@ impl Postgres {
 }
 
 impl Database for Postgres {
-    fn read(&mut self) -> Result<State> {
-        let mut state = State { now: unix_now(), ..State::default() };
-        let mut header = HashMap::new();
-        for (place, row) in self.query(COLUMNS)?.iter().enumerate() {
-            let kind = match row.get(1).unwrap_or_default() {
-                "smallint" | "integer" | "bigint" => ColumnType::Integer,
-                "character varying" | "text" => ColumnType::Text(usize::try_from(number(row, 2)).unwrap_or(usize::MAX)),
-                _ => ColumnType::Other,
-            };
-            let name = row.get(0).unwrap_or_default().to_owned();
-            header.insert(name.clone(), place + 1);
-            state.columns.insert(name, kind);
-        }
-        let list = header.iter().sorted_by_key(|(_, place)| **place).map(|(name, _)| quoted(name)).join(", ");
-        let header = Arc::new(header);
-        for row in self.query(&format!("SELECT resource_id AS id, {list} FROM resources ORDER BY 1"))? {
-            let values = (0..row.len()).map(|index| row.get(index).map(Box::from)).collect();
-            state.rows.push(Row { id: number(&row, 0), header: header.clone(), values });
-        }
-        // In the order of a job's life, so that one that moves on between two queries is seen by the later one.
-        let waiting =
-            self.query("SELECT min(submission_time) FROM jobs WHERE state = 'Waiting' AND reservation = 'None'")?;
-        state.waiting_since = waiting.first().and_then(|row| row.get(0)?.parse().ok());
-        for row in self.query(RESERVATIONS)? {
-            state
-                .uses
-                .entry(number(&row, 0))
-                .or_default()
-                .push(Use::Reservation { job: number(&row, 1), start: number(&row, 2) });
-        }
-        for row in self.query(JOBS)? {
-            state.uses.entry(number(&row, 0)).or_default().push(Use::Job(number(&row, 1)));
-        }
-        state.drained_at = self.query(DRAINS)?.iter().map(|row| (number(row, 0), number(row, 1))).collect();
-        let rule = |row: &SimpleQueryRow| AdmissionRule {
-            enabled: row.get(0) == Some("YES"),
-            text: row.get(1).unwrap_or_default().into(),
+    fn query(&mut self, sql: &str) -> Result<Vec<Record>> {
+        let messages = within(&self.runtime, DEADLINE, self.client.simple_query(sql))?;
+        let record = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(Record((0..row.len()).map(|at| row.get(at).map(Box::from)).collect())),
+            _ => None,
         };
-        state.rules = self.query("SELECT enabled, rule FROM admission_rules")?.iter().map(rule).collect();
+        Ok(messages.into_iter().filter_map(record).collect())
+    }
+
+    fn columns(&mut self) -> Result<Vec<(String, ColumnType)>> {
+        let kind = |row: &Record| match row.text(1) {
+            "smallint" | "integer" | "bigint" => ColumnType::Integer,
+            "character varying" | "text" => ColumnType::Text(usize::try_from(row.number(2)).unwrap_or(usize::MAX)),
+            _ => ColumnType::Other,
+        };
+        Ok(self.query(COLUMNS)?.iter().map(|row| (row.text(0).into(), kind(row))).collect())
+    }
+
+    fn keywords(&mut self) -> Result<BTreeSet<String>> {
         let keywords = self.query("SELECT word FROM pg_get_keywords() WHERE catcode IN ('R', 'T')")?;
-        state.keywords = keywords.iter().filter_map(|row| row.get(0).map(String::from)).collect();
-        Ok(state)
+        Ok(keywords.iter().map(|row| row.text(0).into()).collect())
     }
 
     fn lock(&mut self) -> Result<()> {
         self.query("BEGIN; LOCK TABLE resources, resource_logs IN EXCLUSIVE MODE")?;
         self.query(MEND_SEQUENCE).map(drop)
-    }
-
-    fn add_column(&mut self, name: &str, integer: bool) -> Result<()> {
-        let kind = if integer { "integer".into() } else { format!("varchar({TEXT_LENGTH})") };
-        self.query(&format!("ALTER TABLE resources ADD COLUMN {} {kind}", quoted(name))).map(drop)
     }
 
     fn add_rule(&mut self, text: &str) -> Result<()> {

@@ -1,0 +1,215 @@
+//! OAR on MariaDB and MySQL. Values are bound, and names are quoted.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
+use mysql::{Conn, Error, OptsBuilder, Value as Bound, prelude::Queryable};
+
+use super::{CONNECT_DEADLINE, DEADLINE, Database, Record, columns, quoted, read};
+use crate::{
+    hardware::Text,
+    scheduler::oar::{
+        conf::Login,
+        edit::{Edits, Values},
+        plan::TEXT_LENGTH,
+        settings::ADDRESS,
+        state::{ColumnType, ResourceId, unix_now},
+    },
+};
+
+/// OAR needs a lax `sql_mode`, in which a value that does not fit is silently cut, so we set our own. The server gives
+/// up on a lock before we do, and frees ours if we freeze while we hold them.
+const SESSION: &str = "SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES', autocommit = 1, lock_wait_timeout = 15,
+    innodb_lock_wait_timeout = 15, wait_timeout = 60";
+
+/// To OAR's own client, `localhost` means the socket, whatever `DB_PORT` says.
+const SOCKETS: [&str; 2] = ["/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock"];
+
+const COLUMNS: &str = "
+    SELECT lower(column_name), data_type, character_maximum_length FROM information_schema.columns
+    WHERE table_schema = database() AND table_name = 'resources' ORDER BY ordinal_position";
+
+const WITHOUT_TRANSACTIONS: &str = "
+    SELECT table_name, engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
+    WHERE table_schema = database() AND table_name IN ('resources', 'resource_logs') AND transactions <> 'YES'";
+
+/// What MariaDB 10.11 refuses as a column's name. It has no table that tells.
+const KEYWORDS: &str = include_str!("mysql_keywords.txt");
+
+/// A statement takes 65,535 values at most.
+const VALUES_AT_ONCE: usize = 10_000;
+
+pub struct Mysql(Conn);
+
+/// A row of `resource_logs`: the resource, the attribute and its value.
+type Log<'a> = (ResourceId, &'a str, &'a str);
+
+fn explained(error: Error) -> anyhow::Error {
+    let deadline = humantime::format_duration(DEADLINE);
+    match error {
+        Error::MySqlError(error) => anyhow!("MySQL says: {}", Text::from(error.message)),
+        // The client keeps the type of this error to itself.
+        Error::CodecError(error) => anyhow!("MySQL has hung up, or gave no answer within {deadline}: {error}"),
+        Error::IoError(error) => error.into(),
+        Error::DriverError(error) => error.into(),
+        error => error.into(),
+    }
+}
+
+fn marks(count: usize) -> String {
+    vec!["?"; count].join(", ")
+}
+
+/// The server sorts on `state_num`.
+fn state_number(row: &Values) -> usize {
+    let state = row.iter().find(|(column, _)| column == "state").and_then(|(_, state)| state.text());
+    ["Alive", "Absent", "Suspected", "Dead"].iter().position(|name| Some(*name) == state).map_or(0, |place| place + 1)
+}
+
+impl Mysql {
+    pub fn connect(login: &Login) -> Result<Self> {
+        let (host, port, user) = (login.host, login.port.unwrap_or(3306), login.user);
+        let socket = SOCKETS.into_iter().find(|path| host == "localhost" && Path::new(path).exists());
+        let options = OptsBuilder::new()
+            .ip_or_hostname(Some(host))
+            .tcp_port(port)
+            .socket(socket)
+            .prefer_socket(false)
+            .db_name(Some(login.database))
+            .user(Some(user))
+            .pass(Some(login.password))
+            .tcp_connect_timeout(Some(CONNECT_DEADLINE))
+            .read_timeout(Some(DEADLINE))
+            .write_timeout(Some(DEADLINE))
+            .init(vec![SESSION]);
+        let place = socket.map_or_else(|| format!("{host}:{port}"), String::from);
+        let connection = Conn::new(options).map_err(explained);
+        connection.map(Self).with_context(|| format!("cannot log in to its database at {place} as {user}"))
+    }
+
+    fn with(&mut self, sql: &str, values: Vec<Bound>) -> Result<()> {
+        self.0.exec_drop(sql, values).map_err(explained)
+    }
+
+    fn insert(&mut self, table: &str, columns: &[&str], rows: impl Iterator<Item = Vec<Bound>>) -> Result<()> {
+        let (list, tuple) = (columns.iter().map(|name| quoted(name)).join(", "), format!("({})", marks(columns.len())));
+        for rows in &rows.chunks(VALUES_AT_ONCE / columns.len()) {
+            let rows = rows.collect_vec();
+            let tuples = vec![tuple.as_str(); rows.len()].join(", ");
+            self.with(&format!("INSERT INTO {table} ({list}) VALUES {tuples}"), rows.concat())?;
+        }
+        Ok(())
+    }
+
+    fn log<'a>(&mut self, logs: impl Iterator<Item = Log<'a>>) -> Result<()> {
+        let now = unix_now();
+        let row = |(id, attribute, value): Log| {
+            let value: String = value.chars().take(TEXT_LENGTH).collect();
+            vec![id.into(), attribute.into(), value.into(), now.into()]
+        };
+        self.insert("resource_logs", &["resource_id", "attribute", "value", "date_start"], logs.map(row))
+    }
+
+    /// The rows have the same columns.
+    fn add(&mut self, rows: &[&Values]) -> Result<()> {
+        let last = self.query("SELECT max(resource_id) FROM resources")?.first().map_or(0, |row| row.number(0));
+        // `expiry_date` has no default.
+        let names = [columns(rows[0]), vec!["state_num", "expiry_date"]].concat();
+        let bound = |row: &&Values| {
+            row.iter().map(|(_, value)| value.text().into()).chain([state_number(row).into(), 0.into()]).collect()
+        };
+        self.insert("resources", &names, rows.iter().map(bound))?;
+
+        // The new ids need not be consecutive.
+        let ids = self.query(&format!("SELECT resource_id FROM resources WHERE resource_id > {last} ORDER BY 1"))?;
+        ensure!(ids.len() == rows.len(), "somebody else is adding resources too");
+        self.log(ids.iter().zip(rows).flat_map(|(id, row)| {
+            let properties = row.iter().filter(|(column, _)| column != ADDRESS);
+            properties.filter_map(|(column, value)| Some((id.number(0), column.as_str(), value.text()?)))
+        }))
+    }
+
+    fn update(&mut self, rows: &[(ResourceId, Values)]) -> Result<()> {
+        let changes = rows
+            .iter()
+            .flat_map(|(id, values)| values.iter().map(move |(column, value)| ((column.as_str(), value.text()), *id)));
+        for ((column, value), ids) in changes.clone().into_group_map() {
+            let which = format!("resource_id IN ({})", ids.iter().format(", "));
+            self.with(&format!("UPDATE resources SET {} = ? WHERE {which}", quoted(column)), vec![value.into()])?;
+            let close =
+                format!("UPDATE resource_logs SET date_stop = ? WHERE attribute = ? AND date_stop = 0 AND {which}");
+            self.with(&close, vec![unix_now().into(), column.into()])?;
+        }
+        // The server logs a state when it applies it.
+        let properties = changes.filter(|((column, _), _)| *column != "next_state");
+        self.log(properties.map(|((column, value), id)| (id, column, value.unwrap_or_default())))
+    }
+}
+
+impl Database for Mysql {
+    fn query(&mut self, sql: &str) -> Result<Vec<Record>> {
+        let text = |value| match value {
+            Bound::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into()),
+            _ => None,
+        };
+        self.0.query_map(sql, |row: mysql::Row| Record(row.unwrap().into_iter().map(text).collect())).map_err(explained)
+    }
+
+    fn columns(&mut self) -> Result<Vec<(String, ColumnType)>> {
+        let kind = |row: &Record| match row.text(1) {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => ColumnType::Integer,
+            "char" | "varchar" | "text" => ColumnType::Text(usize::try_from(row.number(2)).unwrap_or(usize::MAX)),
+            _ => ColumnType::Other,
+        };
+        Ok(self.query(COLUMNS)?.iter().map(|row| (row.text(0).into(), kind(row))).collect())
+    }
+
+    fn keywords(&mut self) -> Result<BTreeSet<String>> {
+        Ok(KEYWORDS.split_whitespace().map(String::from).collect())
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        if let Some(row) = self.query(WITHOUT_TRANSACTIONS)?.first() {
+            let (table, engine) = (row.text(0), row.text(1));
+            bail!(
+                "its table {table} is {engine}, which cannot undo a write that fails halfway, so nothing is written. \
+                 Convert it: ALTER TABLE {table} ENGINE=InnoDB"
+            );
+        }
+        // BEGIN would release the table locks, and LOCK TABLES would commit after it. This is the way to have both.
+        self.query("SET autocommit = 0")?;
+        let read_only = read::TABLES.iter().map(|table| format!("{} READ", quoted(table))).join(", ");
+        self.query(&format!("LOCK TABLES resources WRITE, resource_logs WRITE, admission_rules WRITE, {read_only}"))
+            .map(drop)
+    }
+
+    fn add_rule(&mut self, text: &str) -> Result<()> {
+        let last = self.query("SELECT max(priority) FROM admission_rules")?.first().map_or(0, |row| row.number(0));
+        self.with("INSERT INTO admission_rules (priority, rule) VALUES (?, ?)", vec![(last + 1).into(), text.into()])
+    }
+
+    fn highest_id(&mut self, column: &str) -> Result<i64> {
+        let highest = |name: &str, table: &str| {
+            format!(
+                "SELECT coalesce(max(CAST({name} AS SIGNED)), 0) FROM {table} WHERE {name} REGEXP '^[0-9]{{1,10}}$'"
+            )
+        };
+        let (held, logged) = (highest(&quoted(column), "resources"), highest("value", "resource_logs"));
+        let ids = self.0.exec::<i64, _, _>(format!("{held} UNION ALL {logged} AND attribute = ?"), (column,));
+        ids.map_err(explained)?.into_iter().max().context("no answer")
+    }
+
+    fn edit(&mut self, edits: &Edits) -> Result<()> {
+        self.query("SAVEPOINT one_host")?;
+        let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
+        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.add(&rows.collect_vec())))
+            .and_then(|()| self.update(&edits.updates));
+        self.query(if done.is_ok() { "RELEASE SAVEPOINT one_host" } else { "ROLLBACK TO one_host" })?;
+        done
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        ["COMMIT", "UNLOCK TABLES", "SET autocommit = 1"].into_iter().try_for_each(|sql| self.query(sql).map(drop))
+    }
+}
