@@ -1,20 +1,20 @@
 //! Prints new hosts as OAR's commands or as its resource list, for a site that runs no collector. Pure.
 
+pub mod generator;
+mod rows;
+
 use std::fmt::Write;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use itertools::Itertools;
 
 use super::{
-    edit::{Edits, NextIds, Value},
-    plan::Planner,
+    edit::{NextIds, Value},
     rule,
     settings::{ADDRESS, Level, OWNER, Settings},
-    state::{ColumnType, State},
 };
-use crate::{hardware::NodeName, scheduler::DesiredNode};
-
-const ADDRESS_LENGTH: usize = 100;
+use crate::scheduler::DesiredNode;
+use rows::{fresh, properties};
 
 /// `oarnodesetting` exits 0 when it has changed nothing, so the script reads back. It is one block without standard
 /// input, so that it can be piped into `sh`.
@@ -23,8 +23,9 @@ const FUNCTIONS: &str = r#"#!/bin/sh
 {
 set -eu
 fail() { echo "$*" >&2; exit 1; }
+case $(oarnodes -V) in *": 3."*) fail "These commands are for OAR 2. With OAR 3, let hwmuster's collector write." ;; esac
 property() { oarproperty -l | grep -qx "$1" || oarproperty ${2:+"$2"} -a "$1"; }
-count() { oarnodes -J --sql "$1" | grep -c '"network_address"' || true; }
+count() { oarnodes -s --sql "$1" | grep -c '^[0-9][0-9]* *: ' || true; }
 exists() { oarnodes -l | cut -d. -f1 | grep -qixF "${1%%.*}" && echo "OAR has $1 already; skipped." >&2; }
 next_id() {
   last=$(oarnodesetting --last-property-value "$1" 2>/dev/null) || last=0
@@ -40,22 +41,6 @@ open() {
   echo "$1: added $2 resources."
 }
 "#;
-
-/// Each host's rows, as they would be written to an empty database.
-fn fresh<'a>(settings: &Settings, fleet: &'a [DesiredNode]) -> Result<Vec<(&'a NodeName, Edits)>> {
-    settings.properties.check()?;
-    let empty = State { columns: [(ADDRESS.into(), ColumnType::Text(ADDRESS_LENGTH))].into(), ..State::default() };
-    let planner = Planner::new(&empty, settings);
-    let rows = |node: &'a DesiredNode| match planner.node(node, None) {
-        (plan, edits) if plan.refusal.is_none() => Ok((&node.name, edits)),
-        (plan, _) => Err(anyhow!("OAR cannot express {}: {}", node.name, plan.refusal.unwrap_or_default())),
-    };
-    fleet.iter().map(rows).collect()
-}
-
-fn properties(row: &[(String, Value)]) -> impl Iterator<Item = &(String, Value)> {
-    row.iter().filter(|(column, value)| column != "state" && *value != Value::Null)
-}
 
 fn variable(level: Level) -> String {
     format!("{level:?}").to_lowercase()
@@ -83,17 +68,9 @@ pub fn commands(settings: &Settings, fleet: &[DesiredNode]) -> Result<String> {
         for row in &edits.inserts {
             write!(script, "  add {name}")?;
             for (column, value) in properties(row).filter(|(column, _)| column != ADDRESS) {
-                let text = value.text().unwrap_or_default();
-                ensure!(
-                    text.is_ascii() && !text.contains(['\'', '=', '\\']),
-                    "OAR's commands cannot take the value {text:?} for {column}"
-                );
                 match value {
                     Value::NewId(level, nth) => write!(script, " -p {column}=$(({} + {nth}))", variable(*level))?,
-                    _ if text.chars().all(|c| c.is_ascii_alphanumeric() || ",.:/_-".contains(c)) => {
-                        write!(script, " -p {column}={text}")?
-                    }
-                    _ => write!(script, " -p {column}='{text}'")?,
+                    _ => write!(script, " {}", rows::option(column, value)?)?,
                 }
             }
             script.push('\n');
@@ -108,14 +85,7 @@ pub fn yaml(settings: &Settings, fleet: &[DesiredNode], mut next: NextIds) -> Re
     for (_, mut edits) in fresh(settings, fleet)? {
         edits.number(&mut next);
         for row in &edits.inserts {
-            for (place, (column, value)) in properties(row).enumerate() {
-                let (lead, value) = (if place == 0 { '-' } else { ' ' }, value.text().unwrap_or_default());
-                match value.parse::<u32>() {
-                    Ok(number) if number.to_string() == value => writeln!(text, "{lead} {column}: {value}")?,
-                    _ => writeln!(text, "{lead} {column}: '{}'", value.replace('\'', "''"))?,
-                }
-            }
-            text.push('\n');
+            writeln!(text, "{}", rows::yaml(row))?;
         }
     }
     Ok(text)

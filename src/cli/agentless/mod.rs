@@ -1,0 +1,46 @@
+//! `hwmuster scan`, `import` and `oar-resources-add`
+
+mod fleet;
+mod generator;
+mod hostfile;
+mod import;
+mod saved;
+mod scan;
+mod ssh;
+
+use std::{ffi::OsString, path::Path, process::ExitCode};
+
+const GENERATOR: &str = "oar-resources-add";
+/// The stock tool is installed under the first name, and its manual uses the second.
+const LINKS: [&str; 2] = ["oar_resources_add", "oar_resource_add"];
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Probe hosts over ssh; print a scheduler's configuration for them, or feed the collector
+    Scan(scan::Scan),
+    /// Do the same from saved reports or hwloc XML
+    Import(import::Import),
+    /// Print OAR's commands for hosts that have not arrived yet, as oar_resources_add does
+    #[command(name = GENERATOR)]
+    Generator(generator::Options),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Scan(command) => command.run(),
+            Self::Import(command) => command.run(),
+            Self::Generator(command) => command.run(),
+        }
+    }
+}
+
+/// This process's arguments, with the subcommand that a link's name stands for.
+pub fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let name = arguments.first().and_then(|program| Path::new(program).file_name());
+    if name.is_some_and(|name| LINKS.iter().any(|link| name == *link)) {
+        arguments.splice(..1, ["hwmuster".into(), GENERATOR.into()]);
+    }
+    arguments
+}
