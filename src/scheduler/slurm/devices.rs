@@ -1,6 +1,6 @@
 //! A node's GPUs as Slurm lists them: their order, types and device files, and the lines of gres.conf.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
@@ -31,8 +31,10 @@ pub fn of<'a>(hardware: &'a Hardware, shape: &Shape, settings: &Settings, versio
     let others = || hardware.gpus.iter().filter(|gpu| gpu.vendor != Vendor::Nvidia);
     let mut guesses = others().all(|gpu| gpu.minor.is_none()).then_some(FIRST_RENDER_NODE..).into_iter().flatten();
     let mut devices = Vec::new();
+    let mut by_locality = BTreeMap::new();
     for gpu in &hardware.gpus {
-        let sockets = shape.sockets_for(gpu, hardware, version);
+        let sockets =
+            by_locality.entry(&gpu.local_cpus).or_insert_with(|| shape.sockets_for(gpu, hardware, version)).clone();
         let model = type_of(gpu);
         let Some(instances) = &gpu.mig else {
             let guess = (gpu.vendor != Vendor::Nvidia).then(|| guesses.next().map(Minor)).flatten();

@@ -204,7 +204,8 @@ impl Shape {
             let cores = shape.grid.cores_of(&sockets).map(|core| hardware.core(shape.cores[core]));
             cores.filter(|core| !core.cpus.intersects(&gpu.local_cpus)).count()
         };
-        let far_cores = |shape: &Self| hardware.gpus.iter().map(|gpu| far(shape, gpu)).sum::<usize>();
+        let localities = || hardware.gpus.iter().dedup_by(|a, b| a.local_cpus == b.local_cpus);
+        let far_cores = |shape: &Self| localities().map(|gpu| far(shape, gpu)).sum::<usize>();
         let now = Some(far_cores(self)).filter(|&count| count > 0)?;
         let helps = |socket: &Socket| self.split_by(*socket, hardware).is_some_and(|shape| far_cores(&shape) < now);
         let advice = match [Socket::Numa, Socket::L3].into_iter().find(helps) {

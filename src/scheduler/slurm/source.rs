@@ -96,6 +96,10 @@ impl Reader<'_> {
             let mistake = "the file starts with a byte-order mark, which Slurm cannot read. Save it without one";
             self.source.mistakes.push(format!("{file}:1: {mistake}"));
         }
+        if text.contains('\r') && !text.contains('\n') {
+            let mistake = "its lines end in CR alone, so Slurm takes them for one. Save it with LF";
+            self.source.mistakes.push(format!("{file}:1: {mistake}"));
+        }
         self.open.push(real);
         for (line, text) in logical_lines(text.trim_start_matches('\u{feff}')) {
             let at = Place { file: file.clone(), line };

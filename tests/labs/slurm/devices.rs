@@ -1,12 +1,13 @@
-//! Which device files a job can open, under `ConstrainDevices=yes`.
+//! Which GPUs a job is given.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::rig::{GRES_FILE, Slurm, lab};
+use super::rig::{GPU_NODE, GRES_FILE, NODES_FILE, RESTARTS, Slurm, lab};
 use crate::common::wait_until;
 
+/// Judged by the device files that a job can open under `ConstrainDevices=yes`.
 pub fn renumbering_gaps_and_mig(release: &str) {
     let host = lab(release, &[("LAB_CONFINE", "1")]);
     // Slurm shuts a job out only from the devices that it knows, so there are no others.
@@ -71,4 +72,67 @@ pub fn renumbering_gaps_and_mig(release: &str) {
         offered(2, "last.\nNodeName=n1 Name=gpu Type=tesla_m2090 File=/dev/nvidia[0-1]"),
         ["nvidia0 on 1", "nvidia1 on 1"]
     );
+}
+
+/// Also: the cores that are kept for GPUs and those that are reserved for the system fit together.
+pub fn linked_gpus_go_together(release: &str) {
+    let host = lab(release, &[]);
+    let mut slurm = Slurm::init(&host, RESTARTS);
+    slurm.site.configure("[[policy]]\ncores_per_gpu = 4\nreserved_cores = 2");
+    slurm.site.start();
+    host.ok(&format!("cp {GPU_NODE} /etc/slurm-lab/n1.xml"));
+    let mut report = slurm.report("n1", [0, 1, 2, 3]);
+    // All on one socket, since Slurm puts sockets before links.
+    for (gpu, peer) in [(0, 3), (3, 0), (1, 2), (2, 1)] {
+        report["gpus"][gpu]["local_cpus"] = "0-7,16-23".into();
+        report["gpus"][gpu]["nvlinks"] =
+            json!([{ "peer": report["gpus"][peer]["pci"], "links": 6, "via_switch": false }]);
+    }
+    slurm.send(&report);
+    slurm.wait_for_state("n1", "IDLE");
+    assert_eq!(host.read(NODES_FILE).contains("RestrictedCoresPerGPU=1"), release == "trixie");
+    let pair = slurm.given(slurm.submit("--gpus=2 --cpus-per-gpu=2")).gpus;
+    assert!(pair == [0, 3].into() || pair == [1, 2].into(), "{pair:?}");
+}
+
+/// `AutoDetect=nvidia` reads these files of the driver's, and needs no library.
+pub fn autodetect_agrees_with_our_node_line(release: &str) {
+    let host = lab(release, &[]);
+    host.ok("mount -t tmpfs tmpfs /proc/driver; mount -t tmpfs tmpfs /sys/bus/pci/drivers");
+    let mut slurm = Slurm::init(&host, RESTARTS);
+    host.write("/etc/slurm/gres.conf", "AutoDetect=nvidia\n");
+    host.ok(&format!("cp {GPU_NODE} /etc/slurm-lab/n1.xml"));
+    let mut report = slurm.report("n1", [0, 1, 2, 3]);
+    for gpu in report["gpus"].as_array_mut().unwrap() {
+        (gpu["model"], gpu["compute_capability"]) = ("NVIDIA A100-SXM4-40GB".into(), "8.0".into());
+        let (pci, minor, cpus) = (gpu["pci"].as_str().unwrap(), &gpu["minor"], gpu["local_cpus"].as_str().unwrap());
+        let (proc, sys) = (format!("/proc/driver/nvidia/gpus/{pci}"), format!("/sys/bus/pci/drivers/nvidia/{pci}"));
+        host.ok(&format!("mkdir -p {proc} {sys}; echo {cpus} >{sys}/local_cpulist"));
+        host.write(
+            &format!("{proc}/information"),
+            format!("Model: \t\t NVIDIA A100-SXM4-40GB\nDevice Minor: \t {minor}\n"),
+        );
+    }
+    slurm.site.start();
+    slurm.send(&report);
+    slurm.wait_for_state("n1", "IDLE");
+    assert_eq!(slurm.node("n1", "Gres"), "gpu:nvidia_a100-sxm4-40gb:4(S:0-1)");
+    assert!(!host.read(GRES_FILE).contains("NodeName"));
+    slurm.fill_gpus("n1", "--cpus-per-gpu=2");
+    slurm.site.admin("plan").exits(0);
+}
+
+pub fn a_sliced_gpu_is_never_offered_whole(release: &str) {
+    let host = lab(release, &[]);
+    let slurm = Slurm::start(&host);
+    let whole = slurm.bring_up_with_driver("n1");
+    let mut sliced = whole.clone();
+    sliced["gpus"][0]["mig"] = json!([]);
+    slurm.send(&sliced);
+    slurm.site.admin("accept n1");
+    slurm.wait_for_plan("ConstrainDevices=yes");
+    slurm.wait_for_drain("n1", "hwmuster");
+    slurm.send(&whole);
+    slurm.site.admin("accept n1");
+    slurm.wait_for_state("n1", "IDLE");
 }

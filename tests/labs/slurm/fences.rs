@@ -6,10 +6,11 @@ use crate::common::wait_until;
 pub fn only_our_own_drains_are_lifted(release: &str) {
     let host = lab(release, &[]);
     let slurm = Slurm::start(&host);
-    let healthy = ["n1", "n2", "n3"].map(|node| slurm.bring_up_with_driver(node));
+    let healthy = ["n1", "n2", "n3", "n4"].map(|node| slurm.bring_up_with_driver(node));
     let job = slurm.submit_gpu_job("n1");
     slurm.given(job);
     host.ok("scontrol update nodename=n2 state=drain reason='ticket 7'");
+    host.ok("slurm-lab stop n4; scontrol update nodename=n4 state=down reason='Not responding'");
     host.ok(
         "scontrol create reservation=course starttime=now+86400 duration=60 flags=ignore_jobs users=jobuser nodes=n1",
     );
@@ -19,6 +20,7 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
     }
     slurm.wait_for_drain("n1", "hwmuster fault");
     slurm.wait_for_drain("n3", "hwmuster fault");
+    slurm.wait_for_drain("n4", "hwmuster fault");
     assert!(slurm.node("n1", "Reason").contains("0000:05:00.0"));
     slurm.wait_for_plan("reservation course");
     let waiting = slurm.submit("-w n1 -t 5");
@@ -42,6 +44,8 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
     slurm.wait_for_state("n3", "IDLE");
     wait_until("n1 is open", || slurm.drained("n1").is_none());
     slurm.given(waiting);
+    wait_until("n4 is not drained", || slurm.drained("n4").is_none());
+    assert!(slurm.node("n4", "State").starts_with("DOWN") && !slurm.node("n4", "Reason").contains("hwmuster"));
     assert_eq!(slurm.drained("n2").as_deref(), Some("ticket 7"));
     assert!(slurm.is_running(job));
 }

@@ -25,6 +25,8 @@ pub fn trials() -> Vec<Trial> {
         audit::hand_written_mistakes_and_their_cure,
         changes::a_change_waits_for_jobs_and_keeps_a_drain,
         changes::without_commands_restarts_are_asked_for,
+        devices::linked_gpus_go_together,
+        devices::a_sliced_gpu_is_never_offered_whole,
         fences::only_our_own_drains_are_lifted,
         fences::burn_in_and_retirement,
         failures::a_rejected_change_leaves_a_working_cluster,
@@ -43,6 +45,7 @@ pub fn trials() -> Vec<Trial> {
     };
     let has_cgroup_v1 = Path::new("/sys/fs/cgroup/devices/devices.list").exists();
     only_if(true, plain)
+        .chain(crate::trials("slurm", &["trixie"], cases![devices::autodetect_agrees_with_our_node_line]))
         .chain(only_if(has_cgroup_v1, cases![devices::renumbering_gaps_and_mig]))
         .chain(only_if(env::var_os("HWMUSTER_MACHINES").is_some(), cases![machines::every_real_machine]))
         .collect()

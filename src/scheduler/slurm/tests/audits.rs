@@ -61,6 +61,7 @@ fn each_mistake_is_named_with_its_place() {
         ("[2-3]", "[1-2]"),
         ("[2-3]", "[2-4]"),
         ("Cores=8-15", "Cores=8..15"),
+        ("\n", "\r"),
         (GPUS, "Name=gpu Type=a File=/dev/nvidia[2-3] Cores=8-15\nName=gpu Type=a File=/dev/nvidia[0-1] Cores=0-7"),
     ];
     let cases = in_slurm_conf.iter().map(|(a, b)| (b, NODES.replace(a, b), GPUS.to_owned()));
