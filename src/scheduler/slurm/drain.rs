@@ -129,6 +129,7 @@ impl Cluster {
     }
 }
 
+/// On a node that has not registered, UNDRAIN works and yet fails, so only reading back tells.
 /// Not RESUME, which would also bring back a node that is down: that is for `ReturnToService` or a person to do.
 fn lifting(node: &LiveNode) -> Vec<String> {
     let reason = if node.is("NOT_RESPONDING") { NOT_RESPONDING } else { LEFT_DOWN };

@@ -43,10 +43,6 @@ impl Pairs {
         self.0.iter().map(|pair| pair.0.as_str())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn set(&mut self, key: &str, value: impl ToString) {
         match self.0.iter_mut().rfind(|pair| pair.0.eq_ignore_ascii_case(key)) {
             Some(pair) => pair.1 = value.to_string(),

@@ -107,7 +107,8 @@ pub fn note(managed: &Managed) -> Option<String> {
     let line = |name: &str| managed.partitions.iter().find(|line| line.head("PartitionName") == Some(name));
     let limit = line(&whole).and(line(cpu.as_str())?.get("MaxCPUsPerNode"))?;
     Some(format!(
-        "partition {cpu} gets at most {limit} CPUs of any node, to leave the GPUs theirs. {whole} has the CPU nodes in full"
+        "partition {cpu} gets at most {limit} CPUs of any node, to leave the GPUs theirs. {whole} has the CPU \
+         nodes in full"
     ))
 }
 

@@ -135,7 +135,8 @@ impl Cluster {
         let Ok(live) = &self.live else { return Ok(()) };
         if let Some(nodes) = self.endangered(managed) {
             bail!(
-                "loading the files would abort the jobs on {nodes}, for which they differ from what slurmctld has. Drain those nodes, or undo the edit"
+                "loading the files would abort the jobs on {nodes}, for which they differ from what slurmctld \
+                 has. Drain those nodes, or undo the edit"
             );
         }
         let theirs = self.site.partitions().map(|(_, line)| &line.pairs);
@@ -150,14 +151,16 @@ impl Cluster {
                     || self.tools.squeue(&["--format=%i", "--partition", name]).map(|jobs| jobs.trim().is_empty());
                 ensure!(
                     keeps("KeepPartInfo") || is_empty()?,
-                    "loading the files would end the jobs of partition {name}, which is not in them. Add it, or wait until it is empty"
+                    "loading the files would end the jobs of partition {name}, which is not in them. Add it, or \
+                     wait until it is empty"
                 );
                 continue;
             };
             let written = line.get("State").or(default_state).unwrap_or("UP");
             ensure!(
                 state == "UP" || state.eq_ignore_ascii_case(written) || keeps("KeepPartInfo") || keeps("KeepPartState"),
-                "partition {name} was set {state} with scontrol, which loading the files would undo. Set it {written} again, or write State={state} into its line"
+                "partition {name} was set {state} with scontrol, which loading the files would undo. Set it \
+                 {written} again, or write State={state} into its line"
             );
         }
         Ok(())

@@ -66,7 +66,9 @@ pub fn without_commands_restarts_are_asked_for(release: &str) {
         slurm.daemons("restart", "controller");
     }
     slurm.wait_for_plan("slurmd must be restarted");
-    host.ok("scontrol update nodename=n1 state=undrain");
+    // Somebody erases the fence. On a node that has not registered, this works although it exits with 1.
+    assert!(slurm.drained("n1").is_some());
+    host.run("scontrol update nodename=n1 state=undrain");
     slurm.site.admin("apply");
     slurm.wait_for_drain("n1", "hwmuster change");
     slurm.daemons("restart", "n1");

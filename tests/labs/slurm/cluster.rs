@@ -74,7 +74,8 @@ pub fn many_nodes_in_one_activation(release: &str) {
     slurm.site.admin("apply").says("Include hwmuster-nodes.conf");
     assert!(host.read(NODES_FILE).starts_with('#') && !host.read(NODES_FILE).contains("NodeName"));
     host.ok(&format!("printf '%s\\n' GresTypes=gpu 'Include hwmuster-nodes.conf' >>{CONF}"));
-    host.ok("echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf; slurm-lab restart controller; : >/var/log/slurm/controller.log");
+    host.ok("echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf; slurm-lab restart controller");
+    host.ok(": >/var/log/slurm/controller.log");
     slurm.site.start();
     slurm.site.wait_synced(&nodes);
     assert_eq!(host.ok("grep -c 'slurmctld version .* started' /var/log/slurm/controller.log"), "1\n");

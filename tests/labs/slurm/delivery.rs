@@ -26,7 +26,8 @@ pub fn configless_nodes(release: &str) {
 
 pub fn by_command(release: &str) {
     let host = lab(release, &[]);
-    let copy = "for n in $(scontrol show hostnames \"$HWMUSTER_NODES\"); do test $n = spare || cp $HWMUSTER_FILES /etc/slurm-lab/$n/; done";
+    let copy = "for n in $(scontrol show hostnames \"$HWMUSTER_NODES\"); do \
+                test $n = spare || cp $HWMUSTER_FILES /etc/slurm-lab/$n/; done";
     let mut slurm = Slurm::init(&host, &format!("{RESTARTS}\ndistribute = '{copy}'"));
     host.ok("cp -r /etc/slurm /etc/slurm-lab/n1; cp -r /etc/slurm /etc/slurm-lab/n2");
     slurm.site.start();

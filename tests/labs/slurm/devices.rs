@@ -78,7 +78,7 @@ pub fn renumbering_gaps_and_mig(release: &str) {
 pub fn linked_gpus_go_together(release: &str) {
     let host = lab(release, &[]);
     let mut slurm = Slurm::init(&host, RESTARTS);
-    slurm.site.configure("[[policy]]\ncores_per_gpu = 4\nreserved_cores = 2");
+    slurm.site.configure("[[policy]]\nhosts = 'n2'\ncores_per_gpu = 4\nreserved_cores = 2");
     slurm.site.start();
     host.ok(&format!("cp {GPU_NODE} /etc/slurm-lab/n1.xml"));
     let mut report = slurm.report("n1", [0, 1, 2, 3]);
@@ -90,8 +90,9 @@ pub fn linked_gpus_go_together(release: &str) {
     }
     slurm.send(&report);
     slurm.wait_for_state("n1", "IDLE");
-    assert_eq!(host.read(NODES_FILE).contains("RestrictedCoresPerGPU=1"), release == "trixie");
-    let pair = slurm.given(slurm.submit("--gpus=2 --cpus-per-gpu=2")).gpus;
+    slurm.bring_up(&["n2"], GPU_NODE);
+    assert_eq!(host.read(NODES_FILE).contains("RestrictedCoresPerGPU=3"), release == "trixie");
+    let pair = slurm.given(slurm.submit("-w n1 --gpus=2 --cpus-per-gpu=2")).gpus;
     assert!(pair == [0, 3].into() || pair == [1, 2].into(), "{pair:?}");
 }
 

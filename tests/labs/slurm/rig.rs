@@ -152,7 +152,8 @@ impl<'a> Slurm<'a> {
     #[track_caller]
     pub fn submit(&self, options: &str) -> u32 {
         // No driver is behind the files: opening fails with "No such device" if it is allowed at all.
-        let script = "for f in /dev/nvidia[0-9]* /dev/nvidia-caps/*; do cat $f 2>&1 | grep -q 'No such device' && echo $f; done; \
+        let script = "for f in /dev/nvidia[0-9]* /dev/nvidia-caps/*; do \
+                      cat $f 2>&1 | grep -q 'No such device' && echo $f; done; \
                       echo gpus=$CUDA_VISIBLE_DEVICES; exec sleep 3600";
         let script = shlex::try_quote(script).unwrap();
         let submit = format!("sbatch --parsable --no-requeue -o job-%j.out {options} --wrap {script}");
@@ -217,9 +218,9 @@ impl<'a> Slurm<'a> {
 impl Drop for Slurm<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let state = ("set +e; cd /etc/slurm; tail -n 40 hwmuster-*.conf; grep -v '^ *\"\\(nodes\\|gres\\)\": \"#' hwmuster-state.json; \
-                 scontrol ping && sinfo -hN -o '%N %P %T %E' && squeue; grep -hiE 'error|fatal' /var/log/slurm/* | grep -viE 'pmix|state (save )?file|plugstack|glob' | tail -n 30");
-            eprintln!("--- Slurm\n{}{}", self.host.run(&state).stdout, self.site.admin("plan").stdout);
+            let state = "set +e; tail -n 60 /etc/slurm/hwmuster-*; scontrol ping && sinfo -hN -o '%N %T %E' && squeue; \
+                         grep -hE 'error|fatal' /var/log/slurm/* | grep -viE 'pmix|state.*file|plugstack' | tail -n 30";
+            eprintln!("--- Slurm\n{}{}", self.host.run(state).stdout, self.site.admin("plan").stdout);
         }
     }
 }
