@@ -37,6 +37,7 @@ fn uneven_gpus_stay_on_their_sockets() {
 fn no_two_cores_share_a_cores_threads() {
     assert_eq!(values("-H 1 -C 2 -c 2 -t 2 --cputopo RR", "cpuset"), "0,4 2,6 1,5 3,7");
     assert_eq!(values("-H 1 -C 1 -c 2 -t 2 --cputopo 0,2,1,3", "cpuset"), "0,2 1,3");
+    assert_eq!(values("-H 1 -C 1 -c 3 -t 2 -T --cputopo RR", "cpuset"), "0 3 1 4 2 5");
     assert_eq!(values("-H 1 -C 2 -c 2 -t 2 -T --cputopo RR --cpusets 4", "cpuset"), "0 2 1 3 0 2 1 3");
 }
 
