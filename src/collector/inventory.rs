@@ -28,6 +28,8 @@ pub struct Listing {
     pub accepted: bool,
     pub held: bool,
     pub retired: bool,
+    /// The last pass over the scheduler knew all that the node has reported.
+    pub reviewed: bool,
     /// The scheduler matched the accepted hardware at the last pass, and nothing was reported since.
     pub in_sync: bool,
     pub status: String,
@@ -64,6 +66,7 @@ pub fn list(store: &Store) -> Result<Vec<(Listing, Report)>> {
             accepted: watch.admitted,
             held: watch.is_held(now()),
             retired: watch.retired,
+            reviewed: ledger.revision == watch.revision,
             in_sync: ledger.in_sync && ledger.revision == watch.revision,
             status: if ledger.status.is_empty() { "reported".into() } else { ledger.status },
             fence: ledger.fence,

@@ -118,7 +118,7 @@ impl Drop for Host {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Run {
     pub script: String,
     pub code: Option<i32>,

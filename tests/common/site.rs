@@ -36,6 +36,11 @@ impl<'a> Site<'a> {
         Self { host, address, collector: None, init }
     }
 
+    /// A handle on the site that another value has set up, good for the administrator's commands.
+    pub fn idle(host: &'a Host) -> Self {
+        Self { host, address: String::new(), collector: None, init: Run::default() }
+    }
+
     /// Starts the collector; one that is running is killed first.
     pub fn start(&mut self) {
         self.collector = None;

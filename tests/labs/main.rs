@@ -1,5 +1,6 @@
 //! Tests against real schedulers, each in a lab of its own. Without root or the lab's tree they count as ignored.
 
+mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod gridengine;
@@ -34,6 +35,6 @@ fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [oar::trials(), slurm::trials(), gridengine::trials()];
+    let trials = [oar::trials(), slurm::trials(), gridengine::trials(), changes::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }

@@ -1,0 +1,38 @@
+//! What is decided once for all schedulers, tested on each of them.
+
+mod cluster;
+mod faults;
+mod hardware;
+mod hostile;
+mod rigs;
+mod storm;
+
+use crate::{gridengine::rig::Cell, oar::rig::Oar};
+
+/// Lists each test for the rig that `$start` makes from a release.
+macro_rules! on {
+    ($start:expr) => {
+        on!($start,
+            faults::faults_are_fenced_and_repairs_unfenced,
+            faults::fences_are_ours_alone_braked_and_outlive_the_store,
+            hardware::changes_wait_for_the_job_and_new_hardware_for_accept,
+            hardware::names_holds_burn_in_and_retirement,
+            hostile::hostile_text_changes_only_its_own_node,
+            storm::the_scheduler_converges_after_any_failure
+        )
+    };
+    ($start:expr, $($test:path),*) => {
+        &[$((concat!("changes::", stringify!($test)), |release: &str| $test(&$start(release)))),*]
+    };
+}
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let mut trials = crate::trials("oar", &["bookworm"], on!(Oar::start));
+    trials.extend(crate::trials("slurm", &["bookworm", "trixie"], on!(rigs::SlurmLab::start)));
+    trials.extend(crate::trials(
+        "gridengine",
+        &["bookworm"],
+        on!(|release| Cell::real(release, &rigs::NODES.join(" "))),
+    ));
+    trials
+}
