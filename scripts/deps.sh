@@ -1,11 +1,11 @@
 #!/bin/bash
 # Installs the Debian packages that are missing for a purpose. None of them is a service.
-#   deps.sh build|lint|test...
+#   deps.sh build|lint|package|test...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 as_root() { if [ "$EUID" = 0 ]; then "$@"; else sudo "$@"; fi; }
-listed() { [ ! -e "$1" ] || sed 's/#.*//' "$1"; }
+listed() { sed 's/#.*//' "$@" | xargs -rn1; }
 
 install() {
   local package missing=()
@@ -39,10 +39,14 @@ for purpose in "$@"; do
     command -v cargo >/dev/null || install_rust
     ;;
   lint) install git shellcheck ;;
+  package)
+    mapfile -t more < <(listed packaging/build-packages)
+    install "${more[@]}"
+    ;;
   test)
-    mapfile -t more < <(cat <(listed packaging/build-packages) <(listed packaging/test-packages) | xargs -rn1)
+    mapfile -t more < <(listed packaging/build-packages packaging/test-packages)
     install curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
     ;;
-  *) echo "usage: deps.sh build|lint|test..." >&2 && exit 2 ;;
+  *) echo "usage: deps.sh build|lint|package|test..." >&2 && exit 2 ;;
   esac
 done

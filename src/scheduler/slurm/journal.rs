@@ -89,7 +89,9 @@ pub fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
     // One fixed name, so that crashes leave no litter. The collector's lock keeps writers apart.
     let draft = dir.join(".hwmuster-draft");
     let write = || {
-        let mut file = File::create(&draft)?;
+        // Root may be writing in a folder of SlurmUser's, so a link left there is not followed.
+        std::fs::remove_file(&draft).ok();
+        let mut file = File::create_new(&draft)?;
         file.set_permissions(Permissions::from_mode(0o644))?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;

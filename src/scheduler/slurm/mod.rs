@@ -5,6 +5,7 @@
 //! - Judging, without I/O: `lint`, `audit`, `plan`, `progress`.
 //! - Acting: `write`, `activate` and `drain`, which keep a `journal` and ask the controller through `live`.
 
+mod access;
 mod activate;
 mod audit;
 mod cluster;
@@ -36,6 +37,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
+pub use access::access;
 use cluster::Cluster;
 pub use describe::describe;
 pub use settings::Settings;
