@@ -6,6 +6,7 @@ mod affinity;
 mod agent;
 mod cli;
 mod collector;
+mod doctor;
 mod drift;
 mod hardware;
 mod policy;

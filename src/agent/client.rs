@@ -1,23 +1,40 @@
 //! Pushes reports to the collector: in full when they are news to it, otherwise as heartbeats.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Result, anyhow};
-use reqwest::header::RETRY_AFTER;
+use reqwest::{
+    Response,
+    header::{DATE, RETRY_AFTER},
+    tls::TlsInfo,
+};
+use rustls::pki_types::CertificateDer;
 use serde::Serialize;
 
 use crate::{
-    hardware::{Report, Text},
-    protocol::{self, Address, Credential, Envelope, Heartbeat, Receipt, Refusal, Token},
+    hardware::{NodeName, Report, Text},
+    protocol::{self, Address, Credential, Envelope, Heartbeat, Receipt, Refusal},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How to reach the collector, where that is not directly at the credential's address.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub collector: Option<Address>,
+    /// Follow `https_proxy` and its kin.
+    pub use_proxy: bool,
+}
+
 pub struct Client {
     http: reqwest::Client,
     pub address: Address,
-    token: Token,
+    credential: Credential,
+    route: Route,
     boot_id: Option<Text>,
     /// The digest of the last report that the collector acknowledged.
     acknowledged: Option<Text>,
@@ -43,20 +60,49 @@ pub struct Delivery {
     pub in_full: bool,
 }
 
+/// What a collector shows of itself without being told anything.
+pub struct Contact {
+    pub clock: Option<SystemTime>,
+    pub certificate: Option<CertificateDer<'static>>,
+    /// Why it would not take this node's report.
+    pub refusal: Option<Refusal>,
+}
+
 impl Client {
-    pub fn new(credential: Credential, address: Option<Address>, boot_id: Option<Text>) -> Result<Self> {
+    pub fn new(credential: Credential, route: Route, boot_id: Option<Text>) -> Result<Self> {
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(super::tls::config(&credential)?)
+            .tls_info(true)
             .user_agent(concat!("hwmuster/", env!("CARGO_PKG_VERSION")))
-            .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             // Thousands of idle connections would cost the collector more than their handshakes do.
             .pool_max_idle_per_host(0)
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT)
-            .build()?;
-        let address = address.unwrap_or(credential.address);
-        Ok(Self { http, address, token: credential.token, boot_id, acknowledged: None })
+            .timeout(REQUEST_TIMEOUT);
+        let http = if route.use_proxy { http } else { http.no_proxy() }.build()?;
+        let address = route.collector.clone().unwrap_or_else(|| credential.address.clone());
+        Ok(Self { http, address, credential, route, boot_id, acknowledged: None })
+    }
+
+    /// Says whether the credential is another one.
+    pub fn renew(&mut self, credential: Credential) -> Result<bool> {
+        let differs = credential.line() != self.credential.line();
+        if differs {
+            *self = Self::new(credential, self.route.clone(), self.boot_id.clone())?;
+        }
+        Ok(differs)
+    }
+
+    /// Sends a heartbeat that matches no report: it passes every check that a report would, and is not recorded.
+    pub async fn contact(&self, node: &NodeName) -> Result<Contact> {
+        let heartbeat = Heartbeat { node: node.clone(), digest: "doctor".into(), boot_id: None };
+        let response = self.send(protocol::HEARTBEAT_ROUTE, &heartbeat).await?;
+        let date = response.headers().get(DATE).and_then(|value| value.to_str().ok());
+        let clock = date.and_then(|date| httpdate::parse_http_date(date).ok());
+        let certificate =
+            response.extensions().get().and_then(TlsInfo::peer_certificate).map(|der| der.to_vec().into());
+        let refusal = Some(refusal(response).await).filter(|it| it.code.as_str() != Refusal::UNKNOWN_DIGEST);
+        Ok(Contact { clock, certificate, refusal })
     }
 
     pub async fn push(&mut self, report: Report) -> Result<Delivery> {
@@ -77,18 +123,26 @@ impl Client {
     }
 
     async fn post(&self, route: &str, body: &impl Serialize) -> Result<Receipt> {
-        let unreachable = |error: reqwest::Error| {
-            anyhow!("cannot reach the collector at {}: {}", self.address, anyhow!(error).root_cause())
-        };
-        let request = self.http.post(format!("https://{}{route}", self.address)).bearer_auth(self.token.reveal());
-        let response = request.json(body).send().await.map_err(unreachable)?;
-        let status = response.status();
-        if status.is_success() {
-            return response.json().await.map_err(unreachable);
+        let response = self.send(route, body).await?;
+        if response.status().is_success() {
+            return response.json().await.map_err(|error| self.unreachable(error));
         }
         let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let bare = |_| Refusal { code: Text::default(), message: status.to_string().into() };
-        let refusal = response.json().await.unwrap_or_else(bare);
-        Err(Refused { refusal, retry_after: retry_after.map(Duration::from_secs) }.into())
+        Err(Refused { refusal: refusal(response).await, retry_after: retry_after.map(Duration::from_secs) }.into())
     }
+
+    async fn send(&self, route: &str, body: &impl Serialize) -> Result<Response> {
+        let request = self.http.post(format!("https://{}{route}", self.address));
+        let sent = request.bearer_auth(self.credential.token.reveal()).json(body).send().await;
+        sent.map_err(|error| self.unreachable(error))
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        anyhow!("cannot reach the collector at {}: {}", self.address, anyhow!(error).root_cause())
+    }
+}
+
+async fn refusal(response: Response) -> Refusal {
+    let status = response.status();
+    response.json().await.unwrap_or_else(|_| Refusal { code: Text::default(), message: status.to_string().into() })
 }

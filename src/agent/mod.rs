@@ -9,10 +9,11 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -21,20 +22,23 @@ use crate::{
     hardware::{Finding, Report, Severity, Text},
     policy::Policy,
     probe::{self, Prober},
-    protocol::{Address, Credential},
-    service,
+    protocol::Credential,
+    service::{self, Pulse},
 };
-use client::{Client, Delivery, Refused};
+pub use client::{Client, Route};
+use client::{Delivery, Refused};
 use pace::Round;
 
 const CREDENTIAL_LIMIT: u64 = 256 * 1024;
 /// For this long after the agent's start, a driver that is not up is taken to be starting.
 const BOOT_TIME: Duration = Duration::from_secs(10 * 60);
 const GATE_INTERVAL: Duration = Duration::from_secs(1);
+/// What a round may take on top of its two probes' deadlines, before the watchdog is told.
+const ROUND_SLACK: Duration = Duration::from_secs(5 * 60);
 
 pub struct Options {
     pub credential: PathBuf,
-    pub collector: Option<Address>,
+    pub route: Route,
     /// Instead of the kernel's.
     pub boot_id: Option<Text>,
     pub probe: probe::Options,
@@ -43,6 +47,8 @@ pub struct Options {
 pub struct Agent {
     prober: Arc<Mutex<Prober>>,
     client: Client,
+    credential: PathBuf,
+    allowance: Duration,
     started: Instant,
     round: Round,
     /// What the log has been told, so that it is told once.
@@ -60,11 +66,14 @@ impl Agent {
     pub fn new(options: Options) -> Result<Self> {
         let kernels = || std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(Text::from);
         let client =
-            Client::new(read_credential(&options.credential)?, options.collector, options.boot_id.or_else(kernels))?;
+            Client::new(read_credential(&options.credential)?, options.route, options.boot_id.or_else(kernels))?;
+        let allowance = options.probe.timeout * 2 + ROUND_SLACK;
         let prober = Arc::new(Mutex::new(Prober::new(options.probe)));
         Ok(Self {
             prober,
             client,
+            credential: options.credential,
+            allowance,
             started: Instant::now(),
             round: Round::default(),
             findings: Vec::new(),
@@ -96,14 +105,33 @@ impl Agent {
     pub async fn run(mut self, interval: Duration) -> Result<()> {
         let stop = service::stop_signal()?;
         info!("reporting to {} every {}", self.client.address, humantime::format_duration(interval));
+        // Ready does not wait for the collector: a node must boot without it.
+        service::status("probing");
+        service::ready();
+        let pulse = Pulse::default();
         let work = async {
             loop {
+                pulse.begin("the probe", self.allowance);
+                self.renew_credential();
                 self.try_report().await;
+                pulse.rest();
                 sleep(pace::pause(interval, self.round, fastrand::f64())).await;
             }
         };
-        tokio::select! { () = work => {}, () = stop => info!("stopping") }
+        tokio::select! {
+            () = work => {}
+            never = service::watchdog(std::slice::from_ref(&pulse)) => match never {},
+            () = stop => info!("stopping"),
+        }
         Ok(())
+    }
+
+    /// Takes up a replaced credential. One that is half written, or came through a pipe, leaves the old one in use.
+    fn renew_credential(&mut self) {
+        let found = self.credential.is_file().then(|| read_credential(&self.credential).ok()).flatten();
+        if found.is_some_and(|credential| self.client.renew(credential).unwrap_or(false)) {
+            info!("took up a new credential; reporting to {}", self.client.address);
+        }
     }
 
     /// One round whose failure is logged, once for as long as the cause stays the same.
@@ -118,6 +146,9 @@ impl Agent {
             Some(trouble) => warn!("{trouble}; will try again"),
             None => info!("reporting works again"),
         }
+        if let Some(trouble) = &trouble {
+            service::status(trouble);
+        }
         self.trouble = trouble;
         result.ok()
     }
@@ -129,7 +160,10 @@ impl Agent {
             warn!("{node}: {finding}");
         }
         self.findings.clone_from(&report.findings);
+        let faults = report.faults().map(|fault| format!("; fault: {}", fault.code)).unique().join("");
         let delivery = self.client.push(report).await?;
+        let time = humantime::format_rfc3339_seconds(SystemTime::now());
+        service::status(&format!("{node}: {summary}{faults}; acknowledged by {} at {time}", self.client.address));
         if delivery.in_full {
             info!("{node}: the collector has the report: {summary}");
         }
@@ -140,7 +174,9 @@ impl Agent {
         let (prober, start) = (self.prober.clone(), Instant::now());
         let probed = tokio::task::spawn_blocking(move || prober.lock().unwrap_or_else(PoisonError::into_inner).probe());
         let mut report = probed.await??;
-        self.round.probe_took = start.elapsed();
+        // Waiting for a hung driver costs nothing, and its node must keep reporting at the interval.
+        let hung = report.faults().any(|fault| fault.code.as_str() == Finding::NVML_TIMEOUT);
+        self.round.probe_took = if hung { Duration::ZERO } else { start.elapsed() };
         self.round.driver_starting = self.started.elapsed() < BOOT_TIME
             && report.faults().any(|fault| fault.code.as_str() == Finding::DRIVER_NOT_READY);
         affinity::preview(&mut report, &Policy::default());

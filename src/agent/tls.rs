@@ -15,6 +15,7 @@ use rustls::{
 use crate::protocol::Credential;
 
 pub fn config(credential: &Credential) -> Result<ClientConfig> {
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, which we do without")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
     for authority in &credential.authorities {

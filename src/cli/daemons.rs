@@ -6,16 +6,39 @@ use anyhow::Result;
 use tokio::runtime::Builder;
 
 use super::{ConfigPath, duration, probe_options::ProbeOptions};
-use crate::{agent, collector::daemon, protocol::Address, service};
+use crate::{
+    agent,
+    collector::{config::Config, daemon},
+    protocol::Address,
+    service,
+};
 
+pub const CREDENTIAL: &str = "/etc/hwmuster/credential";
+
+/// How a node reaches the collector.
 #[derive(Debug, clap::Args)]
-pub struct Agent {
+pub struct Link {
     /// The line that `hwmuster token create` printed
-    #[arg(long, value_name = "FILE", default_value = "/etc/hwmuster/credential")]
-    credential: PathBuf,
+    #[arg(long, value_name = "FILE", default_value = CREDENTIAL)]
+    pub credential: PathBuf,
     /// Reach the collector here instead of at the credential's address
     #[arg(long, value_name = "HOST:PORT")]
     collector: Option<Address>,
+    /// Follow https_proxy, all_proxy and no_proxy, which are ignored otherwise
+    #[arg(long)]
+    use_proxy: bool,
+}
+
+impl Link {
+    pub fn route(&self) -> agent::Route {
+        agent::Route { collector: self.collector.clone(), use_proxy: self.use_proxy }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Agent {
+    #[command(flatten)]
+    link: Link,
     /// Time between probes
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     interval: Duration,
@@ -35,8 +58,13 @@ pub struct Agent {
 
 impl Agent {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { credential, collector, interval, once, wait_synced, boot_id, probe } = self;
-        let options = agent::Options { credential, collector, boot_id: boot_id.map(Into::into), probe: probe.into() };
+        let Self { link, interval, once, wait_synced, boot_id, probe } = self;
+        let options = agent::Options {
+            route: link.route(),
+            credential: link.credential,
+            boot_id: boot_id.map(Into::into),
+            probe: probe.into(),
+        };
         let agent = agent::Agent::new(options)?;
         let work = async {
             match wait_synced {
@@ -51,12 +79,18 @@ impl Agent {
 
 #[derive(Debug, clap::Args)]
 pub struct Collector {
+    /// Only check the configuration; exit 1 if a running collector would refuse it
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     config: ConfigPath,
 }
 
 impl Collector {
     pub fn run(self) -> Result<ExitCode> {
+        if self.check {
+            return Config::load(&self.config.path).map(|_| ExitCode::SUCCESS);
+        }
         service::run(Builder::new_multi_thread(), daemon::run(&self.config.path)).map(|()| ExitCode::SUCCESS)
     }
 }

@@ -1,10 +1,13 @@
 //! Parses the arguments, calls the library and prints.
 
 mod agentless;
+mod certificate;
 mod daemons;
+mod doctor;
 mod format;
 mod gridengine;
 mod inventory;
+mod manual;
 mod oar;
 mod orders;
 mod plan;
@@ -26,7 +29,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use itertools::Itertools;
 
-use crate::hardware::{Hostlist, NodeName};
+use crate::{
+    collector::{account, grant},
+    hardware::{Hostlist, NodeName},
+    service,
+};
 
 /// Measures the CPU and GPU topology of cluster nodes and keeps the batch scheduler true to it.
 #[derive(Debug, Parser)]
@@ -53,6 +60,12 @@ enum Command {
     Collector(daemons::Collector),
     /// Make, list and revoke the nodes' credentials
     Token(setup::Token),
+    /// Show and replace the collector's certificate and its CA
+    Certificate(certificate::Certificate),
+    /// Give the packaged service the rights that its configuration needs; `init` does this too
+    Grant(setup::Grant),
+    /// Check this node or the collector's host, and say how to mend each problem
+    Doctor(doctor::Doctor),
     /// List the nodes by hardware, or print a scheduler's configuration for them
     Nodes(inventory::Nodes),
     /// Show one node's latest report and where it stands
@@ -67,6 +80,9 @@ enum Command {
     Agentless(agentless::Command),
     /// Grid Engine's prolog, starter and epilog, which give each job its own GPUs
     Gridengine(gridengine::Hook),
+    /// Write the man pages, the shell completions and an example configuration
+    #[command(hide = true)]
+    Manual(manual::Manual),
     #[command(name = crate::probe::CHILD, hide = true)]
     ProbeChild { library: Option<PathBuf> },
 }
@@ -75,7 +91,7 @@ enum Command {
 struct ConfigPath {
     /// The collector's configuration
     #[arg(long = "config", value_name = "FILE", global = true, env = "HWMUSTER_CONFIG")]
-    #[arg(default_value = "/etc/hwmuster/collector.toml")]
+    #[arg(default_value = grant::CONFIG)]
     path: PathBuf,
 }
 
@@ -102,6 +118,10 @@ pub fn main() -> ExitCode {
         Some(Command::Init(command)) => command.run(),
         Some(Command::Collector(command)) => command.run(),
         Some(Command::Token(command)) => command.run(),
+        Some(Command::Certificate(command)) => command.run(),
+        Some(Command::Grant(command)) => command.run(),
+        Some(Command::Doctor(command)) => command.run(),
+        Some(Command::Manual(command)) => command.run(),
         Some(Command::Nodes(command)) => command.run(),
         Some(Command::Show(command)) => command.run(),
         Some(Command::History(command)) => command.run(),
@@ -112,7 +132,10 @@ pub fn main() -> ExitCode {
         Some(Command::ProbeChild { library }) => crate::probe::child_main(library).map(done),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("hwmuster: {error:#}");
+        service::fatal(&format!("{error:#}"));
+        if let Some(who) = account::assumed() {
+            service::fatal(&format!("this ran as {who}; `hwmuster doctor` checks that account's rights"));
+        }
         ExitCode::FAILURE
     })
 }

@@ -1,17 +1,29 @@
-//! `hwmuster init` and `hwmuster token`
+//! `hwmuster init`, `grant` and `token`
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{
+    fs::{File, Permissions},
+    io::stdout,
+    net::SocketAddr,
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{ConfigPath, print};
 use crate::{
     collector::{
+        account,
         config::{Config, OwnCertificate},
-        init, now,
+        grant, init, now,
         tokens::Tokens,
         trust,
+        usage::Usage,
     },
     hardware::Hostlist,
     protocol::{Address, Credential},
@@ -23,7 +35,7 @@ pub struct Init {
     /// Where to put collector.toml and the folder trust/, which holds the CA and the tokens
     #[arg(long, value_name = "DIR", default_value = "/etc/hwmuster")]
     dir: PathBuf,
-    /// Where to keep the inventory [default: DIR/state]
+    /// Where to keep the inventory [default: DIR/state; /var/lib/hwmuster for the packaged service]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The address to listen on, such as 0.0.0.0:7443
@@ -60,6 +72,26 @@ impl Init {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Grant {
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl Grant {
+    pub fn run(self) -> Result<ExitCode> {
+        let config = Config::load(&self.config.path)?;
+        ensure!(
+            grant::is_packaged(&config.path),
+            "this needs root, the hwmuster package, and the configuration that its service reads: {}",
+            grant::CONFIG
+        );
+        let lines = grant::grant(&config)?.join("\n");
+        print(&format!("{lines}\nNext: systemctl daemon-reload && systemctl restart hwmuster-collector\n"))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Token {
     #[command(subcommand)]
     action: Action,
@@ -70,30 +102,49 @@ pub struct Token {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Print a credential that speaks for these nodes
-    Create { hostlist: Hostlist },
-    /// List the tokens' ids and hostlists
+    Create {
+        /// Such as 'gpu[01-16],login1'
+        hostlist: Hostlist,
+        /// Write it to this file, which only its owner can read, instead of printing it
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// List the tokens' ids and hostlists, and when each was last used
     List,
     /// Refuse a token from now on
-    Revoke { id: String },
+    Revoke {
+        /// As `hwmuster token list` shows it
+        id: String,
+    },
 }
 
 impl Token {
     pub fn run(self) -> Result<ExitCode> {
         let config = Config::load(&self.config.path)?;
+        account::assume(&config, &config.trust_dir)?;
         let tokens = Tokens::open(&config)?;
         match self.action {
-            Action::Create { hostlist } => {
+            Action::Create { hostlist, output } => {
                 let authorities = trust::authorities(&config)?;
-                let (id, token) = tokens.issue(&hostlist, now())?;
-                print(&Credential { address: config.advertise, token, authorities }.line())?;
+                let (id, token) = tokens.issue(&hostlist, &trust::fingerprints(&authorities), now())?;
+                let line = Credential { address: config.advertise, token, authorities }.line();
+                let handed_over = output.map_or_else(|| print_secret(&line), |path| save_secret(&path, &line));
+                handed_over.or_else(|error| tokens.revoke(&id, now()).and(Err(error)))?;
                 eprintln!("Made the token {id} for {hostlist}. Keep the credential secret; it cannot be shown again.");
             }
             Action::List => {
-                let rows = tokens.list()?.into_iter().map(|grant| {
+                let grants = tokens.list()?;
+                account::assume(&config, &config.state_dir)?;
+                let usage = Usage::read(&config);
+                let rows = grants.into_iter().map(|grant| {
                     let state = if grant.revoked.is_some() { "revoked" } else { "valid" };
-                    format!("{}  {}  {state:7}  {}\n", grant.id, grant.created, grant.hosts)
+                    let used = usage.last(&grant.id).map_or("-".into(), |time| time.to_string());
+                    format!("{}  {}  {used:20}  {state:7}  {}\n", grant.id, grant.created, grant.hosts)
                 });
-                print(&format!("ID        CREATED               STATE    HOSTS\n{}", rows.format("")))?;
+                print(&format!(
+                    "ID        CREATED               LAST USED             STATE    HOSTS\n{}",
+                    rows.format("")
+                ))?;
             }
             Action::Revoke { id } => {
                 tokens.revoke(&id, now())?;
@@ -102,4 +153,21 @@ impl Token {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn save_secret(path: &Path, line: &str) -> Result<()> {
+    let replaceable = path.symlink_metadata().map_or(true, |found| found.is_file());
+    ensure!(replaceable, "{} is not a plain file. Leave out --output to print the credential", path.display());
+    trust::save(path, line, 0o600)
+}
+
+/// The shell makes the file of `>credential` readable by everybody, so that is taken back first.
+fn print_secret(line: &str) -> Result<()> {
+    let output = File::from(stdout().as_fd().try_clone_to_owned()?);
+    let found = output.metadata()?;
+    let exposed = found.is_file() && found.mode() & 0o007 != 0;
+    if exposed && output.set_permissions(Permissions::from_mode(found.mode() & 0o770)).is_err() {
+        eprintln!("Warning: every user can read the file that the credential goes to. Run `chmod o=` on it.");
+    }
+    print(line)
 }

@@ -27,7 +27,7 @@ pub fn assume_owner_of(paths: &[&Path]) -> Result<()> {
         // `chown USER` alone leaves root's group, which that user was never given.
         let gid = user.as_ref().filter(|_| gid.as_raw() == 0).map_or(gid, |user| user.gid);
         match user {
-            Some(user) => initgroups(&CString::new(user.name)?, gid)?,
+            Some(user) => initgroups(&CString::new(user.name)?, user.gid)?,
             None => setgroups(&[])?,
         }
         setgid(gid)?;

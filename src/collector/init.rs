@@ -9,7 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
+    account,
     config::{Config, OwnCertificate},
+    grant,
     store::Store,
     tokens::Tokens,
     trust,
@@ -50,7 +52,7 @@ const OPTIONAL_TABLES: &str = r#"
 # properties = { rack = "b2" }
 "#;
 
-/// Gives the lines to tell the administrator. The configuration is written last, so a failed run can be repeated.
+/// Gives the lines to tell the administrator. The configuration is written late, so a failed run can be repeated.
 pub fn init(request: &Request) -> Result<Vec<String>> {
     let path = request.dir.join("collector.toml");
     ensure!(
@@ -59,19 +61,24 @@ pub fn init(request: &Request) -> Result<Vec<String>> {
         path.display()
     );
     let advertise = advertised(request)?;
+    account::assume_owner_of(&[&request.dir])?;
+    let packaged = grant::is_packaged(&path);
     std::fs::create_dir_all(&request.dir).with_context(|| format!("cannot make {}", request.dir.display()))?;
     let discover = |kind: Kind| kind.discover(request.mode, &path::absolute(&request.dir)?);
     let found = request.scheduler.map(discover).transpose()?.unwrap_or_default();
     let mode = request.mode.unwrap_or(if found.has_nodes { Mode::Audit } else { Mode::Write });
-    let text = configuration(request, &advertise, mode, &found)?;
+    let text = configuration(request, &advertise, mode, &found, packaged)?;
     let config = Config::parse(&text, &path)?;
 
     trust::make_private_dir(&config.trust_dir)?;
     let new_ca = trust::make_ca(&config)?;
-    trust::server_config(&config)?;
+    trust::identity_or_renew(&config)?;
     Tokens::create_file(&config)?;
-    Store::open(&config)?;
+    trust::make_private_dir(&config.state_dir)?;
+    let granted = if packaged { grant::grant(&config)? } else { Vec::new() };
     trust::save(&path, &text, 0o644)?;
+    // Last, since root gives up its rights here.
+    Store::open(&config)?;
 
     let mut lines = vec![format!("Wrote {}: {}. Agents will report to {advertise}.", path.display(), config.role())];
     if found.has_nodes && request.mode.is_none() {
@@ -81,8 +88,8 @@ pub fn init(request: &Request) -> Result<Vec<String>> {
         lines.push("Kept the CA and the tokens that were there, so existing credentials still work.".into());
     }
     lines.push(format!("Back up the configuration and {}; the rest can be rebuilt.", config.trust_dir.display()));
-    lines.extend(found.advice);
-    lines.push(format!("Next: hwmuster token create 'node[01-99]' --config {}", path.display()));
+    lines.extend(granted.into_iter().chain(found.advice));
+    lines.push(format!("Next: hwmuster token create 'node[01-99]' --output credential --config {}", path.display()));
     Ok(lines)
 }
 
@@ -98,7 +105,13 @@ fn advertised(request: &Request) -> Result<Address> {
     }
 }
 
-fn configuration(request: &Request, advertise: &Address, mode: Mode, found: &Discovery) -> Result<String> {
+fn configuration(
+    request: &Request,
+    advertise: &Address,
+    mode: Mode,
+    found: &Discovery,
+    packaged: bool,
+) -> Result<String> {
     let quoted = |path: &Path| Ok::<_, anyhow::Error>(toml::Value::try_from(path::absolute(path)?)?);
     let mut text = String::from("# A running collector notices changes to this file by itself.\n\n[collector]\n");
     writeln!(text, "listen = \"{}\"", request.listen)?;
@@ -108,7 +121,7 @@ fn configuration(request: &Request, advertise: &Address, mode: Mode, found: &Dis
         writeln!(text, "# Audit compares and reports. Write also defines, fences and changes nodes.")?;
         writeln!(text, "mode = {}", toml::Value::try_from(mode)?)?;
     }
-    if let Some(dir) = &request.state_dir {
+    if let Some(dir) = request.state_dir.as_deref().or(packaged.then_some(Path::new(grant::STATE_DIR))) {
         writeln!(text, "state_dir = {}", quoted(dir)?)?;
     }
     if let Some(own) = &request.own_certificate {
@@ -119,4 +132,25 @@ fn configuration(request: &Request, advertise: &Address, mode: Mode, found: &Dis
         writeln!(text, "\n{}", found.table.trim_end())?;
     }
     Ok(text + OPTIONAL_TABLES)
+}
+
+/// A configuration to read, for the package's documentation.
+pub fn example() -> String {
+    const HEAD: &str = r#"# `hwmuster init` writes /etc/hwmuster/collector.toml, with a table for the scheduler that it finds.
+
+[collector]
+listen = "0.0.0.0:7443"
+advertise = "head.example.org:7443"    # credentials hold this address, and the certificate names it
+state_dir = "/var/lib/hwmuster"
+# scheduler = "slurm"                  # or "oar", "gridengine"; run `hwmuster grant` after a change
+# mode = "audit"                       # or "write"; run `hwmuster grant` after a change
+# resync_interval = "60s"
+
+# Your own certificate instead of hwmuster's CA.
+# [tls]
+# certificate = "/etc/hwmuster/chain.pem"
+# key = "/etc/hwmuster/key.pem"
+# ca = "/etc/hwmuster/site-ca.pem"
+"#;
+    [HEAD, OPTIONAL_TABLES].concat()
 }

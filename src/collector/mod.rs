@@ -5,6 +5,8 @@ pub mod admin;
 pub mod config;
 pub mod daemon;
 mod database;
+pub mod expiry;
+pub mod grant;
 mod http;
 pub mod init;
 mod intake;
@@ -14,6 +16,7 @@ pub mod reconcile;
 pub mod store;
 pub mod tokens;
 pub mod trust;
+pub mod usage;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

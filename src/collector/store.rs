@@ -9,7 +9,7 @@ use rusqlite::{Connection, Row};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
-use super::{Entry, config::Config, database, reconcile::Ledger, trust};
+use super::{Entry, account, config::Config, database, reconcile::Ledger, trust};
 use crate::{
     drift::{Node, Time, Watch},
     hardware::{Hardware, NodeName, Text},
@@ -63,7 +63,9 @@ pub struct Lock {
 }
 
 impl Store {
+    /// Root becomes the owner of the store here, and stays so.
     pub fn open(config: &Config) -> Result<Self> {
+        account::assume(config, &config.state_dir)?;
         trust::make_private_dir(&config.state_dir)?;
         let db = database::open(&config.state_dir.join("inventory.db"), "WAL", MIGRATIONS)?;
         Ok(Self { db, dir: config.state_dir.clone() })

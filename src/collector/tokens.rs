@@ -11,9 +11,10 @@ use crate::{
     protocol::Token,
 };
 
-const FILE: &str = "tokens.db";
+pub const FILE: &str = "tokens.db";
 const MIGRATIONS: &[&str] = &["CREATE TABLE tokens (
-    id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, hosts TEXT NOT NULL, created INTEGER NOT NULL, revoked INTEGER
+    id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, hosts TEXT NOT NULL, created INTEGER NOT NULL, revoked INTEGER,
+    trusts TEXT NOT NULL
 ) STRICT"];
 
 pub struct Tokens(Connection);
@@ -25,6 +26,8 @@ pub struct Grant {
     pub hosts: Hostlist,
     pub created: Time,
     pub revoked: Option<Time>,
+    /// The fingerprints of the CAs in its credential.
+    pub trusts: String,
 }
 
 impl Tokens {
@@ -39,23 +42,24 @@ impl Tokens {
         Self::create_file(config)
     }
 
-    pub fn issue(&self, hosts: &Hostlist, now: Time) -> Result<(String, Token)> {
+    pub fn issue(&self, hosts: &Hostlist, trusts: &str, now: Time) -> Result<(String, Token)> {
         let random: [u8; 36] = generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose();
         let id = hex::encode(&random[..4]);
         let token = Token(format!("{id}.{}", hex::encode(&random[4..])));
-        let values = (&id, token.hash(), hosts.to_string(), now.0);
-        self.0.execute("INSERT INTO tokens (id, hash, hosts, created) VALUES (?, ?, ?, ?)", values)?;
+        let values = (&id, token.hash(), hosts.to_string(), now.0, trusts);
+        self.0.execute("INSERT INTO tokens (id, hash, hosts, created, trusts) VALUES (?, ?, ?, ?, ?)", values)?;
         Ok((id, token))
     }
 
     pub fn find(&self, token: &Token) -> Result<Option<Grant>> {
-        let mut query = self.0.prepare_cached("SELECT id, hosts, created, revoked FROM tokens WHERE hash = ?")?;
+        let mut query =
+            self.0.prepare_cached("SELECT id, hosts, created, revoked, trusts FROM tokens WHERE hash = ?")?;
         query.query_and_then([token.hash()], grant)?.next().transpose()
     }
 
     pub fn list(&self) -> Result<Vec<Grant>> {
         self.0
-            .prepare("SELECT id, hosts, created, revoked FROM tokens ORDER BY rowid")?
+            .prepare("SELECT id, hosts, created, revoked, trusts FROM tokens ORDER BY rowid")?
             .query_and_then([], grant)?
             .collect()
     }
@@ -75,5 +79,6 @@ fn grant(row: &Row) -> Result<Grant> {
         hosts: row.get::<_, String>(1)?.parse()?,
         created: Time(row.get(2)?),
         revoked: row.get::<_, Option<i64>>(3)?.map(Time),
+        trusts: row.get(4)?,
     })
 }

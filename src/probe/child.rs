@@ -66,6 +66,7 @@ fn spawn(socket: UnixStream, library: Option<&Path>) -> io::Result<Child> {
         command.env_remove(name);
     }
     command.envs(super::hwloc::ENVIRONMENT);
+    crate::service::hide_from(&mut command);
     command.stdin(OwnedFd::from(socket)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 

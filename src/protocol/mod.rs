@@ -58,7 +58,7 @@ pub fn digest(report: &Report) -> serde_json::Result<Text> {
     Ok(sha256(&serde_json::to_vec(&steady)?).into())
 }
 
-fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 

@@ -32,6 +32,7 @@ pub fn run(command: &mut Command, deadline: Duration) -> Result<Finished> {
     let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
     let (stdout, stderr) = (capture()?, capture()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
+    crate::service::hide_from(command);
     let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let Some(status) = child.wait_timeout(deadline)? else {
         kill_process_group(Pid::from_child(&child), Signal::KILL)?;

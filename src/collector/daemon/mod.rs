@@ -1,55 +1,76 @@
-//! The running collector: an HTTPS server, one thread that stores reports, and one that tends the scheduler.
+//! The running collector: an HTTPS server, a thread that stores reports, one that tends the scheduler, and one that
+//! keeps the certificate and the status line current.
 
+mod steward;
 mod tender;
 mod writer;
 
 use std::{
     fs::{File, TryLockError},
     path::Path,
-    sync::{Arc, Mutex, mpsc::sync_channel},
+    sync::{Arc, mpsc::sync_channel},
 };
 
 use anyhow::{Context, Result, bail};
 use tokio::{
-    net::TcpListener,
+    signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
     task::spawn_blocking,
 };
 use tracing::{error, info};
 
-use super::{config::Config, http, store::Store, tokens::Tokens, trust};
-use crate::service;
+use super::{config::Config, http, store::Store, tokens::Tokens, trust, usage::Usage};
+use crate::service::{self, Pulse};
+use steward::Steward;
+use tender::{Signal, Tender};
 
 /// Submissions that may wait for the disk. Beyond that, agents are told to come back.
 const QUEUE: usize = 1024;
 
 pub async fn run(config_path: &Path) -> Result<()> {
     let text = Config::read(config_path)?;
-    let config = Config::parse(&text, config_path)?;
+    let config = Arc::new(Config::parse(&text, config_path)?);
     let (for_writer, for_tender) = (Store::open(&config)?, Store::open(&config)?);
     let _only_one = claim(&config)?;
-    let tokens = Mutex::new(Tokens::open(&config)?);
-    let tls = Arc::new(trust::server_config(&config)?).into();
-    let listener =
-        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
-    let stop = service::stop_signal()?;
+    let (intake, jobs) = mpsc::channel(QUEUE);
+    let shared = Arc::new(http::Shared::new(Tokens::open(&config)?, Usage::read(&config), intake));
+    let identity = trust::identity_or_renew(&config)?;
+    let listener = http::bind(config.listen)?;
+    let (stop, mut hangup) = (service::stop_signal()?, signal(SignalKind::hangup())?);
     info!("listening on {}; {}", config.listen, config.role());
 
-    let (intake, jobs) = mpsc::channel(QUEUE);
+    let pulses: [Pulse; 3] = Default::default();
+    let [tending, writing, stewarding] = pulses.clone();
     let (wake, woken) = sync_channel(1);
-    let (reconfigure, configured) = watch::channel(Arc::new(config));
-    let tender = tender::Tender::new(for_tender, config_path.to_owned(), text, reconfigure);
+    let (reconfigure, configured) = watch::channel(config.clone());
+    let (announce, standing) = watch::channel(config.role());
+    let (steward, tls) = Steward::new(config, identity, shared.clone(), standing);
+    let (dismiss, dismissed) = sync_channel(1);
+    let tender = Tender::new(for_tender, text, reconfigure, announce, tending);
     let mut tender = spawn_blocking(move || tender.run(&woken));
-    let stopper = wake.clone();
-    let writer = spawn_blocking(move || writer::run(&for_writer, jobs, &configured, &wake));
+    let mut steward = spawn_blocking(move || steward.run(&dismissed, &stewarding));
+    let signals = wake.clone();
+    let writer = spawn_blocking(move || writer::run(&for_writer, jobs, &configured, &wake, &writing));
+    // The files are watched anyway, so all that the customary signal adds is a pass.
+    let hangups = async {
+        while hangup.recv().await.is_some() {
+            signals.try_send(Signal::Changed).ok();
+        }
+    };
+    service::ready();
     tokio::select! {
-        () = http::serve(listener, tls, http::Shared { tokens, intake }) => {}
+        never = http::serve(listener, tls, shared) => match never {},
+        never = service::watchdog(&pulses) => match never {},
+        () = hangups => {}
         _ = writer => bail!("the thread that stores reports has ended"),
         _ = &mut tender => bail!("the thread that tends the scheduler has ended"),
+        _ = &mut steward => bail!("the thread that watches the certificate has ended"),
         () = stop => info!("stopping"),
     }
+    dismiss.send(())?;
+    steward.await?;
     // A pass that has begun ends first, so that an orderly stop leaves no half-made change.
-    spawn_blocking(move || stopper.send(tender::Signal::Stop)).await??;
+    spawn_blocking(move || signals.send(Signal::Stop)).await??;
     Ok(tender.await?)
 }
 

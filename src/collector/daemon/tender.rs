@@ -1,7 +1,6 @@
 //! Decides when to make a pass over the scheduler, and does the collector's housekeeping between passes.
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
@@ -17,6 +16,8 @@ use super::Trouble;
 use crate::{
     collector::{Entry, config::Config, now, reconcile::Pass, store::Store},
     drift::{EventKind, Time},
+    hardware::counted,
+    service::Pulse,
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -27,6 +28,8 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 const WATCHFUL: Duration = Duration::from_secs(3);
 /// Passes that nothing asked for take this part of the time at most.
 const DUTY: u32 = 10;
+/// For a pass without a word of progress. Each call to a scheduler has its own deadline, but a pass may make many.
+const ALLOWANCE: Duration = Duration::from_secs(3600);
 
 pub enum Signal {
     Changed,
@@ -35,23 +38,45 @@ pub enum Signal {
 
 pub struct Tender {
     store: Store,
-    path: PathBuf,
     /// The configuration as it was last read, whether or not it was valid.
     text: String,
     config: watch::Sender<Arc<Config>>,
+    /// How things stand, for the status line.
+    standing: watch::Sender<String>,
+    pulse: Pulse,
     started: Time,
     next_sweep: Time,
     problems: Vec<String>,
     passes: Trouble,
     housekeeping: Trouble,
     reading: Trouble,
+    parsing: Trouble,
 }
 
 impl Tender {
-    pub fn new(store: Store, path: PathBuf, text: String, config: watch::Sender<Arc<Config>>) -> Self {
-        let [passes, housekeeping, reading] = Default::default();
+    pub fn new(
+        store: Store,
+        text: String,
+        config: watch::Sender<Arc<Config>>,
+        standing: watch::Sender<String>,
+        pulse: Pulse,
+    ) -> Self {
+        let [passes, housekeeping, reading, parsing] = Default::default();
         let (started, problems) = (now(), Vec::new());
-        Self { store, path, text, config, started, next_sweep: started, problems, passes, housekeeping, reading }
+        Self {
+            store,
+            text,
+            config,
+            standing,
+            pulse,
+            started,
+            next_sweep: started,
+            problems,
+            passes,
+            housekeeping,
+            reading,
+            parsing,
+        }
     }
 
     fn config(&self) -> Arc<Config> {
@@ -70,6 +95,7 @@ impl Tender {
                 Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {}
             }
+            self.pulse.begin("housekeeping", ALLOWANCE);
             let kept = self.keep_house();
             let ordered = self.housekeeping.note(kept, "Will try again", "the store works again") == Some(true);
             if self.reload() || ordered || due <= Instant::now() {
@@ -83,20 +109,35 @@ impl Tender {
 
     /// Says whether another pass should follow soon.
     fn pass(&mut self) -> bool {
+        // A command may hold the lock for as long as it likes.
+        self.pulse.rest();
         let result = self.store.lock().and_then(|lock| {
+            self.pulse.begin("a pass over the scheduler", ALLOWANCE);
             // A command may have used a newer configuration while we waited for the lock.
             self.reload();
-            Pass::new(&self.config(), &self.store, &lock, &mut Entry::log, true)?.run(None)
+            let mut announce = |entry: &Entry| {
+                self.pulse.begin("a pass over the scheduler", ALLOWANCE);
+                entry.log();
+            };
+            Pass::new(&self.config(), &self.store, &lock, &mut announce, true)?.run(None)
         });
         let consequence = "Reports are kept, and the collector will try again";
         let Some(summary) = self.passes.note(result, consequence, "the scheduler is being tended again") else {
+            self.publish(self.passes.0.as_deref().unwrap_or_default());
             return true;
         };
+        let troubled = summary.statuses.iter().filter(|(_, status)| !status.is_fine()).count();
+        self.publish(&format!("{}, {troubled} needing attention", counted(summary.statuses.len(), "node")));
         for problem in summary.problems.iter().filter(|problem| !self.problems.contains(problem)) {
             Entry::new(now(), None, EventKind::Differs.with(problem)).log();
         }
         self.problems = summary.problems;
         summary.statuses.iter().any(|(_, status)| status.is_in_motion())
+    }
+
+    fn publish(&self, fleet: &str) {
+        let broken = if self.parsing.0.is_some() { "; the changed configuration is refused" } else { "" };
+        self.standing.send_replace(format!("{fleet}; {}{broken}", self.config().role()));
     }
 
     /// Logs what commands did and which nodes fell silent. Says whether a command did anything.
@@ -121,13 +162,15 @@ impl Tender {
         Ok(!relayed.is_empty())
     }
 
-    /// Says whether a changed configuration has come into force.
+    /// Says whether the file has changed. It comes into force only if it is valid.
     fn reload(&mut self) -> bool {
         const KEPT: &str = "The last good configuration stays in force";
-        let text = self.reading.note(Config::read(&self.path), KEPT, "the configuration can be read again");
+        let path = &self.config().path;
+        let text = self.reading.note(Config::read(path), KEPT, "the configuration can be read again");
         let Some(text) = text.filter(|text| *text != self.text) else { return false };
         self.text = text;
-        let Some(new) = Trouble::default().note(Config::parse(&self.text, &self.path), KEPT, "") else { return false };
+        self.parsing = Trouble::default();
+        let Some(new) = self.parsing.note(Config::parse(&self.text, path), KEPT, "") else { return true };
         let fixed = |config: &Config| {
             let Config { listen, advertise, state_dir, trust_dir, own_certificate, .. } = config.clone();
             (listen, advertise, state_dir, trust_dir, own_certificate)
@@ -135,7 +178,7 @@ impl Tender {
         if fixed(&new) != fixed(&self.config()) {
             warn!("a change to listen, advertise, a folder or [tls] takes effect at the collector's next start");
         }
-        info!("reloaded {}; {}", self.path.display(), new.role());
+        info!("reloaded {}; {}", path.display(), new.role());
         self.config.send_replace(Arc::new(new));
         true
     }

@@ -1,26 +1,45 @@
 //! Stores submissions in batches, so that a storm of reports shares each wait for the disk.
 
-use std::sync::{Arc, mpsc::SyncSender};
+use std::{
+    sync::{Arc, mpsc::SyncSender},
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::sync::{mpsc::Receiver, watch};
 
 use super::{Trouble, tender::Signal};
-use crate::collector::{
-    Entry,
-    config::Config,
-    http::Job,
-    intake::{self, Aftermath},
-    now,
-    store::Store,
+use crate::{
+    collector::{
+        Entry,
+        config::Config,
+        http::Job,
+        intake::{self, Aftermath},
+        now,
+        store::Store,
+    },
+    service::Pulse,
 };
 
 const BATCH: usize = 256;
+/// Ten times what SQLite waits for another writer.
+const ALLOWANCE: Duration = Duration::from_secs(300);
 
-pub fn run(store: &Store, mut jobs: Receiver<Job>, config: &watch::Receiver<Arc<Config>>, tender: &SyncSender<Signal>) {
+pub fn run(
+    store: &Store,
+    mut jobs: Receiver<Job>,
+    config: &watch::Receiver<Arc<Config>>,
+    tender: &SyncSender<Signal>,
+    pulse: &Pulse,
+) {
     let mut trouble = Trouble::default();
     let mut batch = Vec::new();
-    while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
+    loop {
+        pulse.rest();
+        if jobs.blocking_recv_many(&mut batch, BATCH) == 0 {
+            return;
+        }
+        pulse.begin("storing reports", ALLOWANCE);
         let (submissions, senders): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
         let (config, now, mut aftermath) = (config.borrow().clone(), now(), Aftermath::default());
         let take = |submission| intake::take(store, submission, now, &config.safety, &mut aftermath);
