@@ -15,8 +15,13 @@ if [ "${1:-}" != --inside ]; then
   [ -e "$root/.packages" ] || { echo "$root is missing: run labs/make-roots.sh $1" >&2; exit 1; }
   # The only trace outside the namespaces: a scheduler that confines jobs does so under this cgroup.
   export LAB_CGROUP=hwmuster-lab-$$
-  trap 'find /sys/fs/cgroup/*/"$LAB_CGROUP" -depth -type d -exec rmdir {} + 2>/dev/null || true' EXIT
-  unshare --mount --net --pid --ipc --uts --fork --kill-child "$0" --inside "$1" "$root"
+  trap 'find /sys/fs/cgroup/{,*/}"$LAB_CGROUP" -depth -type d -exec rmdir {} + 2>/dev/null || true' EXIT
+  unshare --mount --net --pid --ipc --uts --fork --kill-child "$0" --inside "$1" "$root" | {
+    read -r pid
+    # Where start.sh has booted a systemd, commands belong in that one's namespaces.
+    booted=$(cat /sys/fs/cgroup/{,*/}"$LAB_CGROUP"/payload/init.scope/cgroup.procs 2>/dev/null | head -1) || true
+    echo "${booted:-$pid}"
+  }
   exit
 fi
 

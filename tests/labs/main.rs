@@ -6,6 +6,7 @@ mod common;
 mod gridengine;
 mod oar;
 mod slurm;
+mod systemd;
 
 use std::{env, path::PathBuf};
 
@@ -35,6 +36,6 @@ fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [oar::trials(), slurm::trials(), gridengine::trials(), changes::trials()];
+    let trials = [oar::trials(), slurm::trials(), gridengine::trials(), changes::trials(), systemd::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }

@@ -1,0 +1,22 @@
+//! Tests of the packages and the units, under a real systemd.
+
+mod life;
+mod packages;
+mod rig;
+mod schedulers;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let cases = crate::cases![
+        life::the_readme_then_upgrade_kill_and_remove,
+        life::the_rpm_upgrades_and_is_removed_alike,
+        life::the_agent_sees_what_root_sees_and_a_late_driver,
+        life::root_acts_as_the_service_and_a_backup_restores_it,
+        life::the_gate_holds_a_node_daemon_back,
+        schedulers::the_unit_writes_to_oar,
+        schedulers::the_unit_writes_to_slurm,
+        schedulers::the_unit_writes_to_grid_engine,
+    ];
+    let mut trials = crate::trials("systemd", &["bookworm"], cases);
+    trials.extend(packages::trials());
+    trials
+}
