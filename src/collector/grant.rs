@@ -42,16 +42,7 @@ pub fn grant(config: &Config) -> Result<Vec<String>> {
     let mut writable = vec![&config.state_dir];
 
     share_trust(&config.trust_dir, group)?;
-    trust::make_private_dir(&config.state_dir)?;
-    let state = fs::read_dir(&config.state_dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    ensure!(
-        state.is_empty() || config.state_dir.join("inventory.db").exists(),
-        "{} holds other files than ours. Give the collector a folder of its own",
-        config.state_dir.display()
-    );
-    for path in state.into_iter().chain([config.state_dir.canonicalize()?]) {
-        hand_over(&path, Some(user.uid), group, |mode| mode)?;
-    }
+    hand_over_state(&config.state_dir, user.uid, group)?;
     if let Some(slurm) = &slurm {
         writable.push(&slurm.dir);
         lines.extend(open_folder(&slurm.dir, &user)?);
@@ -71,6 +62,16 @@ pub fn grant(config: &Config) -> Result<Vec<String>> {
     };
     install_drop_ins(shipped, &site_drop_in(&user, &writable)).with_context(|| format!("cannot fill {DROP_INS}"))?;
     Ok(lines)
+}
+
+fn hand_over_state(dir: &Path, user: Uid, group: Gid) -> Result<()> {
+    trust::make_private_dir(dir)?;
+    let mut files = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|path| !path.ends_with("lost+found"));
+    // A slip such as `--state-dir /var/lib` must not give that folder away.
+    let ours = files.is_empty() || dir == Path::new(STATE_DIR) || dir.join("inventory.db").exists();
+    ensure!(ours, "{} holds other files than ours. Give the collector a folder of its own", dir.display());
+    files.iter().chain([&dir.canonicalize()?]).try_for_each(|path| hand_over(path, Some(user), group, |mode| mode))
 }
 
 /// The service reads the tokens and its certificate. It cannot change them, nor read the CA's key.

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         life::the_gate_holds_a_node_daemon_back,
         schedulers::the_unit_writes_to_oar,
         schedulers::the_unit_writes_to_slurm,
+        schedulers::the_unit_writes_to_a_slurm_that_runs_as_root,
         schedulers::the_unit_writes_to_grid_engine,
     ];
     let mut trials = crate::trials("systemd", &["bookworm"], cases);

@@ -4,6 +4,12 @@ use super::rig::{COLLECTOR, FOUR, Machine};
 use crate::slurm::rig::SHRINK_MEMORY;
 
 const IN_SYNC: &str = "\"in_sync\": true";
+const INCLUDES: &str = "printf '%s\\n' GresTypes=gpu 'Include hwmuster-nodes.conf' >>/etc/slurm/slurm.conf
+    echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf";
+
+fn start(machine: &Machine, scheduler: &str, variables: &str) {
+    machine.host.ok(&format!("{variables} /labs/{scheduler}/start.sh >lab.log 2>&1 || {{ cat lab.log; false; }}"));
+}
 
 /// Doctor is content, the sandbox still scores well, and the commands of root work beside the unit.
 fn check_service(machine: &Machine, user: &str) {
@@ -18,20 +24,21 @@ fn check_service(machine: &Machine, user: &str) {
 pub fn the_unit_writes_to_oar(release: &str) {
     let machine = Machine::with_deb(release);
     let host = &machine.host;
-    host.ok("LAB_HOSTS=n1 /labs/oar/start.sh >lab.log 2>&1 || { cat lab.log; false; }");
+    start(&machine, "oar", "LAB_HOSTS=n1");
     assert!(machine.init("--scheduler oar").contains("may now read /etc/oar/oar.conf"));
     machine.start();
     machine.wait_for("hwmuster nodes --format json", IN_SYNC);
     host.run_as_user("oarsub -t noop -l gpu=1 x").exits(0);
     machine.wait_for("oarstat -s -j 1", "Running");
     check_service(&machine, "hwmuster");
+    host.run("hwmuster doctor").says("OAR version");
     host.run("chmod 600 /etc/oar/oar.conf; hwmuster doctor").exits(3).says("oar.conf").says("hwmuster grant");
 }
 
 pub fn the_unit_writes_to_grid_engine(release: &str) {
     let machine = Machine::with_deb(release);
     let host = &machine.host;
-    host.ok("LAB_SIMULATED=n1 /labs/gridengine/start.sh >lab.log 2>&1 || { cat lab.log; false; }");
+    start(&machine, "gridengine", "LAB_SIMULATED=n1");
     machine.init("--scheduler gridengine --mode write");
     host.run("hwmuster doctor").exits(3).says("GE 8.1.9").says("qconf -am hwmuster");
     host.ok("qconf -am hwmuster");
@@ -46,9 +53,8 @@ pub fn the_unit_writes_to_grid_engine(release: &str) {
 pub fn the_unit_writes_to_slurm(release: &str) {
     let machine = Machine::with_deb(release);
     let host = &machine.host;
-    host.ok(
-        "LAB_HOSTS='n1 n2' /labs/slurm/start.sh >lab.log 2>&1 || { cat lab.log; false; }; slurm-lab stop controller",
-    );
+    start(&machine, "slurm", "LAB_HOSTS='n1 n2'");
+    host.ok("slurm-lab stop controller");
     host.ok("sed -i 's/^SlurmUser=.*/SlurmUser=slurm/' /etc/slurm/slurm.conf
         chown -R slurm: /var/spool/slurm/state /var/log/slurm; systemctl start slurmctld");
     machine.wait_for("scontrol ping", "UP");
@@ -63,8 +69,7 @@ pub fn the_unit_writes_to_slurm(release: &str) {
     host.ok(&format!(
         "cp /usr/share/hwmuster/examples/50-hwmuster-slurm.rules /etc/polkit-1/rules.d
          systemctl stop {COLLECTOR}; hwmuster grant; hwmuster apply || test -e /etc/slurm/hwmuster-nodes.conf
-         printf '%s\\n' GresTypes=gpu 'Include hwmuster-nodes.conf' >>/etc/slurm/slurm.conf
-         echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf
+         {INCLUDES}
          systemctl daemon-reload; systemctl restart slurmctld {COLLECTOR}"
     ));
     // This node is new to a collector that is already running, so nobody else can have written it.
@@ -78,4 +83,19 @@ pub fn the_unit_writes_to_slurm(release: &str) {
     assert_eq!(host.ok("stat -c %U /etc/slurm/hwmuster-* | uniq"), "slurm\n");
     host.run("runuser -u slurm -- mv /etc/slurm/slurm.conf /etc/slurm/other.conf").exits(1);
     check_service(&machine, "slurm");
+}
+
+pub fn the_unit_writes_to_a_slurm_that_runs_as_root(release: &str) {
+    let machine = Machine::with_deb(release);
+    let host = &machine.host;
+    start(&machine, "slurm", "LAB_HOSTS=n1");
+    host.run("hwmuster init --listen 127.0.0.1:7443 --state-dir /var/lib").exits(1).says("a folder of its own");
+    assert!(machine.init("--scheduler slurm --mode write --state-dir /srv/inventory").contains("as the user root"));
+    host.ok(&format!("{INCLUDES}; slurm-lab restart controller"));
+    machine.start();
+    machine.wait_for("cat /etc/slurm/hwmuster-nodes.conf", "NodeName=n1");
+    host.ok("slurm-lab restart controller; scontrol show node n1");
+    let status = host.ok(&format!("cat /proc/{}/status", machine.property(COLLECTOR, "MainPID")));
+    assert!(status.contains("CapEff:\t0000000000000000"), "{status}");
+    machine.assert_hardened(COLLECTOR);
 }
