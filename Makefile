@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: build deps demo lint test
+.PHONY: build deps demo fault-run fuzz lint test
 
 build: deps
 	cargo build --release --locked
@@ -21,4 +21,10 @@ lint:
 test:
 	scripts/test.sh
 
--include packaging/rules.mk
+fuzz:
+	HWMUSTER_FUZZ_CASES=$${HWMUSTER_FUZZ_CASES:-100000} cargo test --locked --lib fuzz
+
+fault-run:
+	HWMUSTER_FAULT_ROUNDS=$${HWMUSTER_FAULT_ROUNDS:-48} scripts/test.sh --test labs -- storm
+
+include packaging/rules.mk

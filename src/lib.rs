@@ -8,6 +8,8 @@ mod cli;
 mod collector;
 mod doctor;
 mod drift;
+#[cfg(test)]
+mod fuzz;
 mod hardware;
 mod policy;
 mod probe;

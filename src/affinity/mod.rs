@@ -22,13 +22,6 @@ pub struct Shares {
     pub findings: Vec<Finding>,
 }
 
-impl Shares {
-    /// The position of the GPU whose share holds this core.
-    pub fn gpu_of(&self, core: CoreIndex) -> Option<usize> {
-        self.of_gpu.iter().position(|share| share.binary_search(&core).is_ok())
-    }
-}
-
 /// Fills in the `assigned_cpus` of a report, and adds what there is to say about them.
 pub fn preview(report: &mut Report, policy: &Policy) {
     let shares = deal(&report.hardware, policy);

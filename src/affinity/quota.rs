@@ -77,9 +77,9 @@ impl Quotas {
         let mut searched = vec![false; self.pools.len()];
         let mut queue = VecDeque::from([first]);
         while let Some(mut gpu) = queue.pop_front() {
-            for index in 0..self.pools.len() {
+            for (index, searched) in searched.iter_mut().enumerate() {
                 let pool = &self.pools[index];
-                if !pool.local[gpu] || std::mem::replace(&mut searched[index], true) {
+                if !pool.local[gpu] || std::mem::replace(searched, true) {
                     continue;
                 }
                 if pool.free() > 0 {

@@ -116,7 +116,7 @@ proptest! {
         let shares = deal(&hardware, &Policy::default());
         for (gpu, share) in hardware.gpus.iter().zip(&shares.of_gpu) {
             for core in hardware.cores_in(&gpu.local_cpus) {
-                let owner = shares.gpu_of(core);
+                let owner = shares.of_gpu.iter().position(|share| share.contains(&core));
                 prop_assert!(owner.is_some_and(|owner| shares.of_gpu[owner].len() <= share.len() + 1));
             }
         }

@@ -40,6 +40,11 @@ mod tests {
     use super::parse;
 
     #[test]
+    fn fuzz_host_files() {
+        crate::fuzz::each("# rack 1\r\nn[01-12],login1.example # two\n\ngpu3 gpu4\n", 1, |text| parse(text).is_ok());
+    }
+
+    #[test]
     fn reads_the_file_as_people_write_it() {
         let hosts = parse("# rack 1\r\n\r\n n9\t# new\r\nn[1-2], N9.site\rn1\nlast").unwrap();
         assert_eq!(hosts.iter().join(" "), "n9 n1 n2 last");

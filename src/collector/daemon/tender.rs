@@ -26,8 +26,9 @@ const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 /// Between passes while a change waits, a fence is up or the scheduler is away.
 const WATCHFUL: Duration = Duration::from_secs(3);
-/// Passes that nothing asked for take this part of the time at most.
+/// Passes that nothing asked for take this part of the time at most, unless that means a longer rest than below.
 const DUTY: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(30);
 /// For a pass without a word of progress. Each call to a scheduler has its own deadline, but a pass may make many.
 const ALLOWANCE: Duration = Duration::from_secs(3600);
 
@@ -85,7 +86,7 @@ impl Tender {
 
     pub fn run(mut self, signals: &Receiver<Signal>) {
         let mut due = Instant::now();
-        let mut first_change = None;
+        let (mut first_change, mut last_took) = (None, Duration::ZERO);
         loop {
             match signals.recv_timeout(TICK.min(due.saturating_duration_since(Instant::now()))) {
                 Ok(Signal::Changed) => {
@@ -101,7 +102,9 @@ impl Tender {
             if self.reload() || ordered || due <= Instant::now() {
                 let start = Instant::now();
                 let pause = if self.pass() { WATCHFUL } else { Duration::MAX }.min(self.config().resync_interval);
-                due = Instant::now() + pause.max(start.elapsed().min(Duration::from_secs(30)) * DUTY);
+                // One long pass was a write or a wait. Two in a row mean that reading is slow.
+                let cost = start.elapsed().min(std::mem::replace(&mut last_took, start.elapsed()));
+                due = Instant::now() + pause.max((cost * DUTY).min(LONGEST_REST));
                 first_change = None;
             }
         }

@@ -14,6 +14,8 @@ pub struct Edit {
     pub leave: BTreeSet<String>,
     pub set: Values,
     pub unset: BTreeSet<String>,
+    /// Clauses that make the queues see the groups that it has joined.
+    pub refresh: Vec<Vec<String>>,
 }
 
 /// In an order that can be cut off anywhere: a fence comes first, a new host stays new until its values are set
@@ -23,6 +25,7 @@ enum Step<'a> {
     Fence,
     /// This also makes a new execution host.
     Join(&'a str),
+    Refresh(&'a [String]),
     Unset(&'a str),
     Set(String),
     Leave(&'a str),
@@ -47,7 +50,8 @@ impl Edit {
         let unset =
             self.unset.iter().map(|key| if key.starts_with(RECORD) { Step::Forget(key) } else { Step::Unset(key) });
         let set = (!self.set.is_empty()).then(|| Step::Set(self.value_list()));
-        join.chain(unset).chain(set).chain(self.leave.iter().map(|group| Step::Leave(group)))
+        let refresh = self.refresh.iter().map(|clause| Step::Refresh(clause));
+        join.chain(refresh).chain(unset).chain(set).chain(self.leave.iter().map(|group| Step::Leave(group)))
     }
 }
 
@@ -67,6 +71,7 @@ pub fn clauses<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Vec<Vec<String>
         match &step {
             Step::Fence => group("-aattr", FENCED),
             Step::Join(name) => group("-aattr", name),
+            Step::Refresh(clause) => clause.to_vec(),
             Step::Leave(name) => group("-dattr", name),
             Step::Set(list) => values("-mattr", list),
             Step::Unset(key) | Step::Forget(key) => values("-dattr", key),

@@ -241,6 +241,7 @@ impl<'a> Target<'a> {
     pub fn edit(&self, name: &str) -> Edit {
         let differing = self.values.iter().filter(|(key, (_, value))| self.host.value(key) != Some(value));
         Edit {
+            refresh: Vec::new(),
             host: name.to_owned(),
             set: differing.map(|(key, (_, value))| (key.clone(), value.clone())).collect(),
             unset: self.managed().into_keys().filter(|&key| !self.values.contains_key(key)).map(Into::into).collect(),

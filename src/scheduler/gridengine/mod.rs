@@ -96,7 +96,7 @@ impl Scheduler for GridEngine {
         }
         let edits =
             orders.iter().filter_map(|(node, fence)| Some((&node.name, self.fence_edit(node, fence.as_ref())?)));
-        writer.edit_hosts(edits.collect())?;
+        writer.edit_hosts(edits.collect(), &self.state)?;
         Ok(writer.outcome)
     }
 
@@ -130,7 +130,7 @@ impl Scheduler for GridEngine {
                 }
             }
         }
-        writer.edit_hosts(edits)?;
+        writer.edit_hosts(edits, &self.state)?;
         if order.cluster {
             // A PE must not reach a queue without its quota.
             ensure!(refusals.is_empty(), "{}", refusals.join("; "));

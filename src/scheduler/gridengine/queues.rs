@@ -65,6 +65,16 @@ pub fn hooks_cover(host: &Host, settings: &Settings, state: &State) -> bool {
     settings.hooks && host.groups.contains(HOOKED) && queues.all(|queue| queue.is_some_and(runs_ours))
 }
 
+/// A queue's override for a host group reaches the group's later members only when the queue is next modified.
+/// These clauses write our overrides again as they are.
+pub fn refresh(state: &State) -> Vec<Vec<String>> {
+    let again = |(name, queue): (&String, &Values)| {
+        let prolog = Field::of(queue, "prolog").ours()?;
+        Some(["-mattr", "queue", "prolog", prolog, &format!("{name}@{HOOKED}")].map(String::from).to_vec())
+    };
+    state.queues.iter().filter_map(again).collect()
+}
+
 impl QueuePlan {
     fn push(&mut self, change: Change, clause: &[&str]) {
         self.edits.push(QueueEdit { change, clause: clause.iter().map(|&word| word.to_owned()).collect() });

@@ -8,11 +8,11 @@ use tempfile::NamedTempFile;
 
 use super::{
     client::{Client, HOSTS_PER_CALL, complaint},
-    complex::Complexes,
+    complex::{Complexes, DEVICES},
     edit::{Edit, clauses},
-    objects::Object,
+    objects::{HOOKED, Object},
     plan::UNRESOLVED,
-    queues::QueueEdit,
+    queues::{self, QueueEdit},
     state::{State, parse_hosts},
 };
 use crate::{
@@ -97,8 +97,14 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    pub fn edit_hosts(&mut self, mut edits: Vec<(&NodeName, Edit)>) -> Result<()> {
+    pub fn edit_hosts(&mut self, mut edits: Vec<(&NodeName, Edit)>, state: &State) -> Result<()> {
         edits.retain(|(node, edit)| !edit.is_empty() && !self.outcome.failed.contains_key(node));
+        for (_, edit) in &mut edits {
+            // The devices are set after the group is joined, so a write that was cut off between the two counts too.
+            if edit.join.contains(HOOKED) || edit.set.contains_key(DEVICES) {
+                edit.refresh = queues::refresh(state);
+            }
+        }
         edits.chunks(HOSTS_PER_CALL).try_for_each(|batch| self.edit_batch(batch))
     }
 

@@ -120,6 +120,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_oar_conf() {
+        let text = "DB_PORT=\"5432\"\nDB_BASE_NAME='oar' # x\nDB_BASE_LOGIN=oar\nSERVER_PORT=6666\n";
+        crate::fuzz::each(text, 1, |text| OarConf::parse(text).login(Mode::Write).is_ok());
+    }
+
+    #[test]
     fn reads_the_file_as_people_write_it() {
         let conf = OarConf::parse(
             "#DB_PORT=1\r\n\r\nDB_BASE_NAME=old\r\n DB_BASE_NAME = oar # ours\r\nDB_BASE_LOGIN='oar'\r\n\

@@ -9,7 +9,10 @@ use super::{
     slots::Slot,
     state::Row,
 };
-use crate::{hardware::CoreIndex, scheduler::DesiredNode};
+use crate::{
+    hardware::{CoreIndex, Gpu, PciAddress},
+    scheduler::DesiredNode,
+};
 
 /// What OAR has for one unit.
 #[derive(Debug)]
@@ -31,14 +34,10 @@ pub fn recognise<'a>(
 ) -> Vec<Known<'a>> {
     let gpu = names.gpu.as_str();
     let device = |row: &'a Row| row.get(names.gpudevice.get()?).filter(|&device| device != "-1");
-    // Sites write 0 or -1 for "no GPU", on every host alike.
+    // Sites write -1 or 0 for "no GPU". A 0 is that where it lacks the device that others have, or is on many hosts.
+    let zero_is_none = has_devices(slots, names) || owners.is_shared(gpu, "0");
     let label = |row: &'a Row| {
-        let placeholder = |id: &str| {
-            id.starts_with('-')
-                || (device(row).is_none()
-                    && (id == "0" && has_devices(slots, names) || owners.is_shared(gpu, id) && id == "0"))
-        };
-        row.get(gpu).filter(|id| !placeholder(id))
+        row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none && device(row).is_none()))
     };
     let labelled = slots.iter().filter_map(|slot| Some((slot, slot.row?, label(slot.row?)?))).collect_vec();
     let is_of = |unit: &Unit, slot: &Slot, row: &'a Row| match (row.get(names.gpu_pci.as_str()), device(row)) {
@@ -85,7 +84,7 @@ pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<S
     if cores.is_empty() {
         return Some("is missing".into());
     }
-    let is_local = |core: &CoreIndex, to: &crate::hardware::Gpu| hardware.core(*core).cpus.intersects(&to.local_cpus);
+    let is_local = |core: &CoreIndex, to: &Gpu| hardware.core(*core).cpus.intersects(&to.local_cpus);
     let has_own = cores.iter().any(|core| is_local(core, unit.gpu));
     // Cores that are near no GPU may be given to any, beside its own.
     let is_fair = |core: &CoreIndex| {
@@ -109,7 +108,7 @@ pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<S
 }
 
 /// Whether a row belongs to the GPU at this address, or to one of its MIG instances.
-pub fn is_row_of(row: &Row, pci: crate::hardware::PciAddress, units: &[Unit], known: &[Known], names: &Names) -> bool {
+pub fn is_row_of(row: &Row, pci: PciAddress, units: &[Unit], known: &[Known], names: &Names) -> bool {
     match row.get(names.gpu_pci.as_str()) {
         Some(key) => address_in(key) == Some(pci),
         None => units.iter().zip(known).any(|(unit, known)| {

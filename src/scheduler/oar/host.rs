@@ -12,7 +12,10 @@ use super::{
     slots::{self, Matching, Slot},
     state::{Row, mark},
 };
-use crate::scheduler::{Change, DesiredNode, Fence, FenceKind};
+use crate::{
+    hardware::Vendor,
+    scheduler::{Change, DesiredNode, Fence, FenceKind},
+};
 
 /// A node beside the rows that OAR has for it.
 pub struct Host<'a> {
@@ -152,7 +155,7 @@ impl<'a> Host<'a> {
     /// A number that is only assumed, or that means nothing to OAR, never replaces one that is there.
     pub fn device(&self, unit: usize) -> Option<&str> {
         let (gpu, known) = (self.layout.units[unit].gpu, &self.known[unit]);
-        let guessed = gpu.minor_assumed || (gpu.vendor != crate::hardware::Vendor::Nvidia && !self.ours);
+        let guessed = gpu.minor_assumed || (gpu.vendor != Vendor::Nvidia && !self.ours);
         let wanted = self.layout.units[unit].device.as_deref();
         let same_form = |device: &&str| wanted.is_none_or(|wanted| wanted.starts_with('/') == device.starts_with('/'));
         let trusted = guessed

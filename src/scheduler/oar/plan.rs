@@ -15,7 +15,7 @@ use super::{
     state::{ColumnType, Row, State, Use, mark},
 };
 use crate::{
-    hardware::{Text, counted},
+    hardware::{NodeName, Text, counted},
     scheduler::{
         Change, ClusterChange, DesiredNode, Fence, FenceKind, Intent, NodePlan, Plan, Presence, names::HostIndex,
     },
@@ -44,12 +44,11 @@ impl<'a> Planner<'a> {
         let by_address = compute().into_group_map_by(|row| row.address());
         let in_service = |address: &&str| by_address[address].iter().any(|row| row.is_live() || row.is_out());
         // A host that somebody has buried under an old name must not clash with the one that took its place.
-        let kept_keys: BTreeSet<_> =
-            by_address.keys().copied().filter(in_service).map(crate::hardware::NodeName::key_of).collect();
+        let kept_keys: BTreeSet<_> = by_address.keys().copied().filter(in_service).map(NodeName::key_of).collect();
         let listed = by_address
             .keys()
             .copied()
-            .filter(|address| in_service(address) || !kept_keys.contains(&crate::hardware::NodeName::key_of(address)));
+            .filter(|address| in_service(address) || !kept_keys.contains(&NodeName::key_of(address)));
         let owners = Owners::of(state, names);
         let address_of_alias: HashMap<_, _> =
             compute().filter_map(|row| Some((owners.own(row, names.host.as_str())?, row.address()))).collect();

@@ -26,6 +26,15 @@ pub struct Matching<'a> {
     pub surplus: Vec<&'a Row>,
 }
 
+/// Whether a row with these CPUs may stand for a slot that reaches those. The rules are tried in this order.
+const FITS: [fn(&Row, &CpuSet, &CpuSet) -> bool; 5] = [
+    |row, cpus, reach| row.is_live() && !cpus.is_empty() && cpus.is_subset(reach),
+    |row, cpus, reach| row.is_live() && cpus.intersects(reach),
+    |_, cpus, reach| !cpus.is_empty() && cpus.is_subset(reach),
+    |row, _, _| row.is_live(),
+    |row, cpus, reach| row.is_out() && cpus.intersects(reach),
+];
+
 pub fn of<'a>(node: &DesiredNode, rows: &[&'a Row], for_new: RowForm) -> Matching<'a> {
     // A live row is preferred to one that we took out, and that to one that somebody else did.
     let by_claim = rows.iter().sorted_by_key(|row| (!row.is_live(), !row.is_out(), row.id));
@@ -46,15 +55,7 @@ pub fn of<'a>(node: &DesiredNode, rows: &[&'a Row], for_new: RowForm) -> Matchin
     let reach =
         |slot: &Slot| if form == RowForm::Thread { slot.cpus.clone() } else { hardware.core(slot.core).cpus.clone() };
     let reaches = slots.iter().map(reach).collect_vec();
-    let usable = |row: &Row| row.is_live() || row.is_out();
-    let fits: [&dyn Fn(&Row, &CpuSet, &CpuSet) -> bool; 5] = [
-        &|row, cpus, reach| row.is_live() && !cpus.is_empty() && cpus.is_subset(reach),
-        &|row, cpus, reach| row.is_live() && cpus.intersects(reach),
-        &|_, cpus, reach| !cpus.is_empty() && cpus.is_subset(reach),
-        &|row, _, _| row.is_live(),
-        &|row, cpus, reach| usable(row) && cpus.intersects(reach),
-    ];
-    for fits in fits {
+    for fits in FITS {
         for (slot, reach) in slots.iter_mut().zip(&reaches).filter(|(slot, _)| slot.row.is_none()) {
             let Some(place) = rest.iter().position(|(row, cpus)| fits(row, cpus, reach)) else { continue };
             let (row, cpus) = rest.remove(place);

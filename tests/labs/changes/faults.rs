@@ -26,7 +26,7 @@ pub fn faults_are_fenced_and_repairs_unfenced(rig: &dyn Rig) {
     cluster.report("n1", &late);
     cluster.agent("n1", &good.starting(Start::Hangs), "--probe-timeout 2s").exits(0);
     cluster.settle("n1");
-    assert!(!site.log().contains("n1: fenced"), "{}", site.log());
+    assert!(!site.log().contains("(fault)"), "{}", site.log());
     cluster.report("n1", &late);
     cluster.wait_fenced("n1", "driver is not loaded");
     cluster.heal("n1");

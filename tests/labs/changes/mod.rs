@@ -21,8 +21,8 @@ macro_rules! on {
             storm::the_scheduler_converges_after_any_failure
         )
     };
-    ($start:expr, $($test:path),*) => {
-        &[$((concat!("changes::", stringify!($test)), |release: &str| $test(&$start(release)))),*]
+    ($start:expr, $($module:ident::$test:ident),*) => {
+        &[$((concat!("all::", stringify!($module), "::", stringify!($test)), |release: &str| $module::$test(&$start(release)))),*]
     };
 }
 

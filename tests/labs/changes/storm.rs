@@ -96,7 +96,6 @@ impl Storm<'_> {
                 }
                 let longest = 50 << self.random.u8(..6);
                 sleep(Duration::from_millis(self.random.u64(..longest)));
-                self.cluster.site.collector.as_ref().unwrap().signal("STOP");
                 if self.pass_is_running() {
                     self.count("kills inside a pass");
                 }
