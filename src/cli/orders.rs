@@ -1,6 +1,6 @@
 //! `hwmuster apply`, `accept`, `retire`, `hold`, `release` and `rename`
 
-use std::{path::Path, process::ExitCode, time::Duration};
+use std::{collections::HashSet, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 
@@ -79,7 +79,16 @@ impl Command {
             Self::Hold { hosts, time } => (Order::Hold(Hold { until: time.map(|time| now().after(time)) }), hosts),
             Self::Release(hosts) => (Order::Release, hosts),
         };
-        carry_out(&config.path, Some(&hostlist), |admin, say| admin.order(order, &hostlist, say)).map(exit_code)
+        let give = |admin: &Admin, say: Announce| {
+            let summary = admin.order(order, &hostlist, say)?;
+            let known: HashSet<_> = summary.statuses.iter().map(|(name, _)| name.key()).collect();
+            let unknown: Vec<_> = hostlist.names().filter(|name| !known.contains(&name.key())).collect();
+            if !unknown.is_empty() {
+                eprintln!("hwmuster: {} has never reported, and is passed over", Hostlist::fold(&unknown));
+            }
+            Ok(summary)
+        };
+        carry_out(&config.path, Some(&hostlist), give).map(exit_code)
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     config::Config,
     intake::{self, Aftermath, Rejection, Submission},
     now,
-    reconcile::{Consent, Pass, Summary, Survey},
+    reconcile::{Consent, Pass, Summary, Survey, fleet},
     store::{Lock, Store},
 };
 use crate::{
@@ -91,9 +91,11 @@ impl Admin {
 
     /// Gives the order to all the nodes or to none, then makes a pass so that it takes effect at once.
     pub fn order(&self, order: Order, hosts: &Hostlist, announce: Announce) -> Result<Summary> {
-        let names = select(&self.store, hosts)?;
-        if let Order::Retire = order {
-            self.check_retirement(&names)?;
+        let mut names = select(&self.store, hosts)?;
+        match order {
+            Order::Retire => self.check_retirement(&names)?,
+            Order::Accept => self.check_return(&mut names)?,
+            Order::Hold(_) | Order::Release => {}
         }
         let give = |name| {
             self.change(name, |node| match order {
@@ -137,7 +139,14 @@ impl Admin {
         let known = self.store.head(old)?.filter(|head| head.watch.full_name.compare(old.as_str()) == NameMatch::Same);
         let old = &known.with_context(|| format!("{old} has never reported"))?.watch.name;
         let same_record = old.key() == new.key();
+        ensure!(old != new, "{old} has that name already");
         if !same_record {
+            let members = self.store.members()?;
+            let find = |name: &NodeName| members.iter().find(|member| member.watch.name.key() == name.key());
+            ensure!(
+                find(old).zip(find(new)).is_none_or(|(old, new)| fleet::could_be_one_machine(old, new)),
+                "{new} has other hardware than {old}, so it is another machine. `hwmuster retire {old}` takes that out"
+            );
             self.check_retirement(std::slice::from_ref(old))?;
         }
         let entry = self.store.atomically(|| {
@@ -155,6 +164,23 @@ impl Admin {
         })?;
         announce(&entry);
         self.pass_after_order(None, announce)
+    }
+
+    /// Retired nodes come back only if they are all that is named, and not while their GPUs serve under a new name.
+    fn check_return(&self, names: &mut Vec<NodeName>) -> Result<()> {
+        let members = self.store.members()?;
+        let retired =
+            members.iter().filter(|member| member.watch.retired && names.contains(&member.watch.name)).collect_vec();
+        if retired.len() < names.len() {
+            names.retain(|name| retired.iter().all(|member| member.watch.name != *name));
+            return Ok(());
+        }
+        for member in retired {
+            if let Some(other) = fleet::successor_of(member, &members) {
+                bail!("cannot bring back {}: its GPUs are now those of {other}. Retire that first", member.watch.name);
+            }
+        }
+        Ok(())
     }
 
     fn check_retirement(&self, names: &[NodeName]) -> Result<()> {

@@ -88,7 +88,10 @@ impl Node {
         let before = std::mem::replace(&mut self.accepted, Arc::new(hardware));
         if self.watch.admitted && before != self.accepted {
             self.earlier.insert(0, before);
-            self.earlier.truncate(KEPT);
+            // The oldest is what the scheduler holds, unless a write was cut off; then it is one of the newest.
+            if self.earlier.len() > KEPT {
+                self.earlier.remove(KEPT - 1);
+            }
         }
         self.watch.admitted = true;
     }

@@ -33,7 +33,7 @@ struct Span {
 impl Hostlist {
     /// Whether the list names this node, in the sense of [`NodeName::compare`].
     pub fn contains(&self, node: &NodeName) -> bool {
-        self.patterns.iter().any(|pattern| matches(pattern, node.as_str(), node.domain().is_some()))
+        self.patterns.iter().any(|pattern| matches(pattern, node.as_str(), false))
     }
 
     /// Every name, in the order written.
@@ -75,20 +75,20 @@ impl Hostlist {
     }
 }
 
-/// `qualified` tells whether the node's name has a domain: a side without one fits any domain of the other.
-fn matches(pattern: &[Piece], name: &str, qualified: bool) -> bool {
+/// `in_domain` says that both are past their first dot. Before it, a side without a domain fits any of the other.
+fn matches(pattern: &[Piece], name: &str, in_domain: bool) -> bool {
     let starts = |text: &str| name.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
     match pattern.split_first() {
-        None => name.is_empty() || (qualified && name.starts_with('.')),
-        Some((Piece::Literal(text), rest)) => match text.split_once('.') {
-            Some((short, _)) if !qualified => name.eq_ignore_ascii_case(short),
-            Some(_) => starts(text) && matches(rest, &name[text.len()..], false),
-            None => starts(text) && matches(rest, &name[text.len()..], qualified),
-        },
+        None => name.is_empty() || (!in_domain && name.starts_with('.')),
+        Some((Piece::Literal(text), rest)) => {
+            let short = text.split_once('.').map(|(short, _)| short);
+            (!in_domain && short.is_some_and(|short| name.eq_ignore_ascii_case(short)))
+                || (starts(text) && matches(rest, &name[text.len()..], in_domain || short.is_some()))
+        }
         Some((Piece::Numbers(spans), rest)) => {
             let digits = name.bytes().take_while(u8::is_ascii_digit).count();
             (1..=digits)
-                .any(|end| spans.iter().any(|span| span.holds(&name[..end])) && matches(rest, &name[end..], qualified))
+                .any(|end| spans.iter().any(|span| span.holds(&name[..end])) && matches(rest, &name[end..], in_domain))
         }
     }
 }
@@ -217,6 +217,11 @@ mod tests {
     fn a_missing_domain_fits_any() {
         assert!(contains("n[1-2]", "n1.a") && contains("n[1-2].a", "n1") && contains("n[1-2].a", "n1.a"));
         assert!(!contains("n[1-2].a", "n1.b") && !contains("n1.a", "n1.a.b") && !contains("n1.a", "n"));
+    }
+
+    #[test]
+    fn brackets_work_in_the_domain_too() {
+        assert!(contains("n1.rack[1-2].a", "n1.rack2.a") && !contains("n1.rack[1-2].a", "n1.rack2"));
     }
 
     #[test]

@@ -44,7 +44,7 @@ impl Wish {
 
 pub fn decide(cases: &[Case], mode: Mode, safety: &Safety, now: Time) -> Vec<Step> {
     // Each cause has its own places, so that a slow roll-out cannot keep a rebooted node on last boot's numbers.
-    let mut places: HashMap<Cause, usize> = HashMap::new();
+    let mut places: HashMap<Option<Cause>, usize> = HashMap::new();
     let in_turn =
         cases.iter().enumerate().sorted_by_key(|(_, case)| (case.plan.fence.is_none(), case.plan.busy.is_some()));
     let steps = in_turn.map(|(index, case)| {
@@ -64,21 +64,26 @@ impl Case<'_> {
         Step { fence: Wish::Leave, write: None, status: status.unwrap_or_else(|| self.comparison(Status::Audited)) }
     }
 
-    fn step(&self, has_place: &mut impl FnMut(Cause) -> bool, now: Time) -> Step {
+    fn step(&self, has_place: &mut impl FnMut(Option<Cause>) -> bool, now: Time) -> Step {
         let (plan, ledger) = (self.plan, &self.member.ledger);
         let mut fence = self.standing_fence();
         let Some(cause) = self.cause() else {
+            if fence == Wish::Open && self.is_outdated() && has_place(None) {
+                fence = Wish::Up(Fence::of_node(FenceKind::Change, "its hardware changed: see hwmuster plan"));
+            }
             return Step { status: self.status_at_rest(&fence), fence, write: None };
         };
         if plan.needs_idle {
             match (&fence, plan.fence) {
-                (Wish::Open, _) if !has_place(cause) => return Step { fence, write: None, status: Status::Queued },
+                (Wish::Open, _) if !has_place(Some(cause)) => {
+                    return Step { fence, write: None, status: Status::Queued };
+                }
                 (Wish::Open, _) => {
                     fence = Wish::Up(Fence::of_node(FenceKind::Change, "its definition is being changed"))
                 }
                 // The fence that is there may cover one GPU only.
                 (Wish::Leave, Some(kind)) if !plan.closed => {
-                    fence = Wish::Up(Fence::of_node(kind, "its definition is being changed"));
+                    fence = Wish::Up(Fence::of_node(kind, "kept from before while its definition is changed"));
                 }
                 _ => {}
             }
@@ -108,6 +113,15 @@ impl Case<'_> {
         } else {
             self.member.ledger.approval.as_ref().map(|approval| approval.cause)
         }
+    }
+
+    /// Its hardware has changed, and the scheduler cannot follow without the administrator.
+    fn is_outdated(&self) -> bool {
+        let (plan, member) = (self.plan, self.member);
+        let behind = plan.refusal.is_some() || (plan.needs_idle && !plan.changes.is_empty());
+        behind
+            && plan.presence == Presence::Described
+            && member.earlier.last().is_some_and(|old| *old != member.accepted)
     }
 
     fn obstacle(&self) -> Option<Status> {
@@ -141,12 +155,6 @@ impl Case<'_> {
             let alone = watch.admitted && plan.matches() && earlier.is_empty() && !self.desired.policy.fence_whole_node;
             let gpus = watch.faults.iter().map(|fault| fault.gpu).collect::<Option<Vec<_>>>().filter(|_| alone);
             return Wish::Up(Fence { kind: FenceKind::Fault, reason: reason.into(), gpus: gpus.unwrap_or_default() });
-        }
-        if plan.refusal.is_some() && plan.presence == Presence::Described && !earlier.is_empty() {
-            return Wish::Up(Fence::of_node(
-                FenceKind::Change,
-                "its hardware changed and its definition cannot follow",
-            ));
         }
         // A report can look healthy because the dead GPU is gone, while the scheduler still offers it.
         let may_offer_dead_gpu = !plan.matches() && (!ledger.own_fault_fence || !earlier.is_empty());

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Status;
 use crate::{
     collector::store::Member,
-    drift::Time,
+    drift::{Time, siblings},
     hardware::{NodeName, Text},
     policy::{Policy, Rule},
     scheduler::{DesiredNode, Intent},
@@ -15,7 +15,7 @@ use crate::{
 
 /// For each member: its desired node, and why its definition is left as it is, if it is.
 pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode>, Vec<Option<Status>>) {
-    let owners = gpu_owners(members);
+    let owners = gpu_owners(members.iter().filter(|member| !(member.watch.retired && member.ledger.out)));
     let desire = |member: &Member| {
         let watch = &member.watch;
         let kept = if watch.is_held(now) {
@@ -25,7 +25,7 @@ pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode
         } else if !watch.admitted {
             Some(Status::NeverHealthy)
         } else {
-            known_as(member, &owners).map(Status::KnownAs)
+            known_as(member, &owners).filter(|_| !member.ledger.described).map(Status::KnownAs)
         };
         let intent = match kept {
             Some(_) => Intent::Keep,
@@ -38,20 +38,31 @@ pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode
     members.iter().map(desire).unzip()
 }
 
+/// The node in service that has most of this one's GPUs.
+pub fn successor_of(member: &Member, members: &[Member]) -> Option<NodeName> {
+    known_as(member, &gpu_owners(members.iter().filter(|other| !other.watch.retired)))
+}
+
+/// As far as their hardware can tell.
+pub fn could_be_one_machine(a: &Member, b: &Member) -> bool {
+    let share_a_gpu = uuids(a).any(|uuid| uuids(b).contains(uuid));
+    let nameless = uuids(a).next().is_none() || uuids(b).next().is_none();
+    share_a_gpu || (nameless && siblings::group(&a.accepted) == siblings::group(&b.accepted))
+}
+
 fn uuids(member: &Member) -> impl Iterator<Item = &Text> {
     member.accepted.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref())
 }
 
 /// A GPU belongs to the node that the scheduler knows, or else to the one that reported first.
-fn gpu_owners(members: &[Member]) -> HashMap<&Text, &NodeName> {
-    let in_service = members.iter().filter(|member| !(member.watch.retired && member.ledger.out));
+fn gpu_owners<'a>(in_service: impl Iterator<Item = &'a Member>) -> HashMap<&'a Text, &'a NodeName> {
     let weakest_first = in_service.sorted_by_key(|member| (!member.ledger.described, member.watch.first_seen)).rev();
     weakest_first.flat_map(|member| uuids(member).map(|uuid| (uuid, &member.watch.name))).collect()
 }
 
-/// The other name of a new node, most of whose GPUs are another's. One GPU moved over from a neighbour is not that.
+/// The other name of a node most of whose GPUs are another's. One GPU moved over from a neighbour is not that.
 fn known_as(member: &Member, owners: &HashMap<&Text, &NodeName>) -> Option<NodeName> {
     let others = uuids(member).filter_map(|uuid| owners.get(uuid)).filter(|owner| ***owner != member.watch.name);
     let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.gpus.len())?;
-    (!member.ledger.described).then(|| (*owner).clone())
+    Some((*owner).clone())
 }

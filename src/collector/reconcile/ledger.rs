@@ -54,6 +54,7 @@ pub enum Cause {
     /// Its accepted hardware changed, and the scheduler held exactly the earlier one.
     Hardware,
     Retired,
+    Returned,
     Unfinished,
 }
 
@@ -125,6 +126,7 @@ impl std::fmt::Display for Cause {
             Self::Applied => "approved by apply",
             Self::Hardware => "its hardware changed",
             Self::Retired => "retired",
+            Self::Returned => "back from retirement",
             Self::Unfinished => "an earlier write was not in effect yet",
         })
     }

@@ -124,17 +124,22 @@ impl<'a> Pass<'a> {
         for index in 0..self.survey.members.len() {
             let (member, plan) = (&mut self.survey.members[index], &self.survey.plans[index]);
             let name = &member.watch.full_name;
-            match consent {
+            let cause = match consent {
                 Consent::Apply(hosts) if hosts.is_none_or(|hosts| hosts.contains(name)) => {
                     member.ledger.failure = None;
                     if member.ledger.brake.is_some() {
                         member.ledger.brake = Some(Brake::Passed);
                     }
+                    Cause::Applied
                 }
-                Consent::Return(hosts) if hosts.contains(name) && plan.presence == Presence::Retired => {}
+                Consent::Return(hosts)
+                    if hosts.contains(name) && plan.presence == Presence::Retired && !member.watch.retired =>
+                {
+                    Cause::Returned
+                }
                 _ => continue,
-            }
-            member.ledger.approve(Cause::Applied, plan);
+            };
+            member.ledger.approve(cause, plan);
         }
         self.survey.decide(self.config, now());
     }

@@ -109,7 +109,9 @@ impl fmt::Display for Status {
             ),
             Self::Faulty(reason) => write!(f, "faulty: {reason}"),
             Self::Refused(cause) => write!(f, "cannot be written: {cause}"),
-            Self::Failed(cause) => write!(f, "the write failed: {cause}"),
+            Self::Failed(cause) => {
+                write!(f, "the write failed: {}. `hwmuster apply` tries again now", cause.trim_end_matches('.'))
+            }
             Self::Unfinished(cause) => write!(f, "written, but not in effect yet: {cause}"),
             Self::Mistaken(how) | Self::Audited(how) | Self::Unapproved(how) => write!(f, "{}: {how}", self.headline()),
             Self::Queued => f.write_str("its change waits for other nodes to finish theirs (rolling_nodes)"),

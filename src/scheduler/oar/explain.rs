@@ -57,6 +57,18 @@ pub fn changes(host: &Host, changed: &[Changed]) -> Vec<Change> {
     let gpu_columns = [Some(names.gpu.as_str()), names.gpudevice.get()].into_iter().flatten().collect_vec();
     let touched = gpu_columns.iter().flat_map(|column| of(column)).map(|(slot, ..)| slot).collect_vec();
     lines.extend((0..host.layout.units.len()).filter_map(|unit| gpu(host, unit, &touched)));
+    let offered = |row: &&Row| host.known.iter().any(|known| known.label == row.get(names.gpu.as_str()));
+    let gone = touched.iter().filter_map(|slot| slot.row).filter(|row| !offered(row));
+    for gpu in gone
+        .filter_map(|row| row.get(names.gpu_pci.as_str()).or_else(|| row.get(names.gpudevice.get()?)))
+        .filter(|&gpu| gpu != "-1")
+        .unique()
+    {
+        lines.push(Change::Remove(format!(
+            "GPU {} is not in the accepted hardware, and is no longer offered",
+            Text::from(gpu)
+        )));
+    }
     let freed = slots_of(host, None).filter(|slot| touched.iter().any(|other| other.cpus == slot.cpus)).collect_vec();
     if !freed.is_empty() {
         let columns = gpu_columns.join(" and ");
@@ -112,7 +124,11 @@ fn rows(host: &Host) -> Vec<Change> {
     }
     let back = slots.iter().filter(|slot| slot.row.is_some_and(Row::is_out)).collect_vec();
     if !back.is_empty() {
-        lines.push(Change::Add(format!("the Dead resources of CPUs {} become Alive again", cpus(back))));
+        lines.push(Change::Add(format!(
+            "the Dead resources of CPUs {} {}",
+            cpus(back),
+            if host.is_buried() { "belong to it again, and stay Dead like the rest" } else { "become Alive again" }
+        )));
     }
     let (in_use, reserved) = (cpus(slots), hardware.cpus_of(&host.node.shares.reserved));
     let doubled = host.matching.surplus.len() >= slots.len();
@@ -168,7 +184,16 @@ fn gpu(host: &Host, index: usize, touched: &[&Slot]) -> Option<Change> {
     } else if known.id.is_none() {
         "has an id that is used on two hosts".into()
     } else if known.device != device {
-        format!("has gpudevice {}", known.device.map_or("unset or mixed".into(), Text::from))
+        let hardware = &host.node.hardware;
+        let opened =
+            host.layout.units.iter().find(|other| known.device.is_some_and(|device| gpus::is_device_of(other, device)));
+        let far = opened.filter(|other| !other.gpu.local_cpus.intersects(&unit.gpu.local_cpus));
+        let place = far.map(|other| format!(", a GPU {}", gpus::elsewhere(hardware, other.gpu, &cores)));
+        format!(
+            "has gpudevice {}{}",
+            known.device.map_or("unset or mixed".into(), Text::from),
+            place.unwrap_or_default()
+        )
     } else {
         "has only some threads of its cores".into()
     };

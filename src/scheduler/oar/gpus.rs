@@ -10,7 +10,7 @@ use super::{
     state::Row,
 };
 use crate::{
-    hardware::{CoreIndex, Gpu, PciAddress},
+    hardware::{CoreIndex, Gpu, Hardware, PciAddress, Vendor},
     scheduler::DesiredNode,
 };
 
@@ -40,26 +40,52 @@ pub fn recognise<'a>(
         row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none && device(row).is_none()))
     };
     let labelled = slots.iter().filter_map(|slot| Some((slot, slot.row?, label(slot.row?)?))).collect_vec();
-    let is_of = |unit: &Unit, slot: &Slot, row: &'a Row| match (row.get(names.gpu_pci.as_str()), device(row)) {
-        (Some(key), _) => key == unit.key,
-        (None, Some(device)) => is_device_of(unit, device),
-        (None, None) => node.hardware.core(slot.core).cpus.intersects(&unit.gpu.local_cpus),
+    let key = |row: &'a Row| row.get(names.gpu_pci.as_str());
+    let is_local = |unit: &Unit, slot: &Slot| node.hardware.core(slot.core).cpus.intersects(&unit.gpu.local_cpus);
+    let has_device = |unit: &Unit, row: &'a Row| device(row).is_some_and(|device| is_device_of(unit, device));
+    // `weight` says how much a row speaks for its id being this unit's.
+    let elect = |weight: &dyn Fn(&Unit, &Slot, &'a Row) -> usize| {
+        let votes = units
+            .iter()
+            .map(|unit| labelled.iter().flat_map(|(slot, row, id)| vec![*id; weight(unit, slot, row)]).collect());
+        // The id of a GPU that is gone is not passed on to another one.
+        let unplaced = labelled.iter().filter(|(_, row, _)| key(row).is_none()).map(|(.., id)| *id);
+        let known = ids::keep(&votes.collect_vec(), unplaced).into_iter().map(|label| {
+            let rows = || labelled.iter().filter(|(.., id)| Some(*id) == label);
+            Known {
+                label,
+                id: rows().find_map(|(_, row, _)| owners.own(row, gpu)),
+                device: rows().map(|(_, row, _)| device(row)).all_equal_value().ok().flatten(),
+                cores: rows().map(|(slot, ..)| slot.core).dedup().collect(),
+            }
+        });
+        known.collect_vec()
     };
-    let votes = units
-        .iter()
-        .map(|unit| labelled.iter().filter(|(slot, row, _)| is_of(unit, slot, row)).map(|(.., id)| *id).collect());
-    // The id of a GPU that is gone is not passed on to another one.
-    let unplaced = labelled.iter().filter(|(_, row, _)| row.get(names.gpu_pci.as_str()).is_none()).map(|(.., id)| *id);
-    let known = ids::keep(&votes.collect_vec(), unplaced).into_iter().map(|label| {
-        let rows = || labelled.iter().filter(|(.., id)| Some(*id) == label);
-        Known {
-            label,
-            id: rows().find_map(|(_, row, _)| owners.own(row, gpu)),
-            device: rows().map(|(_, row, _)| device(row)).all_equal_value().ok().flatten(),
-            cores: rows().map(|(slot, ..)| slot.core).dedup().collect(),
-        }
+    let by_device = elect(&|unit, slot, row| match (key(row), device(row)) {
+        (Some(key), _) => usize::from(key == unit.key),
+        (None, Some(_)) => usize::from(has_device(unit, row)),
+        (None, None) => usize::from(is_local(unit, slot)),
     });
-    known.collect()
+    // Where a site's cores are grouped well and only its device numbers are wrong, as after a reboot, those change.
+    let is_valid =
+        |known: &[Known]| units.iter().zip(known).all(|(unit, known)| mistake(node, unit, &known.cores).is_none());
+    let measured = units.iter().all(|unit| unit.gpu.vendor == Vendor::Nvidia && !unit.gpu.minor_assumed);
+    if is_valid(&by_device) || !measured || labelled.iter().any(|(_, row, _)| key(row).is_some()) {
+        return by_device;
+    }
+    let by_locality =
+        elect(&|unit, slot, row| usize::from(is_local(unit, slot)) << (4 * u8::from(has_device(unit, row))));
+    if is_valid(&by_locality) { by_locality } else { by_device }
+}
+
+/// Where some cores are, as seen from a GPU that they are not local to.
+pub fn elsewhere(hardware: &Hardware, gpu: &Gpu, far: &[CoreIndex]) -> &'static str {
+    let sockets = hardware.cores_in(&gpu.local_cpus).map(|core| hardware.core(core).package).collect_vec();
+    match far.iter().any(|&core| !sockets.contains(&hardware.core(core).package)) {
+        true if hardware.package_count() == 2 => "on the other socket",
+        true => "on another socket",
+        false => "of another NUMA node or cache",
+    }
 }
 
 /// Whether the host uses `gpudevice` at all. Without device isolation, a site can do without.
@@ -71,7 +97,7 @@ pub fn has_devices(slots: &[Slot], names: &Names) -> bool {
 }
 
 /// In either form, so that a GPU keeps its id when `gpudevice_form` changes.
-fn is_device_of(unit: &Unit, device: &str) -> bool {
+pub fn is_device_of(unit: &Unit, device: &str) -> bool {
     let as_minor = unit.gpu.minor.is_some_and(|minor| minor.to_string() == device);
     let as_path =
         unit.gpu.device.as_ref().is_some_and(|path| device.split([',', '+', ' ']).contains(&path.to_string().as_str()));
@@ -94,12 +120,7 @@ pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<S
     };
     let far = cores.iter().copied().filter(|core| !is_fair(core)).collect_vec();
     if !far.is_empty() {
-        let sockets = hardware.cores_in(&unit.gpu.local_cpus).map(|core| hardware.core(core).package).collect_vec();
-        let place = match far.iter().any(|&core| !sockets.contains(&hardware.core(core).package)) {
-            true if hardware.package_count() == 2 => "on the other socket",
-            true => "on another socket",
-            false => "of another NUMA node or cache",
-        };
+        let place = elsewhere(hardware, unit.gpu, &far);
         return Some(format!("is tied to cores {place} (CPUs {})", hardware.cpus_of(&far)));
     }
     let counted = node.policy.cores_per_gpu.is_some() || node.policy.spread_far_cores;

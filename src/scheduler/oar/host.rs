@@ -86,7 +86,7 @@ impl<'a> Host<'a> {
             if structural && row.get(OWNER) != Some(self.mark()) {
                 values.push((OWNER.into(), self.mark().into()));
             }
-            if row.is_out() {
+            if row.is_out() && !self.is_buried() {
                 values.push(("next_state".into(), "Alive".into()));
             }
             if !values.is_empty() {
@@ -95,6 +95,12 @@ impl<'a> Host<'a> {
         }
         edits.updates.extend(self.matching.surplus.iter().map(|row| (row.id, take_out(row, "a surplus resource"))));
         Diff { changes: explain::changes(self, &changed), edits, structural }
+    }
+
+    /// A person has made the host Dead, as opposed to a row or two of a host that we retired.
+    pub fn is_buried(&self) -> bool {
+        !self.rows.iter().any(|row| row.is_live())
+            && self.rows.iter().filter(|row| row.is_out()).count() * 2 < self.rows.len()
     }
 
     fn mark(&self) -> &'static str {
@@ -212,7 +218,12 @@ impl<'a> Host<'a> {
     /// A row that joins others takes over what they agree on: the state, a person's drain, the site's properties.
     fn new_row(&self, properties: Values, fence: Option<&Fence>) -> Values {
         let live = self.rows.iter().filter(|row| row.is_live()).collect_vec();
-        let state = live.iter().map(|row| row.state()).all_equal_value().unwrap_or("Alive");
+        let state = match live.iter().map(|row| row.state()).all_equal_value() {
+            _ if self.is_buried() => "Dead",
+            Ok(state) => state,
+            Err(_) if live.is_empty() || live.iter().any(|row| row.state() == "Alive") => "Alive",
+            Err(_) => "Absent",
+        };
         let mut values: Values = vec![(ADDRESS.into(), self.address().into()), ("state".into(), state.into())];
         values.extend(properties);
         values.push((OWNER.into(), self.mark().into()));

@@ -78,10 +78,13 @@ pub fn names_holds_burn_in_and_retirement(rig: &dyn Rig) {
 
     cluster.report("n3", &healthy("n1"));
     site.wait_for_log("n3: waits: its GPUs are known as those of n1");
+    site.admin("rename n1 n2").exits(1).says("it is another machine");
     site.admin("rename n1 n3").exits(0);
     assert!(rig.runs(job) && rig.fence("n1").is_some() && rig.definition("n3").is_empty());
     rig.cancel(job);
     site.wait_synced(&["n3"]);
+    site.admin("accept n1").exits(1).says("its GPUs are now those of n3");
+    site.admin("accept 'n[1,3,9]'").exits(0).says("n1: retired").says("n9 has never reported");
     assert_eq!(rig.definition("n1"), "");
     cluster.assert_serves_both_gpus("n3");
     site.admin("history n3").says("as n1: first report");
