@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::rig::{Oar, cpuset, distinct, job_id};
-use crate::common::{cpus, site::Site, wait_until};
+use crate::common::{
+    cpus, data,
+    nvml::{Gpu, Nvml, Scenario},
+    site::Site,
+    wait_until,
+};
 
 const EIGHT: &str = "24-cores-8-gpus.xml";
 
@@ -199,4 +204,41 @@ pub fn a_changed_policy_waits_for_apply_and_for_the_job(release: &str) {
         |rows: &[super::rig::Resource]| rows.iter().map(|row| (row.get("resource_id"), row.get("gpu"))).collect_vec();
     assert_eq!(gpus(&oar.resources("state = 'Alive'")), gpus(&before));
     assert_eq!(oar.resources("drain = 'YES'").len(), 1);
+}
+
+pub fn a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent(release: &str) {
+    const TOPOLOGY: &str = "gpus-1-and-2.xml";
+    let oar = Oar::start(release);
+    let site = oar.site();
+    let whole = Scenario::of_topology(&data(TOPOLOGY));
+    let nvml = Nvml::install(&oar.host, "n1", &whole);
+    let report = |driver: &Scenario| {
+        nvml.set(driver);
+        site.agent(&format!("--node n1 --topology {TOPOLOGY} {} --wait-synced", nvml.option())).exits(0);
+    };
+    // What a job gets that asks for every GPU on offer.
+    let offered = || {
+        let job = oar.submit("-l /host=1/gpu=BEST");
+        let devices = distinct(&oar.granted(job), "gpudevice").into_iter().join(" ");
+        oar.cancel(job);
+        devices
+    };
+    report(&whole);
+    report(&whole.with(1, Gpu::lose));
+    assert_eq!(offered(), "0 2");
+
+    let split = whole.with(0, |gpu| gpu.split(&["3g.20gb", "1g.5gb"]));
+    (0..3).for_each(|_| report(&split));
+    site.wait_synced(&["n1"]);
+    assert_eq!(offered(), "1 2");
+    site.admin("plan").exits(0).says("a device minor cannot name an instance");
+
+    oar.host.ok("sed -i 's/^gpudevice_form = .*/gpudevice_form = \"path\"/' site/collector.toml");
+    site.admin("apply").exits(0);
+    site.wait_synced(&["n1"]);
+    assert_eq!(offered().matches("/dev/nvidia0,/dev/nvidia-caps/").count(), 2);
+    report(&whole.with(0, |gpu| gpu.split(&["7g.40gb"])));
+    site.wait_synced(&["n1"]);
+    let granted = oar.granted(oar.submit("-p \"gpu_model LIKE '% 7g.40gb'\" -l /gpu=1"));
+    assert_eq!(cpuset(&granted), cpus("0-7,16-23"));
 }

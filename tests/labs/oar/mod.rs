@@ -15,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     let on_one = crate::cases![
         take_over::a_site_with_gpu_yes_keeps_its_scheme,
         define::uneven_gpus_threads_and_a_second_push,
+        define::a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent,
         define::a_real_job_is_confined_to_its_cpuset,
         define::audit_mode_and_plan_write_nothing,
         define::reports_are_kept_while_the_database_is_down_and_one_bad_node_stops_no_other,
