@@ -14,7 +14,7 @@ pub struct Edit {
     pub leave: BTreeSet<String>,
     pub set: Values,
     pub unset: BTreeSet<String>,
-    /// Clauses that make the queues see the groups that it has joined.
+    /// Clauses that make the queues and the quota see the groups that it has joined.
     pub refresh: Vec<Vec<String>>,
 }
 

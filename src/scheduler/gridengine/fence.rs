@@ -97,3 +97,10 @@ fn record(edit: &mut Edit, host: &Host, key: &str, wanted: Option<String>) {
         None => edit.unset.extend([key.to_owned()]),
     }
 }
+
+/// The quota has not counted the jobs that ran before their host joined the group, yet subtracts them when they end.
+/// As many new jobs would then get past it. This clause writes the rule again as it is, which makes the qmaster recount.
+pub fn recount() -> Vec<String> {
+    let rule = format!("{}/1", FENCED.trim_start_matches('@'));
+    ["-mattr", "resource_quota", "limit", "slots=0", &rule].map(String::from).to_vec()
+}

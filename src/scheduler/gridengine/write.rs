@@ -8,9 +8,10 @@ use tempfile::NamedTempFile;
 
 use super::{
     client::{Client, HOSTS_PER_CALL, complaint},
-    complex::{Complexes, DEVICES},
+    complex::{Complexes, DEVICES, FENCE},
     edit::{Edit, clauses},
-    objects::{HOOKED, Object},
+    fence,
+    objects::{FENCED, HOOKED, Object},
     plan::UNRESOLVED,
     queues::{self, QueueEdit},
     state::{State, parse_hosts},
@@ -103,6 +104,9 @@ impl<'a> Writer<'a> {
             // The devices are set after the group is joined, so a write that was cut off between the two counts too.
             if edit.join.contains(HOOKED) || edit.set.contains_key(DEVICES) {
                 edit.refresh = queues::refresh(state);
+            }
+            if edit.join.contains(FENCED) || edit.set.contains_key(FENCE) {
+                edit.refresh.push(fence::recount());
             }
         }
         edits.chunks(HOSTS_PER_CALL).try_for_each(|batch| self.edit_batch(batch))

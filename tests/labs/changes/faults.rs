@@ -115,4 +115,11 @@ pub fn fences_are_ours_alone_braked_and_outlive_the_store(rig: &dyn Rig) {
     ["n2", "n3"].into_iter().for_each(|node| cluster.wait_open(node));
     assert_eq!(nodes.map(|node| rig.definition(node)), definitions);
     assert!(rig.runs(job) && rig.is_drained_by_hand("n4"));
+
+    // The place of a job that ends behind a fence is not given to another.
+    cluster.report("n1", &healthy("n1"));
+    cluster.report("n1", &broken("n1"));
+    cluster.wait_fenced("n1", "fault");
+    rig.cancel(job);
+    rig.assert_waits(rig.submit("n1"));
 }
