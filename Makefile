@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: build deps demo fault-run fuzz lint test
+.PHONY: bench build deps demo fault-run fuzz lint test
 
 build: deps
 	cargo build --release --locked
@@ -20,6 +20,10 @@ lint:
 
 test:
 	scripts/test.sh
+
+# `make bench ONLY=oar` picks benchmarks by a part of their name.
+bench:
+	scripts/bench.sh $(ONLY)
 
 fuzz:
 	HWMUSTER_FUZZ_CASES=$${HWMUSTER_FUZZ_CASES:-100000} cargo test --locked --lib fuzz

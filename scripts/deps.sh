@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that are missing for a purpose. None of them is a service.
-#   deps.sh build|lint|package|test...
+#   deps.sh bench|build|lint|package|test...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,6 +34,7 @@ if ! command -v apt-get >/dev/null; then
 fi
 for purpose in "$@"; do
   case $purpose in
+  bench) install curl iproute2 mmdebstrap debian-archive-keyring hwloc-nox time ;;
   build)
     install ca-certificates gcc libc6-dev make pkg-config libhwloc-dev libhwloc-plugins libudev-dev
     command -v cargo >/dev/null || install_rust
@@ -47,6 +48,6 @@ for purpose in "$@"; do
     mapfile -t more < <(listed packaging/build-packages packaging/test-packages)
     install curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
     ;;
-  *) echo "usage: deps.sh build|lint|package|test..." >&2 && exit 2 ;;
+  *) echo "usage: deps.sh bench|build|lint|package|test..." >&2 && exit 2 ;;
   esac
 done

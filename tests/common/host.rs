@@ -23,6 +23,12 @@ impl Host {
         Self::Local(TempDir::new().unwrap())
     }
 
+    /// A lab needs root, and its tree from `labs/make-roots.sh`.
+    pub fn has_lab(kind: &str, release: &str) -> bool {
+        let roots = PathBuf::from(std::env::var_os("HWMUSTER_LABS").unwrap_or("/var/cache/hwmuster-labs".into()));
+        rustix::process::geteuid().is_root() && roots.join(format!("{kind}-{release}/.packages")).exists()
+    }
+
     /// Starts `labs/KIND/start.sh` in a lab, which ends when this value is dropped or the test process dies.
     pub fn lab(kind: &str, release: &str, variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/labs/lab.sh"));

@@ -8,8 +8,6 @@ mod oar;
 mod slurm;
 mod systemd;
 
-use std::{env, path::PathBuf};
-
 use libtest_mimic::{Arguments, Trial};
 
 /// A test's name, and its function, which is given the Debian release of the lab.
@@ -23,9 +21,8 @@ macro_rules! cases {
 
 /// One trial for each release and case.
 fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
-    let roots = PathBuf::from(env::var_os("HWMUSTER_LABS").unwrap_or("/var/cache/hwmuster-labs".into()));
     let trial = |(&release, &(name, test)): (&&'static str, &Case)| {
-        let ready = rustix::process::geteuid().is_root() && roots.join(format!("{kind}-{release}/.packages")).exists();
+        let ready = common::host::Host::has_lab(kind, release);
         let run = move || {
             test(release);
             Ok(())
