@@ -3,7 +3,6 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
-    sync::Arc,
 };
 
 use serde_json::Value;
@@ -134,7 +133,7 @@ fn fuzz_reports() {
 
 /// A refusal is as good as a description here.
 fn describe(report: &Report, policy: Policy, settings: &Settings) {
-    let fleet = [DesiredNode::new(report.node.clone(), Arc::new(report.hardware.clone()), policy)];
+    let fleet = [DesiredNode::new(report.node.clone(), report.hardware.clone(), policy)];
     oar::print::commands(&settings.oar, &fleet).ok();
     slurm::describe(&settings.slurm, &fleet).ok();
     gridengine::describe(&settings.gridengine, &fleet).ok();

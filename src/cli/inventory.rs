@@ -43,8 +43,8 @@ impl Nodes {
             print(&self.output.describe(config.schedulers, &fleet)?.unwrap_or_default())?;
             return Ok(status(!left_out.is_empty()));
         }
-        let listings = inventory::list(&store)?.into_iter().map(|(listing, _)| listing);
-        let listings = listings.filter(|listing| wanted(&listing.node)).collect_vec();
+        let mut listings = inventory::list(&store)?;
+        listings.retain(|listing| wanted(&listing.node));
         if self.output.format == Format::Json { print_json(&listings) } else { print(&groups(&listings)?) }?;
         Ok(ExitCode::SUCCESS)
     }
@@ -95,10 +95,10 @@ impl Show {
     pub fn run(self) -> Result<ExitCode> {
         let config = Config::load(&self.config.path)?;
         let store = Store::open(&config)?;
-        let (listing, report) = (inventory::list(&store)?.into_iter())
-            .find(|(listing, _)| listing.node.compare(self.node.as_str()) == NameMatch::Same)
+        let listing = (inventory::list(&store)?.into_iter())
+            .find(|listing| listing.node.compare(self.node.as_str()) == NameMatch::Same)
             .with_context(|| format!("{} has never reported. `hwmuster nodes` lists those that have", self.node))?;
-        let report = inventory::with_dealt_shares(report, &store, &config)?;
+        let report = inventory::with_dealt_shares(store.node(&listing.node)?, &config);
         if self.output.is_json() {
             let mut value = serde_json::to_value(&report)?;
             value["collector"] = serde_json::to_value(&listing)?;

@@ -5,7 +5,6 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -57,7 +56,7 @@ impl Probe {
                 for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Info) {
                     eprintln!("{}: {finding}", report.node);
                 }
-                let node = DesiredNode::new(report.node.clone(), Arc::new(report.hardware.clone()), policy);
+                let node = DesiredNode::new(report.node.clone(), report.hardware.clone(), policy);
                 print(&self.output.describe(Settings::default(), &[node])?.unwrap_or_default())?;
             }
         }

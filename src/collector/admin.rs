@@ -1,6 +1,9 @@
 //! The administrator's commands that plan or change something. Each holds the one lock while it works.
 
-use std::path::Path;
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -54,10 +57,10 @@ impl Admin {
 
     /// Compares the fleet with the scheduler, with read rights only, and stores nothing.
     pub fn survey(&self) -> Result<(Survey, Option<Box<dyn Scheduler>>)> {
-        self.survey_if_retired(&[])
+        self.survey_if_retired(&HashSet::new())
     }
 
-    fn survey_if_retired(&self, retired: &[NodeName]) -> Result<(Survey, Option<Box<dyn Scheduler>>)> {
+    fn survey_if_retired(&self, retired: &HashSet<&NodeName>) -> Result<(Survey, Option<Box<dyn Scheduler>>)> {
         let mut members = self.store.members()?;
         for member in members.iter_mut().filter(|member| retired.contains(&member.watch.name)) {
             (member.watch.retired, member.watch.hold) = (true, None);
@@ -169,22 +172,19 @@ impl Admin {
     /// Retired nodes come back only if they are all that is named, and not while their GPUs serve under a new name.
     fn check_return(&self, names: &mut Vec<NodeName>) -> Result<()> {
         let members = self.store.members()?;
-        let retired =
-            members.iter().filter(|member| member.watch.retired && names.contains(&member.watch.name)).collect_vec();
-        if retired.len() < names.len() {
-            names.retain(|name| retired.iter().all(|member| member.watch.name != *name));
-            return Ok(());
-        }
-        for member in retired {
-            if let Some(other) = fleet::successor_of(member, &members) {
-                bail!("cannot bring back {}: its GPUs are now those of {other}. Retire that first", member.watch.name);
-            }
+        let retired = members.iter().filter(|member| member.watch.retired);
+        let retired: HashMap<_, _> = retired.map(|member| (&member.watch.name, member)).collect();
+        if !names.iter().all(|name| retired.contains_key(name)) {
+            names.retain(|name| !retired.contains_key(name));
+        } else if let Some((name, other)) = fleet::first_succeeded(names.iter().map(|name| retired[name]), &members) {
+            bail!("cannot bring back {name}: its GPUs are now those of {other}. Retire that first");
         }
         Ok(())
     }
 
     fn check_retirement(&self, names: &[NodeName]) -> Result<()> {
-        let (survey, _) = self.survey_if_retired(names)?;
+        let names = names.iter().collect();
+        let (survey, _) = self.survey_if_retired(&names)?;
         for (node, plan) in survey.desired.iter().zip(&survey.plans) {
             if let Some(refusal) = plan.refusal.as_ref().filter(|_| names.contains(&node.name)) {
                 bail!("cannot retire {}: {refusal}", node.name);

@@ -1,16 +1,21 @@
 //! The fleet as people and scripts are shown it. It asks only the store, never the scheduler.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{config::Config, now, reconcile::Survey, store::Store};
+use super::{
+    config::Config,
+    now,
+    reconcile::{Standing, Survey},
+    store::{Head, Record, Store},
+};
 use crate::{
-    drift::siblings,
-    hardware::{Finding, GpuState, NodeName, Report},
-    scheduler::{DesiredNode, FenceKind, Intent},
+    drift::{Node, siblings},
+    hardware::{Finding, GpuState, Hardware, MakeKey, NodeName, Report},
+    scheduler::{Change, DesiredNode, FenceKind, Intent},
 };
 
 /// One element of `hwmuster nodes --format json`.
@@ -18,11 +23,12 @@ use crate::{
 pub struct Listing {
     pub node: NodeName,
     /// The accepted hardware in a few words; nodes with the same words form a group.
-    pub hardware: String,
+    pub hardware: Arc<str>,
     pub cores: usize,
     pub gpus: usize,
     /// In the latest report.
     pub gpus_ok: usize,
+    pub gpu_states: GpuStates,
     pub last_seen: String,
     pub stale: bool,
     pub accepted: bool,
@@ -33,6 +39,10 @@ pub struct Listing {
     /// The scheduler matched the accepted hardware at the last pass, and nothing was reported since.
     pub in_sync: bool,
     pub status: String,
+    pub standing: Standing,
+    /// What a write would have done at the last pass. Nodes with the same list often share it.
+    #[serde(skip)]
+    pub changes: Arc<[Change]>,
     pub fence: Option<FenceKind>,
     pub faults: Vec<String>,
     /// What waits for `accept`.
@@ -44,47 +54,75 @@ pub struct Listing {
     pub findings: Vec<Finding>,
 }
 
-/// Each node's listing and latest report, in the natural order of names.
-pub fn list(store: &Store) -> Result<Vec<(Listing, Report)>> {
-    let heads = store.heads()?.into_iter().sorted_by_cached_key(|head| head.watch.name.natural_order());
-    let listed = heads.map(|head| {
-        let (watch, ledger) = (head.watch, head.ledger);
-        let node = store.node(&watch.name)?;
-        let listing = Listing {
-            hardware: [
-                Some(node.accepted.summary()),
-                node.accepted.cpu_model.as_ref().map(|model| format!("({model})")),
-            ]
-            .into_iter()
-            .flatten()
-            .join(" "),
-            cores: node.accepted.cores.len(),
-            gpus: node.accepted.gpus.len(),
-            gpus_ok: node.latest.hardware.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
-            last_seen: head.last_seen.to_string(),
-            stale: head.stale,
+/// How the latest report has the accepted GPUs.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct GpuStates {
+    pub ok: usize,
+    /// They answer, but have a defect.
+    pub unhealthy: usize,
+    /// Lost to the driver, or gone from the bus.
+    pub lost: usize,
+    pub unknown: usize,
+}
+
+impl GpuStates {
+    fn of(accepted: &Hardware, latest: &Hardware) -> Self {
+        let mut states = Self::default();
+        for gpu in accepted.gpus.iter().map(|gpu| latest.gpu(gpu.pci)) {
+            *match gpu.map(|gpu| (gpu.state, gpu.is_healthy())) {
+                Some((_, true)) => &mut states.ok,
+                Some((GpuState::Ok, _)) => &mut states.unhealthy,
+                Some((GpuState::Unknown, _)) => &mut states.unknown,
+                Some((GpuState::Lost, _)) | None => &mut states.lost,
+            } += 1;
+        }
+        states
+    }
+}
+
+/// In the natural order of names.
+pub fn list(store: &Store) -> Result<Vec<Listing>> {
+    let (records, now) = (store.records()?, now());
+    let in_service = records.iter().filter(|record| !record.head.watch.retired);
+    let mut odd = siblings::odd_ones(in_service.map(|record| (&record.head.watch.name, &record.latest)));
+    let odd = records.iter().map(|record| odd.remove(&record.head.watch.name).unwrap_or_default()).collect_vec();
+    // It holds on to each make, so that no key can come to mean another.
+    let mut words = HashMap::new();
+    let listing = |(record, odd): (Record, _)| {
+        let Record { head: Head { watch, ledger, last_seen, stale, .. }, accepted, latest, findings } = record;
+        let (make, latest) = (&accepted.make, &latest.make);
+        let (hardware, _) = words.entry(MakeKey::of(make)).or_insert_with(|| (in_words(make), make.clone()));
+        Listing {
+            hardware: hardware.clone(),
+            cores: make.cores.len(),
+            gpus: make.gpus.len(),
+            gpus_ok: latest.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
+            gpu_states: GpuStates::of(make, latest),
+            last_seen: last_seen.to_string(),
+            stale,
             accepted: watch.admitted,
-            held: watch.is_held(now()),
+            held: watch.is_held(now),
             retired: watch.retired,
             reviewed: ledger.revision == watch.revision,
             in_sync: ledger.in_sync && ledger.revision == watch.revision,
             status: if ledger.status.is_empty() { "reported".into() } else { ledger.status },
+            standing: ledger.standing,
+            changes: ledger.changes,
             fence: ledger.fence,
             faults: watch.faults.into_iter().map(|fault| fault.reason).collect(),
             differences: watch.differences,
-            odd: Vec::new(),
+            odd,
             name_clash: watch.boots.twin.is_some(),
-            findings: node.latest.findings.clone(),
+            findings,
             node: watch.name,
-        };
-        Ok((listing, node.latest))
-    });
-    let mut listed: Vec<_> = listed.collect::<Result<_>>()?;
-    let in_service = listed.iter().filter(|(listing, _)| !listing.retired);
-    let mut odd = siblings::odd_ones(in_service.map(|(listing, report)| (&listing.node, &report.hardware)));
-    let odd = listed.iter().map(|(listing, _)| odd.remove(&listing.node).unwrap_or_default()).collect_vec();
-    listed.iter_mut().zip(odd).for_each(|((listing, _), odd)| listing.odd = odd);
-    Ok(listed)
+        }
+    };
+    Ok(records.into_iter().zip(odd).map(listing).collect())
+}
+
+fn in_words(hardware: &Hardware) -> Arc<str> {
+    let model = hardware.cpu_model.iter().map(|model| format!(" ({model})")).join("");
+    format!("{}{model}", hardware.summary()).into()
 }
 
 /// The nodes that a scheduler should have, and the others with the reason.
@@ -99,10 +137,11 @@ pub fn definable(store: &Store, config: &Config) -> Result<(Vec<DesiredNode>, Ve
 }
 
 /// The node's latest report, with the shares that count in place of the agent's preview.
-pub fn with_dealt_shares(mut report: Report, store: &Store, config: &Config) -> Result<Report> {
-    let node = store.node(&report.node)?;
+pub fn with_dealt_shares(node: Node, config: &Config) -> Report {
+    let mut report = node.latest;
     let policy = crate::policy::Policy::of(&node.watch.full_name, &config.policy);
-    let DesiredNode { hardware, shares, .. } = DesiredNode::new(node.watch.name, Arc::clone(&node.accepted), policy);
+    let DesiredNode { hardware, shares, .. } =
+        DesiredNode::new(node.watch.name, Arc::unwrap_or_clone(node.accepted), policy);
     let present = report.hardware.cpus();
     for gpu in &mut report.hardware.gpus {
         let share =
@@ -110,7 +149,7 @@ pub fn with_dealt_shares(mut report: Report, store: &Store, config: &Config) -> 
         let cpus = hardware.cpus_of(share.map_or(&[], Vec::as_slice));
         gpu.assigned_cpus = cpus.iter().filter(|&cpu| present.intersects(&[cpu].into_iter().collect())).collect();
     }
-    let news = shares.findings.into_iter().filter(|finding| !report.findings.contains(finding)).collect_vec();
+    let news = shares.findings.iter().filter(|finding| !report.findings.contains(finding)).cloned().collect_vec();
     report.findings.extend(news);
-    Ok(report)
+    report
 }

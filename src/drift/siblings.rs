@@ -1,13 +1,13 @@
 //! Compares nodes with each other: hardware groups, the odd one out, and a node against a good one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
 use super::judge::{layout, same_memory};
-use crate::hardware::{Gpu, GpuState, Hardware, NodeName};
+use crate::hardware::{Gpu, GpuState, Hardware, Machine, MakeKey, NodeName};
 
-/// Nodes of one make: the same CPUs and the same chips as GPUs, however many of each still work.
+/// The same CPUs and the same chips as GPUs, however many of each still work.
 pub fn family(hardware: &Hardware) -> String {
     let chips = hardware.gpus.iter().map(|gpu| gpu.pci_id.as_ref().unwrap_or(&gpu.model)).sorted().dedup();
     hardware.cpu_model.iter().chain(chips).join("/")
@@ -18,14 +18,15 @@ pub fn group(hardware: &Hardware) -> (String, usize, usize) {
     (family(hardware), hardware.cores.len(), hardware.gpus.len())
 }
 
-/// What nodes of one make should agree on. A value is `None` where the node cannot tell.
-fn traits(hardware: &Hardware, usual_memory_mib: Option<u64>) -> [(&'static str, Option<String>); 10] {
+/// A label and a value, which is `None` where the node cannot tell.
+type Trait = (&'static str, Option<String>);
+
+/// What the nodes of a family should agree on, besides [`memory`].
+fn traits(hardware: &Hardware) -> [Trait; 9] {
     let of_gpus = |value: fn(&Gpu) -> Option<String>| {
         let answering = hardware.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok);
         Some(answering.filter_map(value).sorted().dedup().join(" and ")).filter(|values| !values.is_empty())
     };
-    let memory =
-        hardware.memory_mib.map(|mib| usual_memory_mib.filter(|&usual| same_memory(usual, mib)).unwrap_or(mib));
     let working = hardware.gpus.iter().filter(|gpu| gpu.state != GpuState::Lost).count();
     [
         ("CPU model", hardware.cpu_model.as_ref().map(ToString::to_string)),
@@ -33,7 +34,6 @@ fn traits(hardware: &Hardware, usual_memory_mib: Option<u64>) -> [(&'static str,
         ("cores", Some(hardware.cores.len().to_string())),
         ("threads", Some(hardware.cpus().len().to_string())),
         ("NUMA nodes", Some(hardware.cores.iter().map(|core| core.numa).unique().count().to_string())),
-        ("memory", memory.map(|mib| format!("{:.1} GiB", mib as f64 / 1024.0))),
         ("GPUs", Some(working.to_string())),
         ("GPU driver", of_gpus(|gpu| gpu.driver_version.as_ref().map(ToString::to_string))),
         ("PCIe width", of_gpus(|gpu| Some(format!("x{}", gpu.pcie.as_ref()?.width?)))),
@@ -41,16 +41,28 @@ fn traits(hardware: &Hardware, usual_memory_mib: Option<u64>) -> [(&'static str,
     ]
 }
 
+fn memory(mib: Option<u64>, usual_mib: Option<u64>) -> Trait {
+    let mib = mib.map(|mib| usual_mib.filter(|&usual| same_memory(usual, mib)).unwrap_or(mib));
+    ("memory", mib.map(|mib| format!("{:.1} GiB", mib as f64 / 1024.0)))
+}
+
 /// For each node that differs from most of its family, how it does: "GPUs: 7, where its 15 siblings have 8".
-pub fn odd_ones<'a>(fleet: impl Iterator<Item = (&'a NodeName, &'a Hardware)>) -> BTreeMap<&'a NodeName, Vec<String>> {
+pub fn odd_ones<'a>(fleet: impl Iterator<Item = (&'a NodeName, &'a Machine)>) -> BTreeMap<&'a NodeName, Vec<String>> {
+    let (fleet, mut makes) = (fleet.collect_vec(), HashMap::new());
+    for (_, Machine { make, .. }) in &fleet {
+        makes.entry(MakeKey::of(make)).or_insert_with(|| (family(make), traits(make)));
+    }
+    let of_make = |machine: &Machine| &makes[&MakeKey::of(&machine.make)];
     let mut odd: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for nodes in fleet.into_group_map_by(|(_, hardware)| family(hardware)).into_values() {
-        let memories = nodes.iter().filter_map(|(_, hardware)| hardware.memory_mib).sorted().collect_vec();
+    for nodes in fleet.into_iter().into_group_map_by(|(_, machine)| &of_make(machine).0).into_values() {
+        let memories = nodes.iter().filter_map(|(_, machine)| machine.marks.memory_mib).sorted().collect_vec();
         let median = memories.get(memories.len() / 2).copied();
-        let all = nodes.iter().map(|(name, hardware)| (*name, traits(hardware, median))).collect_vec();
-        for (index, (label, _)) in all[0].1.iter().enumerate() {
-            let by_value =
-                all.iter().filter_map(|(name, traits)| Some((traits[index].1.as_ref()?, *name))).into_group_map();
+        let memories = nodes.iter().map(|(_, machine)| memory(machine.marks.memory_mib, median)).collect_vec();
+        let column = |index: usize| nodes.iter().map(|(_, machine)| &of_make(machine).1[index]).collect_vec();
+        for column in (0..of_make(nodes[0].1).1.len()).map(column).chain([memories.iter().collect()]) {
+            let label = column[0].0;
+            let values = column.into_iter().zip(&nodes);
+            let by_value = values.filter_map(|((_, value), (name, _))| Some((value.as_ref()?, *name))).into_group_map();
             let total: usize = by_value.values().map(Vec::len).sum();
             let Some((usual, most)) = by_value.iter().find(|(_, names)| names.len() * 2 > total) else { continue };
             // A larger minority is a second kind of node, not an accident.
@@ -76,8 +88,8 @@ pub fn differences(expected: &Hardware, found: &Hardware) -> Vec<String> {
             lines.push(format!("{label}: {}, expected {expected}", found.as_deref().unwrap_or("unknown")));
         }
     };
-    let memory = expected.memory_mib;
-    for ((label, expected), (_, found)) in traits(expected, memory).into_iter().zip(traits(found, memory)) {
+    let all = |it: &Hardware| traits(it).into_iter().chain([memory(it.memory_mib, expected.memory_mib)]);
+    for ((label, expected), (_, found)) in all(expected).zip(all(found)) {
         compare(label, expected, found);
     }
     for pci in expected.gpus.iter().chain(&found.gpus).map(|gpu| gpu.pci).sorted().dedup() {

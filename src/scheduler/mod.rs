@@ -18,7 +18,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::NodeName;
-pub use desired::{DesiredNode, Intent};
+pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
 pub use plan::{Change, ClusterChange, NodePlan, Plan, Presence};
 

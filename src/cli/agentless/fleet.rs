@@ -3,7 +3,6 @@
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
@@ -71,7 +70,7 @@ fn describe(output: &FormatOptions, reports: Vec<Report>, policy: &Policy) -> Re
     let count = reports.len();
     let (faulty, sound): (Vec<_>, Vec<_>) = reports.into_iter().partition(|report| report.faults().next().is_some());
     faulty.iter().for_each(|report| eprintln!("{} is left out: it has a fault", report.node));
-    let desired = |report: Report| DesiredNode::new(report.node, Arc::new(report.hardware), policy.clone());
+    let desired = |report: Report| DesiredNode::new(report.node, report.hardware, policy.clone());
     let mut fleet = sound.into_iter().map(desired).collect_vec();
     fleet.retain(|node| {
         let alone = output.describe(Settings::default(), std::slice::from_ref(node));

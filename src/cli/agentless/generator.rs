@@ -4,7 +4,6 @@ use std::{
     num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -185,7 +184,7 @@ impl Real {
         let faulty = report.faults().next().is_some();
         let Self { cores_per_gpu, spread_far_cores, .. } = *self;
         let policy = Policy { cores_per_gpu, spread_far_cores, ..Policy::default() };
-        let node = DesiredNode::new(report.node, Arc::new(report.hardware), policy);
+        let node = DesiredNode::new(report.node, report.hardware, policy);
         let dealt: usize = node.shares.of_gpu.iter().map(Vec::len).sum();
         if (1..node.hardware.cores.len()).contains(&dealt) {
             eprintln!(

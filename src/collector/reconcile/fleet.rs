@@ -10,12 +10,13 @@ use crate::{
     drift::{Time, siblings},
     hardware::{NodeName, Text},
     policy::{Policy, Rule},
-    scheduler::{DesiredNode, Intent},
+    scheduler::{Dealer, DesiredNode, Intent},
 };
 
 /// For each member: its desired node, and why its definition is left as it is, if it is.
 pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode>, Vec<Option<Status>>) {
     let owners = gpu_owners(members.iter().filter(|member| !(member.watch.retired && member.ledger.out)));
+    let mut dealer = Dealer::default();
     let desire = |member: &Member| {
         let watch = &member.watch;
         let kept = if watch.is_held(now) {
@@ -33,25 +34,29 @@ pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode
             None => Intent::Define,
         };
         let policy = Policy::of(&watch.full_name, rules);
-        (DesiredNode { intent, ..DesiredNode::new(watch.name.clone(), member.accepted.clone(), policy) }, kept)
+        (DesiredNode { intent, ..dealer.node(watch.name.clone(), &member.accepted, policy) }, kept)
     };
     members.iter().map(desire).unzip()
 }
 
-/// The node in service that has most of this one's GPUs.
-pub fn successor_of(member: &Member, members: &[Member]) -> Option<NodeName> {
-    known_as(member, &gpu_owners(members.iter().filter(|other| !other.watch.retired)))
+/// The first of the retired nodes most of whose GPUs now belong to a node in service, and that node.
+pub fn first_succeeded<'a>(
+    mut retired: impl Iterator<Item = &'a Member>,
+    members: &[Member],
+) -> Option<(&'a NodeName, NodeName)> {
+    let owners = gpu_owners(members.iter().filter(|other| !other.watch.retired));
+    retired.find_map(|member| Some((&member.watch.name, known_as(member, &owners)?)))
 }
 
 /// As far as their hardware can tell.
 pub fn could_be_one_machine(a: &Member, b: &Member) -> bool {
     let share_a_gpu = uuids(a).any(|uuid| uuids(b).contains(uuid));
     let nameless = uuids(a).next().is_none() || uuids(b).next().is_none();
-    share_a_gpu || (nameless && siblings::group(&a.accepted) == siblings::group(&b.accepted))
+    share_a_gpu || (nameless && siblings::group(&a.accepted.make) == siblings::group(&b.accepted.make))
 }
 
 fn uuids(member: &Member) -> impl Iterator<Item = &Text> {
-    member.accepted.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref())
+    member.accepted.marks.uuids.iter().flatten()
 }
 
 /// A GPU belongs to the node that the scheduler knows, or else to the one that reported first.
@@ -63,6 +68,6 @@ fn gpu_owners<'a>(in_service: impl Iterator<Item = &'a Member>) -> HashMap<&'a T
 /// The other name of a node most of whose GPUs are another's. One GPU moved over from a neighbour is not that.
 fn known_as(member: &Member, owners: &HashMap<&Text, &NodeName>) -> Option<NodeName> {
     let others = uuids(member).filter_map(|uuid| owners.get(uuid)).filter(|owner| ***owner != member.watch.name);
-    let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.gpus.len())?;
+    let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.make.gpus.len())?;
     Some((*owner).clone())
 }

@@ -1,9 +1,10 @@
 //! What passes over the scheduler remember about a node, and how a fresh plan updates that. Pure.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::Standing;
 use crate::{
     drift::{Time, Watch},
     policy::Policy,
@@ -37,12 +38,15 @@ pub struct Ledger {
     pub settled: bool,
     pub fence: Option<FenceKind>,
     pub status: String,
+    pub standing: Standing,
+    /// What a write would have done.
+    pub changes: Arc<[Change]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Approval {
     pub cause: Cause,
-    pub changes: BTreeSet<Change>,
+    pub changes: Arc<BTreeSet<Change>>,
 }
 
 /// Why a node may be written.
@@ -80,7 +84,7 @@ impl Ledger {
 
     pub(super) fn approve(&mut self, cause: Cause, plan: &NodePlan) {
         if !plan.changes.is_empty() {
-            self.approval = Some(Approval { cause, changes: plan.changes.iter().cloned().collect() });
+            self.approval = Some(Approval { cause, changes: Arc::new(plan.changes.iter().cloned().collect()) });
         }
     }
 

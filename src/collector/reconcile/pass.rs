@@ -1,6 +1,10 @@
 //! Carries out the steps that a survey calls for, reads each back, and records what happened.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -15,7 +19,7 @@ use crate::{
     },
     drift::{Event, EventKind},
     hardware::{Hostlist, NodeName},
-    scheduler::{Intent, Kind, Mode, Outcome, Presence, Scheduler, WriteOrder},
+    scheduler::{Change, Intent, Kind, Mode, Outcome, Presence, Scheduler, WriteOrder},
 };
 
 /// What a person approves in this pass.
@@ -33,6 +37,15 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// A cluster-wide change was ordered and is not there.
     pub cluster_failed: bool,
+    /// How many cluster-wide changes are still to be made.
+    pub cluster_changes: usize,
+}
+
+/// One order to the scheduler, for any number of nodes: a change of fences or of definitions.
+pub struct WriteRecord {
+    pub took: Duration,
+    /// Some of it is not there when read back, or it cannot be read back.
+    pub failed: bool,
 }
 
 pub struct Pass<'a> {
@@ -50,6 +63,7 @@ pub struct Pass<'a> {
     fenced: BTreeMap<usize, Vec<Wish>>,
     fence_failures: BTreeMap<usize, String>,
     cluster_failed: bool,
+    writes: Vec<WriteRecord>,
 }
 
 impl<'a> Pass<'a> {
@@ -76,10 +90,16 @@ impl<'a> Pass<'a> {
             fenced,
             fence_failures,
             cluster_failed: false,
+            writes: Vec::new(),
         })
     }
 
-    pub fn run(mut self, consent: Option<Consent>) -> Result<Summary> {
+    /// The orders that were given, also by a pass that then failed.
+    pub fn writes(&self) -> &[WriteRecord] {
+        &self.writes
+    }
+
+    pub fn run(&mut self, consent: Option<Consent>) -> Result<Summary> {
         let Some(kind) = self.config.scheduler else { return self.conclude(None) };
         let mut scheduler = self.read(kind)?;
         let mut cluster = matches!(consent, Some(Consent::Apply(None))) && !self.survey.cluster.is_empty();
@@ -102,9 +122,9 @@ impl<'a> Pass<'a> {
                 nodes.filter(|index| self.survey.steps[*index].write.is_some() && !self.written.contains(index));
             let to_write = to_write.collect_vec();
             scheduler = if !to_fence.is_empty() {
-                self.fence(kind, &*scheduler, &to_fence)?
+                self.fence(kind, scheduler, &to_fence)?
             } else if !to_write.is_empty() || cluster {
-                self.write(kind, &*scheduler, &to_write, std::mem::take(&mut cluster))?
+                self.write(kind, scheduler, &to_write, std::mem::take(&mut cluster))?
             } else {
                 return self.conclude(Some(&*scheduler));
             };
@@ -144,11 +164,13 @@ impl<'a> Pass<'a> {
         self.survey.decide(self.config, now());
     }
 
-    fn fence(&mut self, kind: Kind, scheduler: &dyn Scheduler, nodes: &[usize]) -> Result<Box<dyn Scheduler>> {
+    fn fence(&mut self, kind: Kind, scheduler: Box<dyn Scheduler>, nodes: &[usize]) -> Result<Box<dyn Scheduler>> {
         let wishes = nodes.iter().map(|&index| (index, self.survey.steps[index].fence.clone())).collect_vec();
         let orders = wishes.iter().map(|(index, wish)| (&self.survey.desired[*index], wish.fence().cloned()));
+        let (start, failures) = (Instant::now(), self.fence_failures.len());
         let outcome = scheduler.set_fences(&orders.collect_vec());
-        let after = self.read_back(kind, &outcome, nodes)?;
+        drop(scheduler);
+        let after = self.read_back(kind, start, &outcome, nodes)?;
         for (index, wish) in wishes {
             if after.fence_differs(&self.survey.desired[index], wish.fence()) {
                 let cause = self.cause_of_failure(&outcome, index).unwrap_or("it is not there when read back".into());
@@ -166,23 +188,31 @@ impl<'a> Pass<'a> {
             }
             self.fenced.entry(index).or_default().push(wish);
         }
+        self.judge_order(self.fence_failures.len() > failures);
         Ok(after)
     }
 
     fn write(
         &mut self,
         kind: Kind,
-        scheduler: &dyn Scheduler,
+        scheduler: Box<dyn Scheduler>,
         nodes: &[usize],
         cluster: bool,
     ) -> Result<Box<dyn Scheduler>> {
         let survey = &self.survey;
-        let before =
-            nodes.iter().map(|&index| (index, survey.steps[index].clone(), survey.plans[index].changes.clone()));
+        let before = nodes.iter().map(|&index| {
+            let (step, changes) = (survey.steps[index].clone(), &survey.plans[index].changes);
+            // Of a new node, the first line says it all.
+            let shown = if step.write == Some(Cause::New) { 1 } else { changes.len() };
+            (index, step, changes.iter().take(shown).join("; "))
+        });
         let (before, cluster_before) = (before.collect_vec(), survey.cluster.clone());
         let orders = before.iter().map(|(index, step, _)| (&survey.desired[*index], step.fence.fence().cloned()));
+        let start = Instant::now();
         let outcome = scheduler.write(&WriteOrder { fleet: &survey.desired, nodes: orders.collect(), cluster });
-        let after = self.read_back(kind, &outcome, nodes)?;
+        drop(scheduler);
+        let after = self.read_back(kind, start, &outcome, nodes)?;
+        let mut failed = false;
 
         for made in cluster_before.iter().filter(|change| !self.survey.cluster.contains(change)).collect_vec() {
             self.note(None, EventKind::Written.with(format!("written to {kind}: {}", made.change)));
@@ -193,7 +223,7 @@ impl<'a> Pass<'a> {
                 None,
                 EventKind::Failed.with(format!("not every cluster-wide change was made in {kind}: {cause}")),
             );
-            self.cluster_failed = true;
+            (self.cluster_failed, failed) = (true, true);
         }
         for (index, step, changes) in before {
             self.written.insert(index);
@@ -207,31 +237,40 @@ impl<'a> Pass<'a> {
             let failure =
                 self.cause_of_failure(&outcome, index).filter(|_| left.is_some() || plan.unfinished.is_some());
             if let Some(cause) = left.is_none().then_some(step.write).flatten().filter(|_| !changes.is_empty()) {
-                // Of a new node, the first line says it all.
-                let shown = if cause == Cause::New { 1 } else { changes.len() };
                 let fenced = step
                     .fence
                     .fence()
                     .filter(|_| cause == Cause::New)
                     .map(|fence| format!(", fenced for {}", fence.kind));
-                let text = format!(
-                    "written to {kind} ({cause}{}): {}",
-                    fenced.unwrap_or_default(),
-                    changes.iter().take(shown).join("; ")
-                );
+                let text = format!("written to {kind} ({cause}{}): {changes}", fenced.unwrap_or_default());
                 self.note(Some(index), EventKind::Written.with(text));
             }
+            failed |= failure.is_some() || left.is_some();
             match failure.or(left) {
                 Some(cause) => self.survey.members[index].ledger.fail(cause, now()),
                 None => self.survey.members[index].ledger.failure = None,
             }
         }
+        self.judge_order(failed);
         self.survey.decide(self.config, now());
         Ok(after)
     }
 
+    fn judge_order(&mut self, failed: bool) {
+        if let Some(order) = self.writes.last_mut() {
+            order.failed = failed;
+        }
+    }
+
     /// If the scheduler cannot be read after an order, the log still says that the order was given.
-    fn read_back(&mut self, kind: Kind, outcome: &Result<Outcome>, nodes: &[usize]) -> Result<Box<dyn Scheduler>> {
+    fn read_back(
+        &mut self,
+        kind: Kind,
+        start: Instant,
+        outcome: &Result<Outcome>,
+        nodes: &[usize],
+    ) -> Result<Box<dyn Scheduler>> {
+        self.writes.push(WriteRecord { took: start.elapsed(), failed: true });
         for note in outcome.iter().flat_map(|outcome| &outcome.notes) {
             self.note(None, EventKind::Written.with(format!("{kind}: {note}")));
         }
@@ -271,8 +310,9 @@ impl<'a> Pass<'a> {
     }
 
     /// Records where each node stands, and announces that where it is news.
-    fn conclude(mut self, scheduler: Option<&dyn Scheduler>) -> Result<Summary> {
-        let mut statuses = Vec::new();
+    fn conclude(&mut self, scheduler: Option<&dyn Scheduler>) -> Result<Summary> {
+        let (mut statuses, mut caught_up) = (Vec::new(), Vec::new());
+        let mut lists: HashSet<Arc<[Change]>> = HashSet::new();
         for index in 0..self.survey.members.len() {
             let fence_stands = scheduler.is_some_and(|scheduler| !self.survey.fence_differs(scheduler, index));
             let (step, plan, member) =
@@ -286,9 +326,12 @@ impl<'a> Pass<'a> {
             ledger.settled =
                 scheduler.is_none() || fenced || (defined && watch.is_sound() && watch.differences.is_empty());
             ledger.fence = plan.fence;
-            if defined && !member.earlier.is_empty() {
-                self.store.forget_earlier(watch)?;
+            ledger.standing = status.standing();
+            if *ledger.changes != *plan.changes {
+                ledger.changes = lists.get(&*plan.changes).cloned().unwrap_or_else(|| plan.changes[..].into());
+                lists.insert(ledger.changes.clone());
             }
+            caught_up.extend((defined && !member.earlier.is_empty()).then_some(index));
             statuses.push((watch.full_name.clone(), status.clone()));
             let news = std::mem::replace(&mut ledger.status, status.to_string()) != ledger.status;
             let just_said =
@@ -298,10 +341,19 @@ impl<'a> Pass<'a> {
             }
         }
         self.save()?;
+        if !caught_up.is_empty() {
+            let forget = |&index: &usize| self.store.forget_earlier(&self.survey.members[index].watch);
+            self.store.atomically(|| caught_up.iter().try_for_each(forget))?;
+        }
         let waiting =
             self.survey.cluster.iter().filter(|change| !change.prerequisite && self.config.mode == Mode::Write);
         let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change));
         let problems = self.survey.problems.iter().cloned().chain(waiting).collect();
-        Ok(Summary { statuses, problems, cluster_failed: self.cluster_failed })
+        Ok(Summary {
+            statuses,
+            problems,
+            cluster_failed: self.cluster_failed,
+            cluster_changes: self.survey.cluster.len(),
+        })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::Cause;
 use crate::{drift::EventKind, hardware::NodeName, scheduler::FenceKind};
 
@@ -32,7 +34,86 @@ pub enum Status {
     Due(Cause),
 }
 
+/// The kind of a [`Status`], by which nodes are counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Braked,
+    Failed,
+    Refused,
+    Faulty,
+    Fenced,
+    NeverHealthy,
+    Duplicate,
+    Mistaken,
+    /// It differs from the scheduler, in audit mode or for want of `apply`.
+    Unapproved,
+    /// An approved change is on its way.
+    Changing,
+    BurnIn,
+    Held,
+    Retired,
+    /// No pass has seen it yet.
+    #[default]
+    Reported,
+    Listed,
+    InSync,
+}
+
+impl Standing {
+    /// The most urgent first.
+    pub const ALL: [Self; 16] = [
+        Self::Braked,
+        Self::Failed,
+        Self::Refused,
+        Self::Faulty,
+        Self::Fenced,
+        Self::NeverHealthy,
+        Self::Duplicate,
+        Self::Mistaken,
+        Self::Unapproved,
+        Self::Changing,
+        Self::BurnIn,
+        Self::Held,
+        Self::Retired,
+        Self::Reported,
+        Self::Listed,
+        Self::InSync,
+    ];
+
+    /// Nothing is asked of the administrator, and nothing is left to do.
+    pub fn is_fine(self) -> bool {
+        self >= Self::BurnIn
+    }
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl Status {
+    pub fn standing(&self) -> Standing {
+        match self {
+            Self::Listed => Standing::Listed,
+            Self::InSync => Standing::InSync,
+            Self::Held => Standing::Held,
+            Self::Retired => Standing::Retired,
+            Self::NeverHealthy => Standing::NeverHealthy,
+            Self::KnownAs(_) => Standing::Duplicate,
+            Self::Braked => Standing::Braked,
+            Self::Fenced(FenceKind::BurnIn, ..) => Standing::BurnIn,
+            Self::Fenced(..) | Self::StillFenced => Standing::Fenced,
+            Self::Faulty(_) => Standing::Faulty,
+            Self::Refused(_) => Standing::Refused,
+            Self::Failed(_) => Standing::Failed,
+            Self::Mistaken(_) => Standing::Mistaken,
+            Self::Audited(_) | Self::Unapproved(_) => Standing::Unapproved,
+            Self::Unfinished(_) | Self::Queued | Self::Draining | Self::Due(_) => Standing::Changing,
+        }
+    }
+
     /// Something may become possible, or be undone, without any report or command.
     pub fn is_in_motion(&self) -> bool {
         matches!(
@@ -47,9 +128,8 @@ impl Status {
         )
     }
 
-    /// Nothing is asked of the administrator, and nothing is left to do.
     pub fn is_fine(&self) -> bool {
-        matches!(self, Self::Listed | Self::InSync | Self::Held | Self::Retired | Self::Fenced(FenceKind::BurnIn, ..))
+        self.standing().is_fine()
     }
 
     /// How the log announces it; `None` where the event that led here says it all.

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     collector::{config::Config, store::Member},
     drift::Time,
-    scheduler::{ClusterChange, DesiredNode, Intent, Mode, NodePlan, Presence, Scheduler},
+    scheduler::{ClusterChange, Dealer, DesiredNode, Intent, Mode, NodePlan, Presence, Scheduler},
 };
 
 /// The lists run in parallel, with one entry for each node.
@@ -53,6 +53,8 @@ impl Survey {
     pub fn compare(&mut self, scheduler: &dyn Scheduler, config: &Config, now: Time) -> Vec<usize> {
         let mut lapsed = Vec::new();
         loop {
+            // Two plans of a large fleet should not be in memory at once.
+            self.plans.clear();
             let mut plan = scheduler.plan(&self.desired);
             self.plans = self.desired.iter().map(|node| plan.nodes.remove(&node.name).unwrap_or_default()).collect();
             (self.cluster, self.problems, self.notes) = (plan.cluster, plan.problems, plan.notes);
@@ -94,15 +96,16 @@ impl Survey {
     /// A scheduler that matches a node's earlier hardware under today's policy holds no value of the
     /// administrator's and awaits no change of policy. Every difference then comes from the hardware.
     fn approve_changed_hardware(&mut self, scheduler: &dyn Scheduler) {
+        let mut dealer = Dealer::default();
         for age in 0.. {
             let mut then = Vec::new();
             for (index, (member, plan)) in self.members.iter().zip(&self.plans).enumerate() {
-                if let Some(hardware) = member.earlier.get(age)
+                if let Some(machine) = member.earlier.get(age)
                     && member.ledger.approval.is_none()
                     && !plan.changes.is_empty()
                 {
                     let DesiredNode { name, policy, .. } = self.desired[index].clone();
-                    then.push((index, DesiredNode::new(name, hardware.clone(), policy)));
+                    then.push((index, dealer.node(name, machine, policy)));
                 }
             }
             if then.is_empty() {

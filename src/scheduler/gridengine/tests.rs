@@ -1,7 +1,5 @@
 //! Plans and fences for cells that are made up here. `tests/labs/gridengine` has the real thing.
 
-use std::sync::Arc;
-
 use insta::assert_snapshot;
 use itertools::Itertools;
 
@@ -26,7 +24,7 @@ const HOOKED_QUEUE: &str =
 fn node_with(name: &str, change: impl FnOnce(&mut Hardware)) -> DesiredNode {
     let mut report = sample::report(name, 4, &[1, 1]);
     change(&mut report.hardware);
-    DesiredNode::new(report.node, Arc::new(report.hardware), Policy::default())
+    DesiredNode::new(report.node, report.hardware, Policy::default())
 }
 
 fn node(name: &str) -> DesiredNode {

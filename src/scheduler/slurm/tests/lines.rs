@@ -157,7 +157,7 @@ proptest! {
         for (position, gpu) in report.hardware.gpus.iter_mut().enumerate() {
             gpu.minor = Some(Minor(((position + turn) % count) as u16));
         }
-        let fleet = [DesiredNode::new(report.node, Arc::new(report.hardware), Policy::default())];
+        let fleet = [DesiredNode::new(report.node, report.hardware, Policy::default())];
         let ours = Folder::ready("");
         ours.write(version, "[partitions]", &fleet).unwrap();
         let cluster = ours.read(version, "[partitions]");

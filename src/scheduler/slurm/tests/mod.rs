@@ -5,7 +5,7 @@ mod fuzz;
 mod lines;
 mod plans;
 
-use std::{fmt::Write, fs, os::unix::fs::symlink, sync::Arc};
+use std::{fmt::Write, fs, os::unix::fs::symlink};
 
 use itertools::Itertools;
 use tempfile::TempDir;
@@ -103,7 +103,7 @@ fn node_with(name: &str, gpus: &[u8], edit: impl FnOnce(&mut Hardware)) -> Desir
     let mut report = sample::report(name, 8, gpus);
     edit(&mut report.hardware);
     report.check().unwrap();
-    DesiredNode::new(report.node, Arc::new(report.hardware), Policy::default())
+    DesiredNode::new(report.node, report.hardware, Policy::default())
 }
 
 fn gpu_node(name: &str) -> DesiredNode {
