@@ -11,6 +11,7 @@ mod drift;
 #[cfg(test)]
 mod fuzz;
 mod hardware;
+mod picture;
 mod policy;
 mod probe;
 mod protocol;

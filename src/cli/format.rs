@@ -1,6 +1,6 @@
 //! Prints nodes as a scheduler's configuration.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::scheduler::{self, DesiredNode, Settings};
 
@@ -10,6 +10,8 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// A picture of the topology; only with --probe
+    Svg,
     /// Shell commands that add the resources to OAR
     Oar,
     /// OAR's resource list
@@ -35,13 +37,22 @@ pub struct FormatOptions {
 }
 
 impl FormatOptions {
+    pub fn check_for_fleet(&self) -> Result<()> {
+        ensure!(
+            self.format != Format::Svg,
+            "a picture shows one node. Use `hwmuster --probe --format svg`, or the fleet page"
+        );
+        Ok(())
+    }
+
     /// The configuration of `fleet`, or `None` if the format is not a scheduler's.
     pub fn describe(&self, mut settings: Settings, fleet: &[DesiredNode]) -> Result<Option<String>> {
+        self.check_for_fleet()?;
         self.oar.apply(&mut settings.oar);
         self.slurm.apply(&mut settings.slurm);
         self.gridengine.apply(&mut settings.gridengine);
         Ok(Some(match self.format {
-            Format::Text | Format::Json => return Ok(None),
+            Format::Text | Format::Json | Format::Svg => return Ok(None),
             Format::Oar => scheduler::oar::print::commands(&settings.oar, fleet)?,
             Format::OarYaml => scheduler::oar::print::yaml(&settings.oar, fleet, self.oar.first_ids())?,
             Format::Slurm => scheduler::slurm::describe(&settings.slurm, fleet)?,

@@ -19,6 +19,7 @@ use crate::{
     affinity,
     drift::siblings,
     hardware::{Finding, Report, Severity},
+    picture::{self, Subject},
     policy::Policy,
     probe::Prober,
     scheduler::{DesiredNode, Settings},
@@ -52,6 +53,7 @@ impl Probe {
         match self.output.format {
             Format::Text => print(&tree::render(&report))?,
             Format::Json => print_json(&report)?,
+            Format::Svg => print(&(picture::draw(&Subject { report: &report, gone: &[], faulty: &[] })? + "\n"))?,
             _ => {
                 for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Info) {
                     eprintln!("{}: {finding}", report.node);

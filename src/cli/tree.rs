@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::hardware::{Core, CoreKind, CpuSet, Gpu, GpuState, Hardware, Nic, NicKind, Report, counted};
+use crate::{
+    hardware::{Core, CoreKind, CpuSet, Gpu, GpuState, Hardware, Nic, Report, counted},
+    picture::words::{self, cores, listed, size},
+};
 
 struct Branch {
     label: String,
@@ -20,14 +23,7 @@ impl Branch {
 pub fn render(report: &Report) -> String {
     let hardware = &report.hardware;
     let mut lines = vec![format!("{}: {}", report.node, hardware.summary())];
-    let drivers = hardware.gpus.iter().filter_map(|gpu| gpu.driver_version.as_ref()).unique();
-    let facts = listed([
-        hardware.cpu_model.as_ref().map(ToString::to_string),
-        hardware.memory_mib.map(|mib| format!("{} of memory", size(mib))),
-        Some(drivers.map(|version| format!("driver {version}")).join(", ")),
-        (!hardware.offline_cpus.is_empty()).then(|| format!("CPUs {} offline", hardware.offline_cpus)),
-    ]);
-    lines.extend(Some(facts).filter(|facts| !facts.is_empty()));
+    lines.extend(Some(words::machine(hardware)).filter(|facts| !facts.is_empty()));
 
     let packages = hardware.cores.iter().map(|core| core.package).dedup();
     let branches = packages.map(|package| socket(hardware, package)).chain(devices(hardware, None)).collect_vec();
@@ -46,23 +42,6 @@ fn draw(branches: &[Branch], indent: &str, lines: &mut Vec<String>) {
         let (joint, stem) = if position + 1 == branches.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         lines.push(format!("{indent}{joint}{}", branch.label));
         draw(&branch.children, &format!("{indent}{stem}"), lines);
-    }
-}
-
-fn listed(parts: impl IntoIterator<Item = Option<String>>) -> String {
-    parts.into_iter().flatten().filter(|part| !part.is_empty()).join(", ")
-}
-
-fn size(mib: u64) -> String {
-    if mib < 1024 { format!("{mib} MiB") } else { format!("{} GiB", (mib as f64 / 102.4).round() / 10.0) }
-}
-
-/// `4 cores (CPUs 0-3,16-19)`
-fn cores(hardware: &Hardware, cpus: &CpuSet) -> String {
-    match cpus.len() {
-        0 => "no cores".into(),
-        1 => format!("1 core (CPU {cpus})"),
-        _ => format!("{} (CPUs {cpus})", counted(hardware.cores_in(cpus).count(), "core")),
     }
 }
 
@@ -87,23 +66,20 @@ fn socket(hardware: &Hardware, package: u32) -> Branch {
 
 /// The GPUs and network cards of one socket, or with `None` those that are near several.
 fn devices(hardware: &Hardware, package: Option<u32>) -> Vec<Branch> {
-    let is_here = |cpus: &CpuSet| {
-        hardware.cores_in(cpus).map(|core| hardware.core(core).package).all_equal_value().ok() == package
-    };
+    let is_here = |cpus| words::socket_of(hardware, cpus) == package;
     let gpus = hardware.gpus.iter().filter(|it| is_here(&it.local_cpus)).map(|it| gpu(hardware, it));
     gpus.chain(hardware.nics.iter().filter(|it| is_here(&it.local_cpus)).map(nic)).collect()
 }
 
 fn gpu(hardware: &Hardware, gpu: &Gpu) -> Branch {
-    let narrow = gpu.pcie.as_ref().and_then(|link| link.width.zip(link.max_width)).filter(|(now, most)| now < most);
     let switched = if gpu.nvlinks.iter().any(|link| link.via_switch) { "NVSwitch" } else { "NVLink" };
     let facts = listed([
         Some(gpu.model.to_string()),
         (gpu.state != GpuState::Ok).then(|| gpu.state.to_string().to_uppercase()),
         Some(gpu.defects.iter().join(", ").to_uppercase()),
         gpu.memory_mib.map(size),
-        gpu.device.as_ref().map(|device| format!("{device}{}", if gpu.minor_assumed { " (assumed)" } else { "" })),
-        narrow.map(|(now, most)| format!("PCIe x{now} of x{most}")),
+        words::device(gpu),
+        words::narrow_link(gpu),
         (!gpu.nvlinks.is_empty()).then(|| format!("{switched} to {}", counted(gpu.nvlinks.len(), "GPU"))),
         gpu.nearest_nic.as_ref().map(|name| format!("nearest NIC {name}")),
         gpu.mig.as_ref().filter(|instances| instances.is_empty()).map(|_| "MIG mode with no instances".into()),
@@ -119,14 +95,7 @@ fn gpu(hardware: &Hardware, gpu: &Gpu) -> Branch {
 }
 
 fn nic(nic: &Nic) -> Branch {
-    let kind = match nic.kind {
-        NicKind::Infiniband => Some("InfiniBand"),
-        NicKind::Omnipath => Some("Omni-Path"),
-        NicKind::Slingshot => Some("Slingshot"),
-        NicKind::Ethernet => Some("Ethernet"),
-        NicKind::Other => None,
-    };
     let name = Some(nic.name.to_string()).filter(|name| *name != nic.pci.to_string());
-    let facts = listed([name, kind.map(Into::into), nic.model.as_ref().map(ToString::to_string)]);
+    let facts = listed([name, words::fabric(nic), nic.model.as_ref().map(ToString::to_string)]);
     Branch::leaf(format!("NIC {}: {facts}", nic.pci))
 }

@@ -38,6 +38,7 @@ pub struct Destination {
 impl Destination {
     /// Finds a wrong configuration before the work is done.
     pub fn check(&self) -> Result<()> {
+        self.output.check_for_fleet()?;
         self.config.iter().try_for_each(|path| Config::load(path).map(drop))
     }
 
