@@ -157,7 +157,7 @@ impl Agent {
         let report = self.probe().await?;
         let (node, summary) = (report.node.clone(), report.hardware.summary());
         for finding in report.findings.iter().filter(|f| f.severity > Severity::Info && !self.findings.contains(f)) {
-            warn!("{node}: {finding}");
+            warn!(%node, kind = "finding", code = %finding.code, "{node}: {finding}");
         }
         self.findings.clone_from(&report.findings);
         let faults = report.faults().map(|fault| format!("; fault: {}", fault.code)).unique().join("");
@@ -165,7 +165,7 @@ impl Agent {
         let time = humantime::format_rfc3339_seconds(SystemTime::now());
         service::status(&format!("{node}: {summary}{faults}; acknowledged by {} at {time}", self.client.address));
         if delivery.in_full {
-            info!("{node}: the collector has the report: {summary}");
+            info!(%node, kind = "reported", "{node}: the collector has the report: {summary}");
         }
         Ok(delivery)
     }

@@ -10,7 +10,7 @@ use crate::{
     agent,
     collector::{config::Config, daemon},
     protocol::Address,
-    service,
+    service::{self, LogFormat},
 };
 
 pub const CREDENTIAL: &str = "/etc/hwmuster/credential";
@@ -36,6 +36,13 @@ impl Link {
 }
 
 #[derive(Debug, clap::Args)]
+struct Log {
+    /// How to write the log on standard error
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t, env = "HWMUSTER_LOG_FORMAT")]
+    log_format: LogFormat,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Agent {
     #[command(flatten)]
     link: Link,
@@ -53,12 +60,15 @@ pub struct Agent {
     #[arg(long, value_name = "ID")]
     boot_id: Option<String>,
     #[command(flatten)]
+    log: Log,
+    #[command(flatten)]
     probe: ProbeOptions,
 }
 
 impl Agent {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { link, interval, once, wait_synced, boot_id, probe } = self;
+        let Self { link, interval, once, wait_synced, boot_id, log, probe } = self;
+        service::start_log(log.log_format);
         let options = agent::Options {
             route: link.route(),
             credential: link.credential,
@@ -83,11 +93,14 @@ pub struct Collector {
     #[arg(long)]
     check: bool,
     #[command(flatten)]
+    log: Log,
+    #[command(flatten)]
     config: ConfigPath,
 }
 
 impl Collector {
     pub fn run(self) -> Result<ExitCode> {
+        service::start_log(self.log.log_format);
         if self.check {
             return Config::load(&self.config.path).map(|_| ExitCode::SUCCESS);
         }

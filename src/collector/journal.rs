@@ -27,10 +27,11 @@ impl Entry {
 
     pub fn log(&self) {
         use EventKind::{Braked, Clash, Differs, Doubt, Failed, Fault, Finding, Lost, Moved, Stale};
-        match self.event.kind {
-            Braked | Failed => error!("{self}"),
-            Finding | Lost | Moved | Fault | Doubt | Differs | Stale | Clash => warn!("{self}"),
-            _ => info!("{self}"),
+        let (node, kind) = (self.node.as_ref().map(NodeName::as_str), self.event.kind);
+        match kind {
+            Braked | Failed => error!(node, %kind, "{self}"),
+            Finding | Lost | Moved | Fault | Doubt | Differs | Stale | Clash => warn!(node, %kind, "{self}"),
+            _ => info!(node, %kind, "{self}"),
         }
     }
 }

@@ -1,21 +1,52 @@
-//! The log on standard error: with times for a file or a terminal, with priorities for the journal.
+//! The log on standard error: text or JSON, with priorities if it goes to the journal.
 
-use std::{env, fmt, io::stderr};
+use std::{env, fmt, io::stderr, sync::OnceLock};
 
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Subscriber, error};
 use tracing_subscriber::{
-    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    fmt::{
+        FmtContext, FormatEvent, FormatFields, format,
+        format::{Writer, debug_fn},
+    },
     registry::LookupSpan,
 };
 
-pub fn start() {
+use crate::hardware::Text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object on each line
+    Json,
+}
+
+static STARTED: OnceLock<LogFormat> = OnceLock::new();
+
+pub fn start_log(log_format: LogFormat) {
+    STARTED.set(log_format).ok();
     let log = tracing_subscriber::fmt().with_writer(stderr).log_internal_errors(false);
-    if goes_to_journal() { log.event_format(Journal).init() } else { log.with_target(false).init() }
+    let (journal, line) = (goes_to_journal(), format().with_target(false));
+    // The other fields repeat what the message says, for programs.
+    let message = debug_fn(|line, field, value| match field.name() {
+        "message" => line.write_str(&Text::line(&format!("{value:?}"), usize::MAX)),
+        _ => Ok(()),
+    });
+    match log_format {
+        LogFormat::Json => log.event_format(Ranked(journal, line.json().flatten_event(true))).init(),
+        LogFormat::Text if journal => {
+            log.fmt_fields(message).event_format(Ranked(journal, line.without_time().with_level(false))).init();
+        }
+        LogFormat::Text => log.fmt_fields(message).event_format(line).init(),
+    }
 }
 
 /// The last words of any command.
 pub fn fatal(message: &str) {
-    eprintln!("{}{message}", if goes_to_journal() { priority(Level::ERROR) } else { "hwmuster: " });
+    match STARTED.get() {
+        Some(LogFormat::Json) => error!("{message}"),
+        _ => eprintln!("{}{message}", if goes_to_journal() { priority(Level::ERROR) } else { "hwmuster: " }),
+    }
 }
 
 /// The variable alone proves nothing: it is inherited even where the stream is redirected.
@@ -33,16 +64,19 @@ fn priority(level: Level) -> &'static str {
     }
 }
 
-struct Journal;
+/// If true, each line begins with its priority, which the journal takes off again.
+struct Ranked<F>(bool, F);
 
-impl<S, N> FormatEvent<S, N> for Journal
+impl<S, N, F> FormatEvent<S, N> for Ranked<F>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
+    F: FormatEvent<S, N>,
 {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut line: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        line.write_str(priority(*event.metadata().level()))?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
+        if self.0 {
+            line.write_str(priority(*event.metadata().level()))?;
+        }
+        self.1.format_event(context, line, event)
     }
 }

@@ -13,12 +13,11 @@ use tokio::{
 };
 
 use crate::hardware::Text;
-pub use log::fatal;
+pub use log::{LogFormat, fatal, start_log};
 pub use watchdog::{Pulse, watchdog};
 
-/// Runs a daemon with its log on standard error. A probe or a request that still blocks does not delay the exit.
+/// Runs a daemon. A probe or a request that still blocks does not delay the exit.
 pub fn run(mut runtime: Builder, daemon: impl Future<Output = Result<()>>) -> Result<()> {
-    log::start();
     let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(daemon);
     runtime.shutdown_background();
