@@ -54,7 +54,7 @@ impl Certificate {
 /// The ids of the valid tokens whose credentials do not hold this CA.
 fn tokens_without(config: &Config, ca: &str) -> Result<String> {
     let grants = Tokens::open(config)?.list()?.into_iter();
-    Ok(grants.filter(|grant| grant.revoked.is_none() && !grant.trusts.contains(ca)).map(|grant| grant.id).join(", "))
+    Ok(grants.filter(|grant| grant.serves_nodes() && !grant.trusts.contains(ca)).map(|grant| grant.id).join(", "))
 }
 
 fn show(config: &Config) -> Result<ExitCode> {

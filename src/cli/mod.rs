@@ -58,7 +58,7 @@ enum Command {
     Init(setup::Init),
     /// Receive reports and keep the scheduler true to them
     Collector(daemons::Collector),
-    /// Make, list and revoke the nodes' credentials
+    /// Make, list and revoke the nodes' credentials and the tokens for reading
     Token(setup::Token),
     /// Show and replace the collector's certificate and its CA
     Certificate(certificate::Certificate),

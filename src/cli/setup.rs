@@ -21,7 +21,7 @@ use crate::{
         account,
         config::{Config, OwnCertificate},
         grant, init, now,
-        tokens::Tokens,
+        tokens::{Right, Tokens},
         trust,
         usage::Usage,
     },
@@ -101,15 +101,22 @@ pub struct Token {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Print a credential that speaks for these nodes
+    /// Print a credential that speaks for these nodes, or with --read a token for the fleet page and the metrics
     Create {
         /// Such as 'gpu[01-16],login1'
-        hostlist: Hostlist,
+        #[arg(required_unless_present = "read", conflicts_with_all = ["read", "name"])]
+        hostlist: Option<Hostlist>,
+        /// The token reads the whole fleet, and cannot report
+        #[arg(long)]
+        read: bool,
+        /// With --read: whose token it is, for `hwmuster token list`
+        #[arg(long, requires = "read")]
+        name: Option<String>,
         /// Write it to this file, which only its owner can read, instead of printing it
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// List the tokens' ids and hostlists, and when each was last used
+    /// List the tokens' ids and what each is for, and when each was last used
     List,
     /// Refuse a token from now on
     Revoke {
@@ -124,13 +131,21 @@ impl Token {
         account::assume(&config, &config.trust_dir)?;
         let tokens = Tokens::open(&config)?;
         match self.action {
-            Action::Create { hostlist, output } => {
+            Action::Create { hostlist: Some(hostlist), output, .. } => {
                 let authorities = trust::authorities(&config)?;
-                let (id, token) = tokens.issue(&hostlist, &trust::fingerprints(&authorities), now())?;
+                let (id, token) =
+                    tokens.issue(&Right::Report(hostlist.clone()), &trust::fingerprints(&authorities), now())?;
                 let line = Credential { address: config.advertise, token, authorities }.line();
-                let handed_over = output.map_or_else(|| print_secret(&line), |path| save_secret(&path, &line));
-                handed_over.or_else(|error| tokens.revoke(&id, now()).and(Err(error)))?;
+                hand_over(&tokens, &id, &line, output)?;
                 eprintln!("Made the token {id} for {hostlist}. Keep the credential secret; it cannot be shown again.");
+            }
+            Action::Create { hostlist: None, name, output, .. } => {
+                let (id, token) = tokens.issue(&Right::Read(name.unwrap_or_default().into()), "", now())?;
+                hand_over(&tokens, &id, &format!("{}\n", token.reveal()), output)?;
+                eprintln!(
+                    "Made the read token {id}. Keep it secret; it cannot be shown again.\n{}",
+                    how_to_read(&config)
+                );
             }
             Action::List => {
                 let grants = tokens.list()?;
@@ -139,7 +154,7 @@ impl Token {
                 let rows = grants.into_iter().map(|grant| {
                     let state = if grant.revoked.is_some() { "revoked" } else { "valid" };
                     let used = usage.last(&grant.id).map_or("-".into(), |time| time.to_string());
-                    format!("{}  {}  {used:20}  {state:7}  {}\n", grant.id, grant.created, grant.hosts)
+                    format!("{}  {}  {used:20}  {state:7}  {}\n", grant.id, grant.created, grant.right)
                 });
                 print(&format!(
                     "ID        CREATED               LAST USED             STATE    HOSTS\n{}",
@@ -153,6 +168,25 @@ impl Token {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn how_to_read(config: &Config) -> String {
+    let (address, ca) = (&config.advertise, trust::ca_file(config));
+    let mut lines = vec![
+        format!("Browser:     https://{address}/ with any user name, and the token as the password"),
+        format!("Prometheus:  https://{address}/metrics with the token as a bearer token"),
+        format!("CA to trust: {}, which is no secret", ca.display()),
+    ];
+    // A certificate that does not load is the collector's and doctor's to report.
+    let served = trust::identity(config).ok().map(|identity| trust::fingerprints(&identity.chain[..1]));
+    lines.extend(served.map(|it| format!("A browser without that CA must show this SHA-256 fingerprint:\n  {it}")));
+    lines.join("\n")
+}
+
+/// A token that nobody got is revoked.
+fn hand_over(tokens: &Tokens, id: &str, secret: &str, output: Option<PathBuf>) -> Result<()> {
+    let handed_over = output.map_or_else(|| print_secret(secret), |path| save_secret(&path, secret));
+    handed_over.or_else(|error| tokens.revoke(id, now()).and(Err(error)))
 }
 
 fn save_secret(path: &Path, line: &str) -> Result<()> {

@@ -159,7 +159,7 @@ pub fn fingerprints(certificates: &[CertificateDer]) -> String {
     certificates.iter().map(|der| protocol::sha256(der)).join(",")
 }
 
-fn ca_file(config: &Config) -> PathBuf {
+pub fn ca_file(config: &Config) -> PathBuf {
     config.own_certificate.as_ref().map_or(config.trust_dir.join(CA), |own| own.ca.clone())
 }
 

@@ -57,7 +57,7 @@ fn examine(checks: &mut Checks, config: &Config) {
         checks.validities(&identity.validities, trust::how_to_replace(config));
     }
     if let Some(grants) = checks.need("tokens", Tokens::open(config).and_then(|tokens| tokens.list()), &rights) {
-        match grants.iter().filter(|grant| grant.revoked.is_none()).count() {
+        match grants.iter().filter(|grant| grant.serves_nodes()).count() {
             0 => {
                 checks.problem("tokens", "none is valid, so no node can report", "Run `hwmuster token create HOSTLIST`")
             }

@@ -31,11 +31,11 @@ use tracing::warn;
 use super::{
     intake::{Rejection, Submission},
     now,
-    tokens::{Grant, Tokens},
+    tokens::{Grant, Right, Tokens},
     usage::Usage,
 };
 use crate::{
-    hardware::Text,
+    hardware::{Hostlist, Text},
     protocol::{self, BODY_LIMIT, Envelope, Heartbeat, Receipt, Refusal, Token},
 };
 use limits::{BURST, Rates, Refusals, SPACING};
@@ -101,6 +101,9 @@ async fn receive<M: Message>(
 ) -> Response {
     let submit = async {
         let grant = shared.authorise(&headers)?;
+        let Right::Report(hosts) = grant.right.clone() else {
+            return Err(refuse(StatusCode::FORBIDDEN, "forbidden", format!("the token {} can only read", grant.id)));
+        };
         let length = body.size_hint().exact().unwrap_or(BODY_LIMIT as u64);
         if length > BODY_LIMIT as u64 {
             return Err(too_large());
@@ -109,9 +112,9 @@ async fn receive<M: Message>(
         let room = timeout(PATIENCE, budget.acquire_many(length as u32)).await;
         let _room = room.map_err(|_| unavailable(&format!("too many reports with the token {} at once", grant.id)))?;
         let submission = parse::<M>(body).await?.check()?;
-        shared.pace(&grant, &submission)?;
+        shared.pace(&grant, &hosts, &submission)?;
         let _spared = slot.spare();
-        shared.submit(Submission { allowed: Some(grant.hosts), ..submission }).await
+        shared.submit(Submission { allowed: Some(hosts), ..submission }).await
     };
     let Refused(status, refusal) = match submit.await {
         Ok(receipt) => return Json(receipt).into_response(),
@@ -200,8 +203,8 @@ impl Shared {
         lock(&self.budgets).entry(grant.id.clone()).or_insert_with(|| Semaphore::new(BODIES_PER_TOKEN).into()).clone()
     }
 
-    fn pace(&self, grant: &Grant, Submission { node, .. }: &Submission) -> Result<(), Refused> {
-        let sender = (grant.id.clone(), grant.hosts.contains(node).then(|| node.key()));
+    fn pace(&self, grant: &Grant, hosts: &Hostlist, Submission { node, .. }: &Submission) -> Result<(), Refused> {
+        let sender = (grant.id.clone(), hosts.contains(node).then(|| node.key()));
         if lock(&self.rates).admit(sender, Instant::now()) {
             return Ok(());
         }
