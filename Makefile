@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: bench build deps demo fault-run fuzz lint test
+.PHONY: bench build deps demo fault-run fuzz lint screenshot test
 
 build: deps
 	cargo build --release --locked
@@ -30,5 +30,10 @@ fuzz:
 
 fault-run:
 	HWMUSTER_FAULT_ROUNDS=$${HWMUSTER_FAULT_ROUNDS:-48} scripts/test.sh --test labs -- storm
+
+screenshot:
+	@scripts/deps.sh build test
+	cargo test --locked --test monitoring -- showcase::screenshot
+	cp $${CARGO_TARGET_DIR:-target}/tmp/fleet-page.png docs
 
 include packaging/rules.mk

@@ -39,7 +39,7 @@ stage() {
   put_as usr/lib/sysusers.d/hwmuster.conf packaging/sysusers.conf
   put usr/share/hwmuster/systemd systemd/drop-ins/*
   put usr/share/hwmuster/examples packaging/examples/* "$work/manual/collector.toml"
-  put usr/share/doc/hwmuster docs/*.md
+  put usr/share/doc/hwmuster docs/*.{md,png}
   put usr/share/man/man1 "$work"/manual/*.1.gz
   put_as usr/share/bash-completion/completions/hwmuster "$work/manual/hwmuster.bash"
   put usr/share/fish/vendor_completions.d "$work/manual/hwmuster.fish"

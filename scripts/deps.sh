@@ -28,6 +28,16 @@ install_rust() {
   fi
 }
 
+# Installing this package would start a server, so only its two programs are taken out.
+unpack_prometheus() {
+  local dir
+  dir=$(mktemp -d)
+  as_root apt-get update -qq
+  (cd "$dir" && apt-get download -qq prometheus && dpkg-deb -x prometheus_*.deb .)
+  as_root cp "$dir"/usr/bin/{prometheus,promtool} /usr/local/bin
+  rm -r "$dir"
+}
+
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian: install Rust, a C compiler, pkg-config and the headers of hwloc and libudev yourself." >&2
   exit 0
@@ -46,7 +56,8 @@ for purpose in "$@"; do
     ;;
   test)
     mapfile -t more < <(listed packaging/build-packages packaging/test-packages)
-    install curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
+    install chromium fonts-liberation curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
+    type prometheus promtool &>/dev/null || unpack_prometheus
     ;;
   *) echo "usage: deps.sh bench|build|lint|package|test..." >&2 && exit 2 ;;
   esac

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tracing::{error, info, warn};
+use tracing::{Level, error, info, warn};
 
 use crate::{
     drift::{Event, EventKind, Time},
@@ -25,12 +25,20 @@ impl Entry {
         Self { time, node: node.cloned(), event: event.kind.with(Text::line(&event.text, LINE_LIMIT)) }
     }
 
-    pub fn log(&self) {
+    pub fn level(&self) -> Level {
         use EventKind::{Braked, Clash, Differs, Doubt, Failed, Fault, Finding, Lost, Moved, Stale};
+        match self.event.kind {
+            Braked | Failed => Level::ERROR,
+            Finding | Lost | Moved | Fault | Doubt | Differs | Stale | Clash => Level::WARN,
+            _ => Level::INFO,
+        }
+    }
+
+    pub fn log(&self) {
         let (node, kind) = (self.node.as_ref().map(NodeName::as_str), self.event.kind);
-        match kind {
-            Braked | Failed => error!(node, %kind, "{self}"),
-            Finding | Lost | Moved | Fault | Doubt | Differs | Stale | Clash => warn!(node, %kind, "{self}"),
+        match self.level() {
+            Level::ERROR => error!(node, %kind, "{self}"),
+            Level::WARN => warn!(node, %kind, "{self}"),
             _ => info!(node, %kind, "{self}"),
         }
     }

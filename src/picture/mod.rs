@@ -76,7 +76,8 @@ pub fn draw(subject: &Subject) -> Result<String> {
     let faults = report.faults().filter(|fault| fault.gpu.is_none()).take(MOST_FAULTS);
     let faults = flow.grid(faults.map(|fault| format!("Fault: {}", fault.message)), 1, GAP, note);
     let socket = |(package, parts), width| Socket::new(package, &parts, subject, &marks, width);
-    let small = parts.values().all(|parts| parts.cores.len() <= 16 && parts.gpus.len() <= 1);
+    let small =
+        parts.values().all(|parts| parts.cores.len() <= 16 && (parts.gpus.len() <= 1 || hardware.package_count() > 4));
     let columns = flow.columns(parts.len(), if small { 260 } else { 520 }, GAP);
     let mut sockets = flow.grid(parts, columns, GAP, socket);
     sockets.extend(flow.grid(shared, 1, GAP, socket));

@@ -64,9 +64,11 @@ impl Socket {
         let numas = flow.grid(numas, columns, GAP, |cores, width| Numa::new(cores, subject, marks, width));
         let columns = flow.columns(parts.gpus.len(), NARROWEST_CARD, GAP);
         let card = |&index: &usize, width| Card::new(&hardware.gpus[index], &marks[index], subject, width);
-        let cards = flow.grid(&parts.gpus, columns, GAP, card);
+        let cards = flow.grid(by_place(&parts.gpus, |&index| &hardware.gpus[index].local_cpus), columns, GAP, card);
         let columns = flow.columns(parts.nics.len(), NARROWEST_NIC, GAP);
-        let nics = flow.grid(&parts.nics, columns, GAP, |nic, width| Port::new(nic, hardware, width));
+        let nics = flow.grid(by_place(&parts.nics, |nic| &nic.local_cpus), columns, GAP, |nic, width| {
+            Port::new(nic, hardware, width)
+        });
         let cpus = CpuSet::union_of(parts.cores.iter().map(|core| &core.cpus));
         let facts = package.map(|_| counted(parts.cores.len(), "core"));
         let listed =
@@ -80,6 +82,15 @@ impl Socket {
             height: flow.y,
         }
     }
+}
+
+/// Takes one device of each locality in turn, so that each tends to come under its own NUMA node.
+fn by_place<'a, T>(devices: &[T], local: impl Fn(&T) -> &'a CpuSet) -> impl Iterator<Item = &T> {
+    let ranked = devices.iter().enumerate().map(|(place, device)| {
+        let before = devices[..place].iter().filter(|other| local(other) == local(device)).count();
+        ((before, local(device)), device)
+    });
+    ranked.sorted_by_key(|(rank, _)| *rank).map(|(_, device)| device)
 }
 
 impl Numa {

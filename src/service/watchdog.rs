@@ -24,9 +24,14 @@ impl Pulse {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
+    /// The task that has outlasted its allowance.
+    pub fn stuck(&self) -> Option<&'static str> {
+        self.overdue(Instant::now())
+    }
+
     fn overdue(&self, now: Instant) -> Option<&'static str> {
         let (task, deadline) = (*self.0.lock().unwrap_or_else(PoisonError::into_inner))?;
-        (now > deadline).then_some(task)
+        (now >= deadline).then_some(task)
     }
 }
 
@@ -34,7 +39,7 @@ impl Pulse {
 pub async fn watchdog(pulses: &[Pulse]) -> Infallible {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
-        match pulses.iter().find_map(|pulse| pulse.overdue(Instant::now())) {
+        match pulses.iter().find_map(Pulse::stuck) {
             None => super::notify(NotifyState::Watchdog),
             Some(task) => error!("{task} hangs; leaving it to the watchdog to restart this daemon"),
         }

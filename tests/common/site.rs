@@ -1,6 +1,6 @@
 //! A collector with its configuration and a credential, set up with the commands that an administrator types.
 
-use std::{fs, net::TcpListener};
+use std::{collections::BTreeMap, fs, net::TcpListener};
 
 use serde_json::{Value, json};
 
@@ -126,9 +126,40 @@ impl<'a> Site<'a> {
 
     pub fn post_with(&self, token: &str, route: &str, body: &[u8]) -> (u16, String) {
         self.host.write("body", body);
-        let curl = "curl -sS --noproxy '*' --cacert site/trust/ca.pem -w '%{http_code}' --data-binary @body";
         let headers = format!("-H 'Content-Type: application/json' -H 'Authorization: Bearer {token}'");
-        let mut answer = self.host.run(&format!("{curl} {headers} https://{}{route}", self.address)).stdout;
+        self.curl(&format!("--data-binary @body {headers}"), route)
+    }
+
+    pub fn curl(&self, options: &str, route: &str) -> (u16, String) {
+        let curl = "curl -sS --noproxy '*' --cacert site/trust/ca.pem -w '%{http_code}'";
+        let mut answer = self.host.run(&format!("{curl} {options} 'https://{}{route}'", self.address)).stdout;
         (answer.split_off(answer.len() - 3).parse().unwrap(), answer)
+    }
+
+    /// Made when it is first needed.
+    pub fn read_token(&self) -> String {
+        if self.host.read("read-token").is_empty() {
+            self.admin("token create --read >read-token").exits(0);
+        }
+        self.host.read("read-token").trim().to_owned()
+    }
+
+    pub fn get(&self, route: &str) -> (u16, String) {
+        self.curl(&format!("--oauth2-bearer {}", self.read_token()), route)
+    }
+
+    /// By name and labels, without `hwmuster_`.
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
+        let text = self.get("/metrics").1;
+        let samples = text.lines().filter_map(|line| line.strip_prefix("hwmuster_")?.rsplit_once(' '));
+        samples.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_metrics(&self, expected: &[(&str, u32)]) {
+        wait_until(&format!("the metrics have {expected:?}"), || {
+            let metrics = self.metrics();
+            expected.iter().all(|&(name, value)| metrics.get(name) == Some(&value.into()))
+        });
     }
 }

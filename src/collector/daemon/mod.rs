@@ -19,8 +19,8 @@ use tokio::{
 };
 use tracing::{error, info};
 
-use super::{config::Config, http, store::Store, tokens::Tokens, trust, usage::Usage};
-use crate::service::{self, Pulse};
+use super::{config::Config, http, monitor::Monitor, store::Store, tokens::Tokens, trust, usage::Usage};
+use crate::service;
 use steward::Steward;
 use tender::{Signal, Tender};
 
@@ -33,24 +33,26 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let (for_writer, for_tender) = (Store::open(&config)?, Store::open(&config)?);
     let _only_one = claim(&config)?;
     let (intake, jobs) = mpsc::channel(QUEUE);
-    let shared = Arc::new(http::Shared::new(Tokens::open(&config)?, Usage::read(&config), intake));
+    let (reconfigure, configured) = watch::channel(config.clone());
+    let (monitor, reader) = (Arc::new(Monitor::new()?), http::Reader::new(Store::open(&config)?, configured.clone()));
+    let shared =
+        Arc::new(http::Shared::new(Tokens::open(&config)?, Usage::read(&config), intake, reader, monitor.clone()));
     let identity = trust::identity_or_renew(&config)?;
     let listener = http::bind(config.listen)?;
     let (stop, mut hangup) = (service::stop_signal()?, signal(SignalKind::hangup())?);
     info!("listening on {}; {}", config.listen, config.role());
 
-    let pulses: [Pulse; 3] = Default::default();
+    let pulses = monitor.pulses.clone();
     let [tending, writing, stewarding] = pulses.clone();
     let (wake, woken) = sync_channel(1);
-    let (reconfigure, configured) = watch::channel(config.clone());
     let (announce, standing) = watch::channel(config.role());
     let (steward, tls) = Steward::new(config, identity, shared.clone(), standing);
     let (dismiss, dismissed) = sync_channel(1);
-    let tender = Tender::new(for_tender, text, reconfigure, announce, tending);
+    let tender = Tender::new(for_tender, text, reconfigure, announce, tending, monitor.clone());
     let mut tender = spawn_blocking(move || tender.run(&woken));
     let mut steward = spawn_blocking(move || steward.run(&dismissed, &stewarding));
     let signals = wake.clone();
-    let writer = spawn_blocking(move || writer::run(&for_writer, jobs, &configured, &wake, &writing));
+    let writer = spawn_blocking(move || writer::run(&for_writer, jobs, &configured, &wake, &writing, &monitor));
     // The files are watched anyway, so all that the customary signal adds is a pass.
     let hangups = async {
         while hangup.recv().await.is_some() {

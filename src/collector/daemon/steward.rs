@@ -48,6 +48,7 @@ impl Steward {
         shared: Arc<Shared>,
         standing: watch::Receiver<String>,
     ) -> (Self, watch::Receiver<Arc<ServerConfig>>) {
+        shared.monitor.vitals().certificates.clone_from(&identity.validities);
         let (tls, served) = watch::channel(identity.tls.clone());
         let (saved, [loading, saving]) = (shared.usage(), Default::default());
         (Self { config, identity, tls, shared, standing, saved, warnings: Vec::new(), loading, saving }, served)
@@ -78,6 +79,7 @@ impl Steward {
             self.tls.send_replace(found.tls.clone());
             info!("serving a new certificate, valid until {}", found.validities[0].end);
         }
+        self.shared.monitor.vitals().certificates.clone_from(&found.validities);
         self.identity = found;
     }
 

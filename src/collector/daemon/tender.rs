@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::Trouble;
 use crate::{
-    collector::{Entry, config::Config, now, reconcile::Pass, store::Store},
+    collector::{Entry, config::Config, monitor::Monitor, now, reconcile::Pass, store::Store},
     drift::{EventKind, Time},
     hardware::counted,
     service::Pulse,
@@ -45,6 +45,7 @@ pub struct Tender {
     /// How things stand, for the status line.
     standing: watch::Sender<String>,
     pulse: Pulse,
+    monitor: Arc<Monitor>,
     started: Time,
     next_sweep: Time,
     problems: Vec<String>,
@@ -61,6 +62,7 @@ impl Tender {
         config: watch::Sender<Arc<Config>>,
         standing: watch::Sender<String>,
         pulse: Pulse,
+        monitor: Arc<Monitor>,
     ) -> Self {
         let [passes, housekeeping, reading, parsing] = Default::default();
         let (started, problems) = (now(), Vec::new());
@@ -70,6 +72,7 @@ impl Tender {
             config,
             standing,
             pulse,
+            monitor,
             started,
             next_sweep: started,
             problems,
@@ -114,6 +117,7 @@ impl Tender {
     fn pass(&mut self) -> bool {
         // A command may hold the lock for as long as it likes.
         self.pulse.rest();
+        let mut start = Instant::now();
         let result = self.store.lock().and_then(|lock| {
             self.pulse.begin("a pass over the scheduler", ALLOWANCE);
             // A command may have used a newer configuration while we waited for the lock.
@@ -122,10 +126,18 @@ impl Tender {
                 self.pulse.begin("a pass over the scheduler", ALLOWANCE);
                 entry.log();
             };
-            Pass::new(&self.config(), &self.store, &lock, &mut announce, true)?.run(None)
+            let (config, counters) = (self.config(), &self.monitor.counters);
+            start = Instant::now();
+            let mut pass = Pass::new(&config, &self.store, &lock, &mut announce, true)?;
+            let summary = pass.run(None);
+            pass.writes().iter().for_each(|write| counters.scheduler_writes.note(write.took, write.failed));
+            summary
         });
         let consequence = "Reports are kept, and the collector will try again";
-        let Some(summary) = self.passes.note(result, consequence, "the scheduler is being tended again") else {
+        self.monitor.counters.passes.note(start.elapsed(), result.is_err());
+        let summary = self.passes.note(result, consequence, "the scheduler is being tended again");
+        self.monitor.vitals().pass_failure.clone_from(&self.passes.0);
+        let Some(summary) = summary else {
             self.publish(self.passes.0.as_deref().unwrap_or_default());
             return true;
         };
@@ -135,6 +147,9 @@ impl Tender {
             Entry::new(now(), None, EventKind::Differs.with(problem)).log();
         }
         self.problems = summary.problems;
+        let mut vitals = self.monitor.vitals();
+        (vitals.last_pass, vitals.mistakes, vitals.cluster_changes) =
+            (Some(now()), summary.mistakes, summary.cluster_changes);
         summary.statuses.iter().any(|(_, status)| status.is_in_motion())
     }
 
@@ -167,6 +182,12 @@ impl Tender {
 
     /// Says whether the file has changed. It comes into force only if it is valid.
     fn reload(&mut self) -> bool {
+        let changed = self.read_config();
+        self.monitor.vitals().config_failure = self.reading.0.clone().or(self.parsing.0.clone());
+        changed
+    }
+
+    fn read_config(&mut self) -> bool {
         const KEPT: &str = "The last good configuration stays in force";
         let path = &self.config().path;
         let text = self.reading.note(Config::read(path), KEPT, "the configuration can be read again");

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, mpsc::SyncSender},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use crate::{
         config::Config,
         http::Job,
         intake::{self, Aftermath},
+        monitor::Monitor,
         now,
         store::Store,
     },
@@ -31,6 +32,7 @@ pub fn run(
     config: &watch::Receiver<Arc<Config>>,
     tender: &SyncSender<Signal>,
     pulse: &Pulse,
+    monitor: &Monitor,
 ) {
     let mut trouble = Trouble::default();
     let mut batch = Vec::new();
@@ -43,9 +45,13 @@ pub fn run(
         let (submissions, senders): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
         let (config, now, mut aftermath) = (config.borrow().clone(), now(), Aftermath::default());
         let take = |submission| intake::take(store, submission, now, &config.safety, &mut aftermath);
+        let start = Instant::now();
         let stored = store.atomically(|| submissions.into_iter().map(take).collect::<Result<Vec<_>>>());
         let consequence = "No report is acknowledged until that is mended";
-        let Some(verdicts) = trouble.note(stored, consequence, "reports are stored again") else { continue };
+        monitor.counters.store_writes.note(start.elapsed(), stored.is_err());
+        let verdicts = trouble.note(stored, consequence, "reports are stored again");
+        monitor.vitals().store_failure.clone_from(&trouble.0);
+        let Some(verdicts) = verdicts else { continue };
         aftermath.entries.iter().for_each(Entry::log);
         for (sender, verdict) in senders.into_iter().zip(verdicts) {
             // An agent that has hung up will send again.

@@ -1,7 +1,10 @@
-//! The collector's HTTPS interface. A node's token can push that node's report, and nothing else.
+//! The collector's HTTPS interface. A node's token can only push that node's report, and a read token can only read.
 
 mod limits;
 mod listen;
+mod read;
+mod reader;
+mod refusal;
 mod slots;
 
 use std::{
@@ -14,10 +17,7 @@ use axum::{
     Extension, Json, Router,
     body::{Body, HttpBody, to_bytes},
     extract::State,
-    http::{
-        HeaderMap, StatusCode,
-        header::{AUTHORIZATION, CONNECTION, RETRY_AFTER},
-    },
+    http::{HeaderMap, header::AUTHORIZATION},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -30,22 +30,23 @@ use tracing::warn;
 
 use super::{
     intake::{Rejection, Submission},
+    monitor::Monitor,
     now,
     tokens::{Grant, Right, Tokens},
     usage::Usage,
 };
 use crate::{
-    hardware::{Hostlist, Text},
-    protocol::{self, BODY_LIMIT, Envelope, Heartbeat, Receipt, Refusal, Token},
+    hardware::Hostlist,
+    protocol::{self, BODY_LIMIT, Envelope, Heartbeat, Receipt, Token},
 };
 use limits::{BURST, Rates, Refusals, SPACING};
 pub use listen::{bind, serve};
+pub use reader::Reader;
+use refusal::{Reason, Refused};
 use slots::Slot;
 
 /// For the TLS handshake, for the headers and for the body, each.
 const PATIENCE: Duration = Duration::from_secs(10);
-const BUSY_SECONDS: &str = "5";
-const HASTY_SECONDS: &str = "1";
 /// The bytes of one token's requests that may be in memory at once.
 const BODIES_PER_TOKEN: usize = 64 * BODY_LIMIT;
 
@@ -53,6 +54,8 @@ const BODIES_PER_TOKEN: usize = 64 * BODY_LIMIT;
 pub type Job = (Submission, oneshot::Sender<Result<Receipt, Rejection>>);
 
 pub struct Shared {
+    pub monitor: Arc<Monitor>,
+    reader: Reader,
     tokens: Mutex<Tokens>,
     intake: mpsc::Sender<Job>,
     usage: Mutex<Usage>,
@@ -64,7 +67,7 @@ pub struct Shared {
 }
 
 fn router(shared: Arc<Shared>) -> Router {
-    Router::new()
+    read::routes(&shared)
         .route(protocol::REPORT_ROUTE, post(receive::<Envelope>))
         .route(protocol::HEARTBEAT_ROUTE, post(receive::<Heartbeat>))
         .with_state(shared)
@@ -72,21 +75,26 @@ fn router(shared: Arc<Shared>) -> Router {
 
 /// The body of a request.
 trait Message: DeserializeOwned {
+    /// Its label in the metrics.
+    const KIND: &str;
+
     fn check(self) -> Result<Submission, Refused>;
 }
 
 impl Message for Envelope {
+    const KIND: &str = "full";
+
     fn check(self) -> Result<Submission, Refused> {
         let Self { digest, boot_id, report } = self;
         let inconsistent = |cause| format!("the report of {} is inconsistent: {cause}", report.node);
-        report
-            .check()
-            .map_err(|cause| refuse(StatusCode::UNPROCESSABLE_ENTITY, "inconsistent", inconsistent(cause)))?;
+        report.check().map_err(|cause| Refused::new(Reason::Inconsistent, inconsistent(cause)))?;
         Ok(Submission { node: report.node.clone(), digest, boot_id, report: Some(report), allowed: None })
     }
 }
 
 impl Message for Heartbeat {
+    const KIND: &str = "heartbeat";
+
     fn check(self) -> Result<Submission, Refused> {
         let Self { node, digest, boot_id } = self;
         Ok(Submission { node, digest, boot_id, report: None, allowed: None })
@@ -102,7 +110,7 @@ async fn receive<M: Message>(
     let submit = async {
         let grant = shared.authorise(&headers)?;
         let Right::Report(hosts) = grant.right.clone() else {
-            return Err(refuse(StatusCode::FORBIDDEN, "forbidden", format!("the token {} can only read", grant.id)));
+            return Err(Refused::new(Reason::Forbidden, format!("the token {} can only read", grant.id)));
         };
         let length = body.size_hint().exact().unwrap_or(BODY_LIMIT as u64);
         if length > BODY_LIMIT as u64 {
@@ -116,42 +124,37 @@ async fn receive<M: Message>(
         let _spared = slot.spare();
         shared.submit(Submission { allowed: Some(hosts), ..submission }).await
     };
-    let Refused(status, refusal) = match submit.await {
-        Ok(receipt) => return Json(receipt).into_response(),
-        Err(refused) => refused,
-    };
-    if refusal.code.as_str() != Refusal::UNKNOWN_DIGEST {
-        shared.log_refusal(&format!("refused a report from {}: {}", slot.peer, refusal.message));
+    match submit.await {
+        Ok(receipt) => {
+            shared.monitor.counters.acknowledged.with_label_values(&[M::KIND]).inc();
+            Json(receipt).into_response()
+        }
+        Err(refused) if refused.reason == Reason::UnknownDigest => refused.into_response(),
+        Err(refused) => {
+            shared.log_refusal(&format!("refused a report from {}: {}", slot.peer, refused.message));
+            shared.count(refused).into_response()
+        }
     }
-    let header = match status {
-        StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, BUSY_SECONDS)]),
-        StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, HASTY_SECONDS)]),
-        StatusCode::UNAUTHORIZED => Some([(CONNECTION, "close")]),
-        _ => None,
-    };
-    (status, header, Json(refusal)).into_response()
 }
 
-struct Refused(StatusCode, Refusal);
-
-fn refuse(status: StatusCode, code: &str, message: impl Into<Text>) -> Refused {
-    Refused(status, Refusal { code: code.into(), message: message.into() })
+fn bearer(headers: &HeaderMap) -> Option<Token> {
+    Some(Token(headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?.to_owned()))
 }
 
 fn unavailable(cause: &str) -> Refused {
-    refuse(StatusCode::SERVICE_UNAVAILABLE, "unavailable", cause)
+    Refused::new(Reason::Unavailable, cause)
 }
 
 fn too_large() -> Refused {
     let message = format!("the report is too large or was cut short; the limit is {BODY_LIMIT} bytes (1 MiB)");
-    refuse(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message)
+    Refused::new(Reason::TooLarge, message)
 }
 
 async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Refused> {
-    let too_slow = |_| refuse(StatusCode::REQUEST_TIMEOUT, "too-slow", "the report did not arrive in time");
+    let too_slow = |_| Refused::new(Reason::TooSlow, "the report did not arrive in time");
     let bytes = timeout(PATIENCE, to_bytes(body, BODY_LIMIT)).await.map_err(too_slow)?.map_err(|_| too_large())?;
     serde_json::from_slice(&bytes)
-        .map_err(|cause| refuse(StatusCode::BAD_REQUEST, "malformed", format!("the report is malformed: {cause}")))
+        .map_err(|cause| Refused::new(Reason::Malformed, format!("the report is malformed: {cause}")))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -159,9 +162,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    pub fn new(tokens: Tokens, usage: Usage, intake: mpsc::Sender<Job>) -> Self {
+    pub fn new(tokens: Tokens, usage: Usage, intake: mpsc::Sender<Job>, reader: Reader, monitor: Arc<Monitor>) -> Self {
+        // A series that appears only with its first event has no rate to alert on.
+        for reason in Reason::COUNTED {
+            monitor.counters.refusals.with_label_values(&[reason.code()]);
+        }
+        for kind in [Envelope::KIND, Heartbeat::KIND] {
+            monitor.counters.acknowledged.with_label_values(&[kind]);
+        }
         let (tokens, usage, rates) = (Mutex::new(tokens), Mutex::new(usage), Mutex::new(Rates::new()));
-        Self { tokens, intake, usage, rates, budgets: Mutex::default(), refusals: Mutex::default() }
+        Self { monitor, reader, tokens, intake, usage, rates, budgets: Mutex::default(), refusals: Mutex::default() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -171,6 +181,7 @@ impl Shared {
     /// Call it each minute, and before stopping.
     pub fn end_period(&self) {
         lock(&self.rates).forget_rested(Instant::now());
+        self.reader.tidy();
         let suppressed = lock(&self.refusals).close();
         if suppressed > 0 {
             warn!("refusals that were suppressed from this log in the last minute: {suppressed}");
@@ -183,16 +194,27 @@ impl Shared {
         }
     }
 
-    fn authorise(&self, headers: &HeaderMap) -> Result<Grant, Refused> {
-        let denied = |message: &str| refuse(StatusCode::UNAUTHORIZED, "unauthorised", message);
-        let bearer = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let token = Token(bearer.ok_or_else(|| denied("the request has no token"))?.to_owned());
-        let found = lock(&self.tokens).find(&token).map_err(|error| {
-            self.log_refusal(&format!("cannot read the tokens: {error:#}"));
+    fn count(&self, refused: Refused) -> Refused {
+        self.monitor.counters.refusals.with_label_values(&[refused.reason.code()]).inc();
+        refused
+    }
+
+    /// Asks the file each time, so that a revocation takes effect at once.
+    fn grant(&self, token: &Token) -> Result<Option<Grant>, Refused> {
+        let found = lock(&self.tokens).find(token).map_err(|error| format!("cannot read the tokens: {error:#}"));
+        self.monitor.vitals().tokens_failure = found.as_ref().err().cloned();
+        let found = found.map_err(|cause| {
+            self.log_refusal(&cause);
             unavailable("the collector cannot read its tokens")
         })?;
+        Ok(found.inspect(|grant| lock(&self.usage).note(&grant.id, now())))
+    }
+
+    /// Takes no HTTP Basic, which a browser would send by itself for another site's form.
+    fn authorise(&self, headers: &HeaderMap) -> Result<Grant, Refused> {
+        let denied = |message: &str| Refused::new(Reason::Unauthorised, message);
+        let found = self.grant(&bearer(headers).ok_or_else(|| denied("the request has no token"))?)?;
         let grant = found.ok_or_else(|| denied("the token is unknown; `hwmuster token create` makes a credential"))?;
-        lock(&self.usage).note(&grant.id, now());
         match grant.revoked {
             None => Ok(grant),
             Some(_) => Err(denied(&format!("the token {} is revoked; the node needs a new credential", grant.id))),
@@ -210,7 +232,7 @@ impl Shared {
         }
         let spacing = humantime::format_duration(SPACING);
         let message = format!("{node} reports too often: after {BURST} reports in a burst, one in {spacing} is taken");
-        Err(refuse(StatusCode::TOO_MANY_REQUESTS, "too-often", message))
+        Err(Refused::new(Reason::TooOften, message))
     }
 
     async fn submit(&self, submission: Submission) -> Result<Receipt, Refused> {
@@ -218,11 +240,9 @@ impl Shared {
         self.intake.try_send((submission, sender)).map_err(|_| unavailable("the collector is busy"))?;
         let verdict = verdict.await.map_err(|_| unavailable("the collector cannot store reports; see its log"))?;
         verdict.map_err(|rejection| match rejection {
-            Rejection::UnknownDigest => {
-                refuse(StatusCode::CONFLICT, Refusal::UNKNOWN_DIGEST, "send the report in full")
-            }
-            Rejection::Forbidden(message) => refuse(StatusCode::FORBIDDEN, "forbidden", message),
-            Rejection::Clash(message) => refuse(StatusCode::CONFLICT, "name-clash", message),
+            Rejection::UnknownDigest => Refused::new(Reason::UnknownDigest, "send the report in full"),
+            Rejection::Forbidden(message) => Refused::new(Reason::Forbidden, message),
+            Rejection::Clash(message) => Refused::new(Reason::NameClash, message),
         })
     }
 }

@@ -12,6 +12,6 @@ mod tests;
 
 pub use decide::Wish;
 pub use ledger::{Cause, Ledger};
-pub use pass::{Consent, Pass, Summary, WriteRecord};
+pub use pass::{Consent, Pass, Summary};
 pub use status::{Standing, Status};
 pub use survey::Survey;

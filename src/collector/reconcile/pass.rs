@@ -37,8 +37,9 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// A cluster-wide change was ordered and is not there.
     pub cluster_failed: bool,
-    /// How many cluster-wide changes are still to be made.
-    pub cluster_changes: usize,
+    /// The two parts of `problems`, with the changes too that go with the next node or that an audit only shows.
+    pub mistakes: Vec<String>,
+    pub cluster_changes: Vec<Change>,
 }
 
 /// One order to the scheduler, for any number of nodes: a change of fences or of definitions.
@@ -353,7 +354,8 @@ impl<'a> Pass<'a> {
             statuses,
             problems,
             cluster_failed: self.cluster_failed,
-            cluster_changes: self.survey.cluster.len(),
+            mistakes: self.survey.problems.clone(),
+            cluster_changes: self.survey.cluster.iter().map(|it| it.change.clone()).collect(),
         })
     }
 }

@@ -34,7 +34,7 @@ pub enum Status {
     Due(Cause),
 }
 
-/// The kind of a [`Status`], by which nodes are counted.
+/// The kind of a [`Status`], by which nodes are counted. The most urgent first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
@@ -61,26 +61,6 @@ pub enum Standing {
 }
 
 impl Standing {
-    /// The most urgent first.
-    pub const ALL: [Self; 16] = [
-        Self::Braked,
-        Self::Failed,
-        Self::Refused,
-        Self::Faulty,
-        Self::Fenced,
-        Self::NeverHealthy,
-        Self::Duplicate,
-        Self::Mistaken,
-        Self::Unapproved,
-        Self::Changing,
-        Self::BurnIn,
-        Self::Held,
-        Self::Retired,
-        Self::Reported,
-        Self::Listed,
-        Self::InSync,
-    ];
-
     /// Nothing is asked of the administrator, and nothing is left to do.
     pub fn is_fine(self) -> bool {
         self >= Self::BurnIn

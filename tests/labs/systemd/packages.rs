@@ -35,7 +35,7 @@ pub fn trials() -> Vec<Trial> {
     cases.iter().map(trial).collect()
 }
 
-const FILES: [&str; 11] = [
+const FILES: [&str; 12] = [
     "/usr/bin/hwmuster",
     "/etc/hwmuster/agent.env",
     "/usr/lib/systemd/system/hwmuster-agent.service",
@@ -43,6 +43,7 @@ const FILES: [&str; 11] = [
     "/usr/lib/sysusers.d/hwmuster.conf",
     "/usr/share/hwmuster/systemd/collector-slurm.conf",
     "/usr/share/hwmuster/examples/collector.toml",
+    "/usr/share/hwmuster/examples/prometheus-alerts.yml",
     "/usr/share/man/man1/hwmuster-token-create.1.gz",
     "/usr/share/bash-completion/completions/hwmuster",
     "/usr/share/fish/vendor_completions.d/hwmuster.fish",

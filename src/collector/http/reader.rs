@@ -1,0 +1,74 @@
+//! Reads the store for the page and the metrics, without getting in the way of reports.
+//!
+//! It has its own connection and serves one request at a time, off the threads that serve HTTP. So readers cost one core
+//! and one listing's memory at most, however many they are.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use tokio::{
+    sync::{Mutex, watch},
+    task::spawn_blocking,
+    time::timeout,
+};
+
+use super::PATIENCE;
+use crate::collector::{config::Config, inventory, now, overview::Overview, store::Store};
+
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// An overview also serves for this many times as long as it took to make.
+const DUTY: u32 = 10;
+const FRESH_AT_MOST: Duration = Duration::from_secs(30);
+
+pub struct Reader {
+    desk: Arc<Mutex<Desk>>,
+    config: watch::Receiver<Arc<Config>>,
+}
+
+struct Desk {
+    store: Store,
+    /// With the end of its use.
+    overview: Option<(Overview, Instant)>,
+}
+
+impl Reader {
+    pub fn new(store: Store, config: watch::Receiver<Arc<Config>>) -> Self {
+        Self { desk: Arc::new(Mutex::new(Desk { store, overview: None })), config }
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Result<&Overview>, &Store, &Config) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // The lock goes with the work, so a client that hangs up does not let a second listing begin.
+        let mut desk = timeout(PATIENCE, self.desk.clone().lock_owned()).await.ok().context("too many readers")?;
+        let config = self.config.borrow().clone();
+        let read = move || {
+            desk.clear();
+            let Desk { store, overview } = &mut *desk;
+            let current = overview.take().map_or_else(|| list(store), Ok).map(|current| &overview.insert(current).0);
+            work(current, store, &config)
+        };
+        spawn_blocking(read).await?
+    }
+
+    /// Frees an overview that nobody has come for.
+    pub fn tidy(&self) {
+        self.desk.try_lock().map(|mut desk| desk.clear()).ok();
+    }
+}
+
+impl Desk {
+    fn clear(&mut self) {
+        self.overview.take_if(|(_, end)| *end <= Instant::now());
+    }
+}
+
+fn list(store: &Store) -> Result<(Overview, Instant)> {
+    let start = Instant::now();
+    let overview = Overview::new(inventory::list(store)?, now());
+    Ok((overview, Instant::now() + (start.elapsed() * DUTY).clamp(FRESH_FOR, FRESH_AT_MOST)))
+}

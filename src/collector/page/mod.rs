@@ -1,0 +1,128 @@
+//! The fleet page: HTML from the templates in `templates/`, with no script and nothing to fetch.
+
+mod fleet;
+mod node;
+mod parts;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use askama::Template;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+
+use super::{
+    config::Config,
+    monitor::Vitals,
+    overview::{Overview, State, Topic},
+};
+pub use fleet::{first, topic};
+pub use node::page as node;
+use parts::{Line, Lines, ago, clock, number};
+pub use search::list;
+
+const STYLE: &str = include_str!("../../../templates/page.css");
+
+/// The Content-Security-Policy: our own style sheet and icon, and nothing else.
+pub static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let style = BASE64_STANDARD.encode(digest(&SHA256, STYLE.as_bytes()));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; img-src data:; form-action 'self'; base-uri 'none'; \
+         frame-ancestors 'none'"
+    )
+});
+
+pub struct Context<'a> {
+    pub overview: &'a Overview,
+    pub config: &'a Config,
+    pub vitals: Vitals,
+}
+
+/// Each page takes those that mean something to it.
+#[derive(Default, Deserialize)]
+pub struct Query {
+    page: Option<usize>,
+    q: Option<String>,
+    state: Option<State>,
+    set: Option<u64>,
+    live: Option<String>,
+}
+
+pub enum Answer {
+    Page(String),
+    /// A page that says what is wrong with the request.
+    Mistaken(String),
+    Missing(String),
+    /// The way to another page.
+    See(String),
+}
+
+/// A topic's route, its title, and what it says when it is empty.
+pub fn words(topic: Topic) -> (&'static str, &'static str, &'static str) {
+    match topic {
+        Topic::Attention => ("attention", "Needs attention", "Nothing needs attention."),
+        Topic::Changes => ("changes", "Pending changes", "No change is pending."),
+        Topic::Groups => ("groups", "Hardware groups", "No node has reported."),
+        Topic::Warnings => ("warnings", "Warnings", "No probe has a warning."),
+    }
+}
+
+/// What is around every page.
+struct Frame<'a> {
+    context: &'a Context<'a>,
+    title: &'a str,
+    /// The entry of the menu that it belongs to.
+    route: &'static str,
+    /// Links are relative, so that a proxy can serve the site under any path.
+    root: &'static str,
+    search: String,
+    /// It loads itself anew.
+    live: bool,
+    alarms: Lines,
+}
+
+#[derive(Template)]
+#[template(path = "notice.html", whitespace = "minimize")]
+struct Notice<'a> {
+    frame: Frame<'a>,
+    heading: &'a str,
+    text: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    fn new(context: &'a Context, title: &'a str, route: &'static str) -> Self {
+        Self { context, title, route, root: "./", search: String::new(), live: false, alarms: alarms(context) }
+    }
+
+    fn menu(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let topics = [("attention", "Attention"), ("changes", "Changes"), ("groups", "Groups")];
+        [("", "Fleet")].into_iter().chain(topics).chain([("warnings", "Warnings"), ("nodes", "Nodes")])
+    }
+
+    fn notice(self, heading: &'a str, text: &'a str) -> Result<String> {
+        Ok(Notice { frame: self, heading, text }.render()?)
+    }
+}
+
+/// What makes all the rest doubtful or urgent.
+fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
+    let braked = overview.count(|node| node.state == State::Braked);
+    let brake = (braked > 0).then(|| {
+        let text = "Faulty nodes that still take jobs, because too many of their kind are fenced already";
+        format!("{text}: {}. Look for a common cause; `hwmuster apply` fences them.", number(&braked))
+    });
+    let failures = [
+        ("brake", &brake, ""),
+        ("store", &vitals.store_failure, "No report is acknowledged: "),
+        ("scheduler", &vitals.pass_failure, "The last pass failed, so what follows may be out of date: "),
+        ("configuration", &vitals.config_failure, "The last good configuration stays in force: "),
+    ];
+    let failures =
+        failures.into_iter().filter_map(|(tag, cause, lead)| Some((tag, format!("{lead}{}", cause.as_ref()?))));
+    let ending = vitals.certificates.iter().filter_map(|it| Some(("certificate", it.warning(overview.time)?)));
+    Lines::many(failures.chain(ending).map(|(tag, text)| Line::tagged(tag, "bad", text)))
+}

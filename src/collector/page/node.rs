@@ -1,0 +1,100 @@
+//! One node's page: where it stands, its picture, its findings and its history.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use askama::Template;
+use itertools::Itertools;
+
+use super::{
+    Answer, Context, Frame, Query, STYLE,
+    parts::{Line, Lines, Pager, ago, clip, clock, number, tone},
+};
+use crate::{
+    collector::{
+        Entry,
+        config::Config,
+        inventory,
+        overview::{self, Member, Topic},
+        store::Store,
+    },
+    drift::{Node, Time},
+    hardware::{Finding, Gpu, Severity, Text},
+    picture::{self, Subject},
+};
+
+const HISTORY_ROWS: usize = 50;
+
+#[derive(Template)]
+#[template(path = "node.html", whitespace = "minimize")]
+struct NodePage<'a> {
+    frame: Frame<'a>,
+    node: &'a Member,
+    /// The key and the size of its hardware group.
+    group: Option<(u64, usize)>,
+    remarks: Lines,
+    changes: Lines,
+    /// Markup from a template of ours.
+    picture: String,
+    findings: Lines,
+    history: Vec<(Time, Line)>,
+    pager: Pager,
+}
+
+pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Result<Answer> {
+    let overview = context.overview;
+    let Some(node) = overview.find(name) else { return unknown(context, name) };
+    let listing = &node.listing;
+    let (picture, findings) = draw(store.node(&listing.node)?, context.config)?;
+    let findings = findings.into_iter().sorted_by_key(|finding| Reverse(finding.severity)).map(|finding| {
+        let tone = match finding.severity {
+            Severity::Fault => "bad",
+            Severity::Warning => "warn",
+            Severity::Info => "idle",
+        };
+        Line::tagged(finding.severity, tone, format!("`{}` {}", finding.code.word(), finding.message))
+    });
+    let mut history = store.history_of(&listing.node)?;
+    history.reverse();
+    let pager = Pager::new(query.page, history.len(), HISTORY_ROWS, format!("nodes/{}?page=", listing.node));
+    let group = (overview.folds(Topic::Groups).iter())
+        .find(|fold| overview.nodes[fold.nodes[0]].listing.hardware == listing.hardware);
+    let page = NodePage {
+        frame: Frame { root: "../", ..Frame::new(context, listing.node.as_str(), "nodes") },
+        node,
+        group: group.map(|fold| (fold.key, fold.nodes.len())),
+        remarks: Lines::many(overview::remarks(listing).into_iter().map(Line::of_remark)),
+        changes: Lines::many(listing.changes.iter().map(Line::of_change)),
+        picture,
+        findings: Lines::many(findings),
+        history: history[pager.range()].iter().map(|entry| (entry.time, history_line(entry))).collect(),
+        pager,
+    };
+    Ok(Answer::Page(page.render()?))
+}
+
+fn unknown(context: &Context, name: &str) -> Result<Answer> {
+    let frame = Frame { root: "../", ..Frame::new(context, "Unknown node", "nodes") };
+    frame.notice("Unknown node", &format!("{} has never reported.", Text::excerpt(name))).map(Answer::Missing)
+}
+
+fn history_line(entry: &Entry) -> Line {
+    let tone = match entry.level() {
+        tracing::Level::ERROR => "bad",
+        tracing::Level::WARN => "warn",
+        _ => "idle",
+    };
+    Line::tagged(entry.event.kind, tone, clip(&entry.event.text, 2000))
+}
+
+/// The latest report, with the accepted GPUs that it lacks put back in their places: they keep their shares.
+fn draw(mut node: Node, config: &Config) -> Result<(String, Vec<Finding>)> {
+    let gone = node.accepted.gpus.iter().filter(|gpu| node.latest.hardware.gpu(gpu.pci).is_none());
+    let gone = gone.map(|gpu| Gpu { nvlinks: Vec::new(), ..gpu.clone() }).collect_vec();
+    let addresses = gone.iter().map(|gpu| gpu.pci).collect_vec();
+    node.latest.hardware.gpus.extend(gone);
+    node.latest.hardware.gpus.sort_by_key(|gpu| gpu.pci);
+    let faulty = node.watch.faults.iter().filter_map(|fault| fault.gpu).collect_vec();
+    let report = inventory::with_dealt_shares(node, config);
+    Ok((picture::draw(&Subject { report: &report, gone: &addresses, faulty: &faulty })?, report.findings))
+}
