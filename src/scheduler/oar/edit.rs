@@ -44,8 +44,13 @@ impl Edits {
         self.inserts.is_empty() && self.updates.is_empty()
     }
 
+    /// Each value at least once. A host's rows share most of theirs, so a repeat of the row before is left out.
     pub fn values(&self) -> impl Iterator<Item = &(String, Value)> {
-        self.inserts.iter().chain(self.updates.iter().map(|(_, values)| values)).flatten()
+        let rows = self.inserts.iter().chain(self.updates.iter().map(|(_, values)| values));
+        let earlier = std::iter::once(&[][..]).chain(rows.clone().map(Vec::as_slice));
+        rows.zip(earlier).flat_map(|(row, earlier)| {
+            row.iter().enumerate().filter(|&(place, value)| earlier.get(place) != Some(value)).map(|(_, value)| value)
+        })
     }
 
     /// How many new ids of a level it takes.

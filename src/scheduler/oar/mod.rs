@@ -22,6 +22,7 @@ mod write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
 use conf::{JobManager, OarConf};
@@ -41,7 +42,6 @@ self_cell::self_cell! {
 }
 
 struct Oar {
-    settings: Settings,
     conf: OarConf,
     manager: Option<JobManager>,
     reading: Reading,
@@ -52,7 +52,7 @@ pub fn read(settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
     let conf = OarConf::read(&settings.oar_conf)?;
     let state = db::connect(&conf, mode)?.read()?;
     let reading = Reading::new((state, settings.clone()), |(state, settings)| Planner::new(state, settings));
-    Ok(Box::new(Oar { settings: settings.clone(), manager: conf.job_manager(), conf, reading }))
+    Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading }))
 }
 
 pub fn discover() -> Result<Discovery> {
@@ -79,26 +79,27 @@ impl Scheduler for Oar {
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
+        // Before the lock, which stops OAR's own work.
+        let planner = self.reading.borrow_dependent();
+        let ordered = order.nodes.iter().map(|(node, _)| planner.node(node, None).0.changes).collect_vec();
         self.transact(|locked| {
             let mut batch = Batch::default();
-            for (node, fence) in &order.nodes {
+            for ((node, fence), ordered) in order.nodes.iter().zip(ordered) {
                 let (plan, edits) = locked.node(node, fence.as_ref());
                 let unsafe_now = plan.needs_idle && (plan.busy.is_some() || !plan.closed);
-                if unsafe_now || plan.changes != self.reading.borrow_dependent().node(node, None).0.changes {
-                    batch
-                        .outcome
-                        .failed
-                        .insert(node.name.clone(), "its resources changed just before the write".into());
+                if unsafe_now || plan.changes != ordered {
+                    let cause = "its resources changed just before the write";
+                    batch.outcome.failed.insert(node.name.clone(), cause.into());
                 } else if !edits.is_empty() {
                     batch.hosts.push((&node.name, edits));
                 }
             }
-            if order.cluster {
-                batch.columns =
-                    order.fleet.iter().flat_map(|node| locked.missing_columns(&locked.node(node, None).1)).collect();
+            let mut writes = !batch.hosts.is_empty();
+            for node in order.fleet.iter().filter(|_| order.cluster) {
+                let (_, edits) = locked.node(node, None);
+                writes |= !edits.is_empty();
+                batch.columns.extend(locked.missing_columns(&edits));
             }
-            let writes = !batch.hosts.is_empty()
-                || (order.cluster && order.fleet.iter().any(|node| !locked.node(node, None).1.is_empty()));
             batch.rule = (writes || order.cluster) && locked.lacks_rule(writes);
             batch
         })

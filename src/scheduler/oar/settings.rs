@@ -204,6 +204,14 @@ impl Names {
         fixed.into_iter().map(PropertyName::as_str).chain(optional.filter_map(Optional::get))
     }
 
+    /// The columns whose first value gets no row in `resource_logs`. That table has nine indexes, and logging the
+    /// descriptions too would double the time for which OAR is locked.
+    pub fn unlogged(&self) -> Vec<&str> {
+        let of_gpu = [&self.gpu_flag, &self.gpu_model, &self.gpu_mem, &self.gpu_compute_capability];
+        let descriptions = of_gpu.into_iter().chain([&self.gpu_count, &self.cpu_model, &self.memnode]);
+        descriptions.filter_map(Optional::get).chain([ADDRESS, OWNER, self.gpu_pci.as_str()]).collect()
+    }
+
     /// Whether we create the column as INT rather than VARCHAR.
     pub fn is_numeric(&self, column: &str) -> bool {
         Level::ALL.iter().any(|&level| self.of(level) == column)

@@ -37,12 +37,13 @@ pub struct Batch<'a> {
 
 impl Oar {
     pub(super) fn transact<'a>(&self, prepare: impl FnOnce(&Planner) -> Batch<'a>) -> Result<Outcome> {
-        let names = &self.settings.properties;
+        let (_, settings) = self.reading.borrow_owner();
+        let names = &settings.properties;
         let mut connection = db::connect(&self.conf, Mode::Write)?;
         connection.database.lock()?;
         let state = connection.read()?;
         let db = &mut connection.database;
-        let planner = Planner::new(&state, &self.settings);
+        let planner = Planner::new(&state, settings);
         let Batch { hosts, columns, rule, mut outcome } = prepare(&planner);
 
         // Columns come first, because adding one commits on MySQL.
@@ -58,9 +59,10 @@ impl Oar {
         let mut next =
             NextIds(levels.map(|level| db.highest_id(names.of(level)).map(|id| (level, id + 1))).try_collect()?);
         let changes_state = hosts.iter().any(|(_, edits)| edits.values().any(|(column, _)| column == "next_state"));
+        let unlogged = names.unlogged();
         for (name, mut edits) in hosts {
             edits.number(&mut next);
-            if let Err(error) = db.edit(&edits) {
+            if let Err(error) = db.edit(&edits, &unlogged) {
                 outcome.failed.insert(name.clone(), format!("{error:#}"));
             }
         }

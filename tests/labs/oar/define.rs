@@ -52,6 +52,8 @@ pub fn uneven_gpus_threads_and_a_second_push(release: &str) {
     let all = oar.resources("1 = 1");
     assert_eq!([all.len(), distinct(&all, "core").len()], [80, 80]);
     assert_eq!(oar.of_host("n1")[0].get("cpuset"), "0,16");
+    let logged = oar.sql("SELECT DISTINCT attribute FROM resource_logs ORDER BY 1");
+    assert_eq!(logged.lines().join(" "), "core cpu cpuset gpu gpudevice host state");
 
     let (before, log) = (oar.fingerprint(), site.log());
     site.push("n1", "gpus-1-and-2.xml");

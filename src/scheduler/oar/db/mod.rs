@@ -46,7 +46,8 @@ pub trait Database {
     fn highest_id(&mut self, column: &str) -> Result<i64>;
 
     /// Makes all of one host's edits with their log rows, or none of them. Its new ids have been numbered.
-    fn edit(&mut self, edits: &Edits) -> Result<()>;
+    /// A new row's `unlogged` columns get no log row.
+    fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()>;
 
     fn commit(&mut self) -> Result<()>;
 }

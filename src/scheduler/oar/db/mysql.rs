@@ -13,7 +13,6 @@ use crate::{
         conf::Login,
         edit::{Edits, Values},
         plan::TEXT_LENGTH,
-        settings::ADDRESS,
         state::{ColumnType, ResourceId, unix_now},
     },
 };
@@ -112,7 +111,7 @@ impl Mysql {
     }
 
     /// The rows have the same columns.
-    fn add(&mut self, rows: &[&Values]) -> Result<()> {
+    fn add(&mut self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
         let last = self.query("SELECT max(resource_id) FROM resources")?.first().map_or(0, |row| row.number(0));
         // `expiry_date` has no default.
         let names = [columns(rows[0]), vec!["state_num", "expiry_date"]].concat();
@@ -125,7 +124,7 @@ impl Mysql {
         let ids = self.query(&format!("SELECT resource_id FROM resources WHERE resource_id > {last} ORDER BY 1"))?;
         ensure!(ids.len() == rows.len(), "somebody else is adding resources too");
         self.log(ids.iter().zip(rows).flat_map(|(id, row)| {
-            let properties = row.iter().filter(|(column, _)| column != ADDRESS);
+            let properties = row.iter().filter(|(column, _)| !unlogged.contains(&column.as_str()));
             properties.filter_map(|(column, value)| Some((id.number(0), column.as_str(), value.text()?)))
         }))
     }
@@ -200,10 +199,10 @@ impl Database for Mysql {
         ids.map_err(explained)?.into_iter().max().context("no answer")
     }
 
-    fn edit(&mut self, edits: &Edits) -> Result<()> {
+    fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {
         self.query("SAVEPOINT one_host")?;
         let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
-        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.add(&rows.collect_vec())))
+        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.add(&rows.collect_vec(), unlogged)))
             .and_then(|()| self.update(&edits.updates));
         self.query(if done.is_ok() { "RELEASE SAVEPOINT one_host" } else { "ROLLBACK TO one_host" })?;
         done

@@ -79,10 +79,10 @@ impl Postgres {
         within(&self.runtime, DEADLINE, self.client.query_typed(sql, &[(&text, Type::TEXT)]))
     }
 
-    fn insert(&self, rows: &[&Values]) -> Result<()> {
+    fn insert(&self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
         let names = columns(rows[0]);
         let list = names.iter().map(|name| quoted(name)).join(", ");
-        let logged = names.iter().filter(|&&name| name != "network_address");
+        let logged = names.iter().filter(|name| !unlogged.contains(name));
         let logged =
             logged.map(|name| format!("('{}', added.{}::text)", name.replace('\'', "''"), quoted(name))).join(", ");
         let sql = format!(
@@ -174,11 +174,11 @@ impl Database for Postgres {
         Ok(self.with(&sql, column)?.first().context("no answer")?.try_get(0)?)
     }
 
-    fn edit(&mut self, edits: &Edits) -> Result<()> {
+    fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {
         self.query("SAVEPOINT host")?;
         let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
         let updates = edits.updates.iter().into_group_map_by(|(_, values)| columns(values));
-        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.insert(&rows.collect_vec())))
+        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.insert(&rows.collect_vec(), unlogged)))
             .and_then(|()| updates.values().try_for_each(|rows| self.update(rows)));
         self.query(if done.is_ok() { "RELEASE host" } else { "ROLLBACK TO host" })?;
         done
