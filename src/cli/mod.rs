@@ -20,7 +20,7 @@ mod tree;
 use std::{
     hash::Hash,
     io::{ErrorKind, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -83,8 +83,6 @@ enum Command {
     /// Write the man pages, the shell completions and an example configuration
     #[command(hide = true)]
     Manual(manual::Manual),
-    #[command(name = crate::probe::CHILD, hide = true)]
-    ProbeChild { library: Option<PathBuf> },
 }
 
 #[derive(Debug, clap::Args)]
@@ -108,28 +106,38 @@ impl ListFormat {
     }
 }
 
+impl Cli {
+    fn run(self) -> Result<ExitCode> {
+        match self.command {
+            None => self.options.run(),
+            Some(Command::Agent(command)) => command.run(),
+            Some(Command::Init(command)) => command.run(),
+            Some(Command::Collector(command)) => command.run(),
+            Some(Command::Token(command)) => command.run(),
+            Some(Command::Certificate(command)) => command.run(),
+            Some(Command::Grant(command)) => command.run(),
+            Some(Command::Doctor(command)) => command.run(),
+            Some(Command::Manual(command)) => command.run(),
+            Some(Command::Nodes(command)) => command.run(),
+            Some(Command::Show(command)) => command.run(),
+            Some(Command::History(command)) => command.run(),
+            Some(Command::Plan(command)) => command.run(),
+            Some(Command::Order(command)) => command.run(),
+            Some(Command::Agentless(command)) => command.run(),
+            Some(Command::Gridengine(hook)) => hook.run(),
+        }
+    }
+}
+
 /// Runs the `hwmuster` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(agentless::arguments());
-    let done = |()| ExitCode::SUCCESS;
-    let result = match cli.command {
-        None => cli.options.run(),
-        Some(Command::Agent(command)) => command.run(),
-        Some(Command::Init(command)) => command.run(),
-        Some(Command::Collector(command)) => command.run(),
-        Some(Command::Token(command)) => command.run(),
-        Some(Command::Certificate(command)) => command.run(),
-        Some(Command::Grant(command)) => command.run(),
-        Some(Command::Doctor(command)) => command.run(),
-        Some(Command::Manual(command)) => command.run(),
-        Some(Command::Nodes(command)) => command.run(),
-        Some(Command::Show(command)) => command.run(),
-        Some(Command::History(command)) => command.run(),
-        Some(Command::Plan(command)) => command.run(),
-        Some(Command::Order(command)) => command.run(),
-        Some(Command::Agentless(command)) => command.run(),
-        Some(Command::Gridengine(hook)) => hook.run(),
-        Some(Command::ProbeChild { library }) => crate::probe::child_main(library).map(done),
+    let arguments = agentless::arguments();
+    let result = match arguments.get(1) {
+        // Each probe starts two children, and building the parser would be a good part of their work.
+        Some(word) if word == crate::probe::CHILD => {
+            crate::probe::child_main(arguments.get(2).map(Path::new)).map(|()| ExitCode::SUCCESS)
+        }
+        _ => Cli::parse_from(arguments).run(),
     };
     result.unwrap_or_else(|error| {
         service::fatal(&format!("{error:#}"));

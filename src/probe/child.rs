@@ -61,7 +61,7 @@ impl Slot {
 fn spawn(socket: UnixStream, library: Option<&Path>) -> io::Result<Child> {
     // This path still leads to the running binary after an upgrade has replaced the file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("hwmuster").args([super::CHILD, "--"]).args(library);
+    command.arg0("hwmuster").arg(super::CHILD).args(library);
     for name in super::hwloc::variables() {
         command.env_remove(name);
     }

@@ -30,7 +30,7 @@ use child::{Parent, Pending, Silence, Slot};
 use driver::{Answer, Failure};
 use machine::Machine;
 
-/// The hidden subcommand under which this program asks NVML and hwloc.
+/// The first argument with which this program asks NVML and hwloc.
 pub const CHILD: &str = "probe-child";
 
 /// hwloc needs milliseconds, but reading a dying PCI device can block.
@@ -134,10 +134,10 @@ fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Re
 }
 
 /// The `main` of the child process.
-pub fn child_main(library: Option<PathBuf>) -> Result<()> {
+pub fn child_main(library: Option<&Path>) -> Result<()> {
     let parent = Parent::connect()?;
     let machine = match parent.question()? {
-        Question::Nvml => return parent.reply(&nvml::ask(library.as_deref())),
+        Question::Nvml => return parent.reply(&nvml::ask(library)),
         Question::ThisMachine => this_machine(),
         Question::Xml(text) => hwloc::from_xml(&text),
     };
