@@ -7,7 +7,7 @@ use std::{fs, time::Duration};
 use common::{
     data,
     host::{Daemon, Host},
-    nvml::{Error, Nvml, Scenario, Start},
+    nvml::{Error, Gpu, Nvml, Scenario, Start},
     site::Site,
     wait_until,
 };
@@ -112,4 +112,19 @@ fn a_late_driver_is_waited_for_and_a_stuck_one_is_not_asked_twice() {
     let (starts, seen) = (nvml.starts(), listing(&site)["last_seen"].clone());
     wait_until("it goes on reporting", || listing(&site)["last_seen"] != seen);
     assert_eq!((nvml.starts(), &listing(&site)["gpus"]), (starts, &4.into()));
+}
+
+#[test]
+fn sigusr1_makes_it_report_at_once() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    let healthy = Scenario::of_topology(&data(FOUR));
+    let nvml = Nvml::install(&host, "n1", &healthy);
+    let options = format!("--credential credential --node n1 --topology {FOUR} --interval 1day {}", nvml.option());
+    let agent = host.start("agent", &format!("hwmuster agent {options}"));
+    agent.wait_for_log("the collector has the report");
+    nvml.set(&healthy.with(0, Gpu::lose));
+    agent.signal("USR1");
+    wait_until("the collector knows of the lost GPU", || listing(&site)["gpus_ok"] == 3);
+    assert_eq!(nvml.starts(), 2);
 }

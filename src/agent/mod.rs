@@ -14,7 +14,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{
@@ -101,9 +104,10 @@ impl Agent {
         Ok(())
     }
 
-    /// Reports until it is told to stop.
+    /// Reports until it is told to stop. SIGUSR1 cuts a pause short.
     pub async fn run(mut self, interval: Duration) -> Result<()> {
         let stop = service::stop_signal()?;
+        let mut asked = signal(SignalKind::user_defined1())?;
         info!("reporting to {} every {}", self.client.address, humantime::format_duration(interval));
         // Ready does not wait for the collector: a node must boot without it.
         service::status("probing");
@@ -115,7 +119,7 @@ impl Agent {
                 self.renew_credential();
                 self.try_report().await;
                 pulse.rest();
-                sleep(pace::pause(interval, self.round, fastrand::f64())).await;
+                let _ = timeout(pace::pause(interval, self.round, fastrand::f64()), asked.recv()).await;
             }
         };
         tokio::select! {
