@@ -2,11 +2,13 @@
 //!
 //! The table goes to standard output and progress to standard error. `docs/performance.md` gives the methods.
 
+mod agent;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod measure;
 mod probe;
 mod table;
+mod writing;
 
 use std::{env, time::Instant};
 
@@ -19,7 +21,13 @@ const CORES: usize = 2;
 type Benchmark = (&'static str, fn() -> Vec<Row>);
 
 const BENCHMARKS: &[Benchmark] = &[
-    ("probe-lstopo", probe::beside_lstopo), //
+    ("probe-lstopo", probe::beside_lstopo),
+    ("probe-slurmd", probe::beside_slurmd),
+    ("probe-gpu", probe::on_a_gpu),
+    ("agent-rest", agent::at_rest),
+    ("agent-soak", agent::over_many_probes),
+    ("oar", writing::oar),
+    ("gridengine", writing::gridengine),
 ];
 
 /// Every process that a benchmark starts inherits this.

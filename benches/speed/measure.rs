@@ -28,10 +28,16 @@ pub fn timed(work: impl FnOnce()) -> Duration {
 
 /// The median time of each command. They take turns, so that a busy moment of the machine strikes all alike.
 pub fn race<const N: usize>(host: &Host, rounds: usize, commands: [&str; N]) -> [Duration; N] {
+    race_under("", host, rounds, commands)
+}
+
+/// `wrapper` is a command that starts the shell of the race.
+pub fn race_under<const N: usize>(wrapper: &str, host: &Host, rounds: usize, commands: [&str; N]) -> [Duration; N] {
     // The shell reads the clock itself, so that starting it or entering a lab is not counted. Status 3 is a finding.
     let turn = |command| format!("t=$EPOCHREALTIME; {command} >/dev/null || [ $? = 3 ]; echo $t $EPOCHREALTIME\n");
     let turns = commands.map(turn).concat();
-    let clocks = host.ok(&format!("LC_NUMERIC=C; for _ in $(seq {rounds}); do {turns} done"));
+    let script = format!("LC_NUMERIC=C; for _ in $(seq {rounds}); do {turns} done");
+    let clocks = host.ok(&format!("{wrapper} bash -ec {}", shlex::try_quote(&script).unwrap()));
     let micros = |clock: &str| clock.replace('.', "").parse::<u64>().unwrap();
     let times = clocks.lines().map(|line| line.split_once(' ').unwrap());
     let times = times.map(|(start, end)| Duration::from_micros(micros(end) - micros(start)));
