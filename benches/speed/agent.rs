@@ -23,8 +23,8 @@ const PROBES: usize = 10_000;
 const WARM: usize = 1_000;
 /// Fewer than the collector takes from one node in a burst. A restart makes it forget.
 const BETWEEN_RESTARTS: usize = 250;
-/// For the agent to close the connection of its last round.
-const SETTLING: Duration = Duration::from_millis(500);
+/// An idle worker thread ends after 10 s. Then the agent is as it is between two probes.
+const SETTLING: Duration = Duration::from_secs(11);
 
 pub fn at_rest() -> Vec<Row> {
     let host = Host::local();
