@@ -10,7 +10,7 @@ use crate::hardware::Gpu;
 /// More than any machine has: sixteen GPUs that are all linked to each other.
 const MOST_ARCS: usize = 120;
 const WIDEST_STEP: usize = 120;
-const DEEPEST: usize = 170;
+const DEEPEST: usize = 200;
 
 pub struct Links {
     /// The left edge and the width of the switch.
@@ -34,6 +34,8 @@ pub struct Arc {
     pub to: usize,
     pub depth: usize,
     pub links: u32,
+    /// That of its left GPU, so that the eye can follow it across the others.
+    pub colour: &'static str,
     pub between: String,
 }
 
@@ -52,12 +54,13 @@ impl Links {
                 *links = link.links.min(*links);
             }
         }
-        let dip = (DEEPEST / gpus.len()).clamp(1, 18);
+        let dip = (DEEPEST / gpus.len()).clamp(1, 22);
         let arcs = direct.iter().take(MOST_ARCS).map(|(&(from, to), &links)| Arc {
             from: x(from),
             to: x(to),
             depth: 6 + (to - from) * dip,
             links,
+            colour: marks[from].edge,
             between: format!("{} and {}", marks[from].letter, marks[to].letter),
         });
         let ends = gpus.iter().zip(marks).enumerate().map(|(index, (gpu, mark))| End {

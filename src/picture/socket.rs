@@ -64,9 +64,10 @@ impl Socket {
         let numas = flow.grid(numas, columns, GAP, |cores, width| Numa::new(cores, subject, marks, width));
         let columns = flow.columns(parts.gpus.len(), NARROWEST_CARD, GAP);
         let card = |&index: &usize, width| Card::new(&hardware.gpus[index], &marks[index], subject, width);
-        let cards = flow.grid(by_place(&parts.gpus, |&index| &hardware.gpus[index].local_cpus), columns, GAP, card);
+        let cards =
+            flow.grid(by_place(&parts.gpus, hardware, |&index| &hardware.gpus[index].local_cpus), columns, GAP, card);
         let columns = flow.columns(parts.nics.len(), NARROWEST_NIC, GAP);
-        let nics = flow.grid(by_place(&parts.nics, |nic| &nic.local_cpus), columns, GAP, |nic, width| {
+        let nics = flow.grid(by_place(&parts.nics, hardware, |nic| &nic.local_cpus), columns, GAP, |nic, width| {
             Port::new(nic, hardware, width)
         });
         let cpus = CpuSet::union_of(parts.cores.iter().map(|core| &core.cpus));
@@ -84,13 +85,12 @@ impl Socket {
     }
 }
 
-/// Takes one device of each locality in turn, so that each tends to come under its own NUMA node.
-fn by_place<'a, T>(devices: &[T], local: impl Fn(&T) -> &'a CpuSet) -> impl Iterator<Item = &T> {
-    let ranked = devices.iter().enumerate().map(|(place, device)| {
-        let before = devices[..place].iter().filter(|other| local(other) == local(device)).count();
-        ((before, local(device)), device)
-    });
-    ranked.sorted_by_key(|(rank, _)| *rank).map(|(_, device)| device)
+/// Takes one device of each NUMA node in turn, so that each tends to come under its own.
+fn by_place<'a, T>(devices: &'a [T], hardware: &'a Hardware, local: impl Fn(&'a T) -> &'a CpuSet) -> Vec<&'a T> {
+    let numa = |device| hardware.cores_in(local(device)).next().map(|core| hardware.core(core).numa);
+    let numas = devices.iter().map(numa).collect_vec();
+    let rank = |place: usize| (numas[..place].iter().filter(|other| **other == numas[place]).count(), numas[place]);
+    (0..devices.len()).sorted_by_key(|&place| rank(place)).map(|place| &devices[place]).collect()
 }
 
 impl Numa {

@@ -68,7 +68,7 @@ impl Desk {
 }
 
 fn list(store: &Store) -> Result<(Overview, Instant)> {
-    let start = Instant::now();
-    let overview = Overview::new(inventory::list(store)?, now());
+    let (start, time) = (Instant::now(), now());
+    let overview = Overview::new(inventory::list(store)?, time);
     Ok((overview, Instant::now() + (start.elapsed() * DUTY).clamp(FRESH_FOR, FRESH_AT_MOST)))
 }

@@ -18,7 +18,7 @@ use crate::{
         overview::{self, Member, Topic},
         store::Store,
     },
-    drift::{Node, Time},
+    drift::{EventKind, Node, Time},
     hardware::{Finding, Gpu, Severity, Text},
     picture::{self, Subject},
 };
@@ -75,11 +75,12 @@ pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Resu
 
 fn unknown(context: &Context, name: &str) -> Result<Answer> {
     let frame = Frame { root: "../", ..Frame::new(context, "Unknown node", "nodes") };
-    frame.notice("Unknown node", &format!("{} has never reported.", Text::excerpt(name))).map(Answer::Missing)
+    frame.notice("Unknown node", &format!("{} is not in the inventory.", Text::excerpt(name))).map(Answer::Missing)
 }
 
 fn history_line(entry: &Entry) -> Line {
     let tone = match entry.level() {
+        _ if matches!(entry.event.kind, EventKind::Lost | EventKind::Moved | EventKind::Fault) => "bad",
         tracing::Level::ERROR => "bad",
         tracing::Level::WARN => "warn",
         _ => "idle",

@@ -11,7 +11,7 @@ use crate::{
     scheduler::Change,
 };
 
-const HOSTLIST_LETTERS: usize = 100;
+const HOSTLIST_LETTERS: usize = 60;
 const BAR_WIDTH: usize = 200;
 
 pub fn clip(text: &str, letters: usize) -> String {
@@ -63,7 +63,11 @@ impl Line {
     }
 
     pub fn of_remark(remark: overview::Remark) -> Self {
-        Self::tagged(remark.state, tone(&remark.state), remark.text)
+        match remark.state {
+            // It says only that the scheduler is content, which may stand beside a fault.
+            State::Ok => Self::tagged("status", "idle", remark.text),
+            state => Self::tagged(state, tone(&state), remark.text),
+        }
     }
 
     /// Each piece, and whether it is a command.
@@ -130,7 +134,8 @@ pub fn shares<'a>(nodes: impl Iterator<Item = &'a Member>) -> Vec<Share> {
 
 /// Nodes of which the same is said.
 pub struct Row {
-    pub hosts: String,
+    /// The hostlist, cut after each comma, where a line may break.
+    pub hosts: Vec<String>,
     pub count: usize,
     /// From the root of the site.
     pub link: String,
@@ -155,8 +160,12 @@ impl Row {
                 Line::tagged(&finding.code, "warn", example + finding.message.as_str())
             })),
         };
+        let mut hosts = Hostlist::fold(nodes().map(|node| &node.listing.node));
+        if let Some((comma, _)) = hosts.match_indices(',').find(|&(place, _)| place >= HOSTLIST_LETTERS) {
+            hosts.replace_range(comma + 1.., "…");
+        }
         Self {
-            hosts: clip(&Hostlist::fold(nodes().map(|node| &node.listing.node)), HOSTLIST_LETTERS),
+            hosts: hosts.split_inclusive(',').map(Into::into).collect(),
             count: fold.nodes.len(),
             link: if fold.nodes.len() == 1 {
                 format!("nodes/{}", listing.node)

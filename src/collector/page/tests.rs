@@ -117,7 +117,7 @@ fn a_hostlist_that_is_too_long_to_show_still_leads_to_all_its_nodes() {
     let overview = fleet(FLEET, |number, node| node.stale = number % 2 == 0);
     let page = html(&overview, Vitals::default(), |context| first(context, &Query::default()));
     let key = overview.folds(Topic::Attention)[0].key;
-    assert!(page.len() < 20_000 && page.contains(&format!("nodes?set={key}\">n[2,4,6,")));
+    assert!(page.len() < 20_000 && page.contains(&format!("nodes?set={key}\">n[2,<wbr>4,")));
     let page = search(&overview, Query { set: Some(key), page: Some(2), ..Query::default() });
     assert!(page.contains("10,000 nodes") && page.contains(">n202<") && !page.contains(">n203<"));
     assert!(page.contains(&format!("nodes?set={key}&#38;page=3")));

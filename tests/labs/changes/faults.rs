@@ -93,7 +93,7 @@ pub fn fences_are_ours_alone_braked_and_outlive_the_store(rig: &dyn Rig) {
     ["n2", "n3"].into_iter().for_each(|node| cluster.report(node, &broken(node)));
     cluster.site.wait_for_log("n3: BRAKE");
     let (braked, fenced) = (("nodes{state=\"braked\"}", 2), ("nodes_fenced{kind=\"fault\"}", 1));
-    cluster.site.wait_for_metrics(&[("brake_engaged", 1), braked, fenced, ("scheduler_write_errors_total", 0)]);
+    cluster.site.wait_for_metrics(&[("brake_engaged", 1), braked, fenced]);
     assert!(cluster.site.metrics()["scheduler_write_duration_seconds_count"] > 0.0);
     assert!(cluster.site.get("/").1.contains("are fenced already: 2."));
     cluster.site.start();

@@ -19,6 +19,12 @@ pub fn changes_wait_for_the_job_and_new_hardware_for_accept(rig: &dyn Rig) {
     let next = rig.submit("n1");
     rig.assert_waits(next);
     assert!(rig.runs(job) && rig.definition("n1") == definition);
+    site.wait_for_metrics(&[
+        ("nodes_pending", 1),
+        ("nodes{state=\"changing\"}", 1),
+        ("nodes_fenced{kind=\"change\"}", 1),
+    ]);
+    assert!(site.get("/changes").1.contains(">n1<"));
     rig.cancel(job);
     cluster.gpu_of("n1", next);
     rig.cancel(next);

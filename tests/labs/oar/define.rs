@@ -156,12 +156,16 @@ pub fn reports_are_kept_while_the_database_is_down_and_one_bad_node_stops_no_oth
     site.push("n1", EIGHT);
     site.push("n2", EIGHT);
     site.wait_for_log("cannot read OAR");
+    wait_until("the page says that the pass failed", || site.get("/").1.contains("out of date: cannot read OAR"));
+    assert!(site.metrics()["pass_errors_total"] > 0.0 && site.curl("", "/health").0 == 200);
     site.admin("plan").exits(1).says("cannot log in to its database");
 
     site.start();
     oar.host.ok("service postgresql start");
     site.wait_synced(&["n1", "n4"]);
     site.wait_for_log("n2: the write failed: PostgreSQL says: new row for relation \"resources\" violates check");
+    site.wait_for_metrics(&[("nodes{state=\"failed\"}", 2)]);
+    wait_until("the failed write is counted", || site.metrics()["scheduler_write_errors_total"] > 0.0);
     site.wait_for_log("n3: cannot be written: GPU 0000:05:00.0 gets no core");
     assert_eq!(distinct(&oar.resources("1 = 1"), "network_address"), ["n1", "n4", "old1"].map(String::from).into());
     assert_eq!(oar.of_host("n1")[23].0["gpudevice"], 7);

@@ -179,3 +179,29 @@ pub fn the_gate_holds_a_node_daemon_back(release: &str) {
     host.ok(&format!("systemctl stop {COLLECTOR} node hwmuster-gate; echo GATE_TIME=1s >>/etc/hwmuster/agent.env"));
     host.ok("systemctl start node; systemctl is-active node; systemctl is-failed hwmuster-gate");
 }
+
+pub fn the_service_serves_the_page_and_logs_json_with_priorities(release: &str) {
+    let machine = Machine::with_deb(release);
+    let host = &machine.host;
+    machine.init("");
+    // As an upgrade finds it; the service cannot convert it. SQLite would follow a lab's path to this machine's root.
+    let (tokens, copy) = (host.file("/etc/hwmuster/trust/tokens.db"), tempfile::NamedTempFile::new().unwrap());
+    std::fs::copy(&tokens, &copy).unwrap();
+    let downgrade = "ALTER TABLE tokens DROP COLUMN reader; PRAGMA user_version = 1";
+    rusqlite::Connection::open(&copy).unwrap().execute_batch(downgrade).unwrap();
+    std::fs::copy(&copy, &tokens).unwrap();
+    host.ok(&format!(
+        "sed -i 's/^#HWMUSTER_LOG/HWMUSTER_LOG/' /etc/hwmuster/agent.env
+        echo '[Service]\nEnvironment=HWMUSTER_LOG_FORMAT=json' >/etc/systemd/system/{COLLECTOR}.service.d/override.conf
+        systemctl daemon-reload"
+    ));
+    machine.start();
+    for unit in [AGENT, COLLECTOR] {
+        let warnings = format!("journalctl -u {unit} -p warning..warning -o cat | grep '^{{'");
+        machine.wait_for(&warnings, r#""node":"n1","kind":"finding""#);
+    }
+    let curl = "curl -sf --cacert /etc/hwmuster/trust/ca.pem";
+    machine.wait_for(&format!("{curl} https://127.0.0.1:7443/health"), "ok");
+    host.ok("hwmuster token create --read --output reader");
+    machine.wait_for(&format!("{curl} -u me:$(cat reader) https://127.0.0.1:7443/nodes/n1"), "Tesla M2090");
+}

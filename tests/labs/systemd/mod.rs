@@ -12,6 +12,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         life::the_agent_sees_what_root_sees_and_a_late_driver,
         life::root_acts_as_the_service_and_a_backup_restores_it,
         life::the_gate_holds_a_node_daemon_back,
+        life::the_service_serves_the_page_and_logs_json_with_priorities,
         schedulers::the_unit_writes_to_oar,
         schedulers::the_unit_writes_to_slurm,
         schedulers::the_unit_writes_to_a_slurm_that_runs_as_root,
