@@ -1,6 +1,6 @@
 //! The lines that describe one node, and how they follow from its hardware, the policy and the cluster's settings.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,8 @@ use super::{
     version::Version,
 };
 use crate::{
-    hardware::counted,
+    hardware::{MakeKey, counted},
+    policy::Policy,
     scheduler::{Change, DesiredNode},
 };
 
@@ -43,9 +44,54 @@ pub struct Dialect<'a> {
     pub site: Option<&'a Site>,
 }
 
+#[derive(Clone)]
 pub struct Draft {
     pub definition: Definition,
     pub notes: Vec<String>,
+}
+
+/// Drafts definitions, once for all nodes that are alike.
+pub struct Drafter<'a> {
+    dialect: Dialect<'a>,
+    drafts: HashMap<Likeness<'a>, Result<Draft, String>>,
+}
+
+/// All that [`Dialect::draft`] looks at in one node.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a> {
+    make: MakeKey,
+    memory_mib: Option<u64>,
+    policy: &'a Policy,
+    options: Pairs,
+    autodetect: Option<&'a str>,
+    existing: Option<&'a Definition>,
+}
+
+impl<'a> Drafter<'a> {
+    pub fn new(dialect: Dialect<'a>) -> Self {
+        Self { dialect, drafts: HashMap::new() }
+    }
+
+    /// The definition for a node that Slurm calls `name`. What is still right in `existing` stays. `Err` is a refusal.
+    pub fn draft(
+        &mut self,
+        node: &'a DesiredNode,
+        name: &str,
+        existing: Option<&'a Definition>,
+    ) -> Result<Draft, String> {
+        if ["DEFAULT", "ALL"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
+            return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
+        }
+        let likeness = Likeness {
+            make: MakeKey::of(&node.hardware),
+            memory_mib: node.marks.memory_mib,
+            policy: &node.policy,
+            options: self.dialect.settings.options_of(&node.name),
+            autodetect: self.dialect.site.and_then(|site| site.autodetect(name)),
+            existing,
+        };
+        self.drafts.entry(likeness).or_insert_with_key(|likeness| self.dialect.draft(node, likeness)).clone()
+    }
 }
 
 impl Definition {
@@ -96,16 +142,11 @@ impl Dialect<'_> {
         Shape::of(&node.hardware, &cluster.into_iter().chain(line.get("Parameters")).join(","), self.version)
     }
 
-    /// The definition for a node that Slurm calls `name`. What is still right in `existing` stays. `Err` is a refusal.
-    pub fn draft(&self, node: &DesiredNode, name: &str, existing: Option<&Definition>) -> Result<Draft, String> {
-        if ["DEFAULT", "ALL"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
-            return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
-        }
-        let options = self.settings.options_of(&node.name);
-        self.check_options(&options)?;
-        let mut shape = self.shape(node, &options)?;
+    fn draft(&self, node: &DesiredNode, likeness: &Likeness) -> Result<Draft, String> {
+        let &Likeness { ref options, autodetect, existing, .. } = likeness;
+        self.check_options(options)?;
+        let mut shape = self.shape(node, options)?;
         let mut notes = std::mem::take(&mut shape.notes);
-        let autodetect = self.site.and_then(|site| site.autodetect(name));
         let devices = self.devices(node, &shape, autodetect, existing, &mut notes)?;
         notes.extend(shape.better_binding(&node.hardware, self.version));
 
@@ -129,7 +170,7 @@ impl Dialect<'_> {
         if kept_cores > 0 && self.version >= Version::RESTRICTED_CORES {
             line.set("RestrictedCoresPerGPU", kept_cores);
         }
-        let line = self.with_options(line, node, &options);
+        let line = self.with_options(line, node, options);
         self.check_inherited(&line)?;
         let gres = if autodetect.is_some() { Vec::new() } else { devices::lines(&devices, &shape, self.version) };
         let drained = existing.and_then(|old| old.drained.clone());

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::{
-    definition::Dialect,
+    definition::{Dialect, Drafter},
     managed::{Managed, folded},
     partitions,
     settings::Settings,
@@ -27,9 +27,10 @@ pub fn describe(settings: &Settings, fleet: &[DesiredNode]) -> Result<String> {
 fn lines(dialect: Dialect, fleet: &[DesiredNode]) -> Result<String> {
     let mut managed = Managed { layout: dialect.settings.partitions.clone(), ..Managed::default() };
     let (mut notes, mut refusals) = (Vec::new(), Vec::new());
+    let mut drafter = Drafter::new(dialect);
     for node in fleet.iter().filter(|node| node.intent == Intent::Define) {
         let name = node.name.short();
-        match dialect.draft(node, name, None) {
+        match drafter.draft(node, name, None) {
             Ok(draft) => {
                 notes.extend(draft.notes.into_iter().map(|note| (note, name)));
                 managed.nodes.insert(name.to_owned(), draft.definition);

@@ -45,7 +45,7 @@ impl Files {
     }
 
     pub fn parse(&self) -> Result<Managed> {
-        let mut managed = Managed::default();
+        let mut managed = Managed { layout: self.layout(), ..Managed::default() };
         let physical = self.nodes.lines().collect_vec();
         let stray =
             |file, number| format!("{file}:{number} is not a line that hwmuster writes. Move it to your own file");
@@ -55,8 +55,11 @@ impl Files {
         for (number, text) in logical_lines(&self.gres) {
             managed.add_gres(&text).with_context(|| stray(GRES_FILE, number))?;
         }
-        managed.layout = physical.iter().find_map(|line| serde_json::from_str(line.strip_prefix(LAYOUT_MARK)?).ok());
         Ok(managed)
+    }
+
+    pub fn layout(&self) -> Option<Partitions> {
+        self.nodes.lines().find_map(|line| serde_json::from_str(line.strip_prefix(LAYOUT_MARK)?).ok())
     }
 }
 

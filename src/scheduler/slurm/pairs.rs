@@ -1,6 +1,6 @@
 //! The `Key=value` pairs of one line of Slurm's files, and the lists that their values hold.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -8,12 +8,13 @@ use itertools::Itertools;
 use crate::hardware::{CpuSet, Hostlist, NodeName, Text, serde_as_string};
 
 /// In the order written. Keys match in any letter case, and the last of two counts, as in Slurm.
+/// Copies share their text, since one line can stand for thousands of nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Pairs(Vec<(String, String)>);
+pub struct Pairs(Arc<Vec<(String, String)>>);
 
 impl Pairs {
     pub fn of(key: &str, value: impl ToString) -> Self {
-        Self(vec![(key.to_owned(), value.to_string())])
+        Self(vec![(key.to_owned(), value.to_string())].into())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -44,26 +45,27 @@ impl Pairs {
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
-        match self.0.iter_mut().rfind(|pair| pair.0.eq_ignore_ascii_case(key)) {
+        let pairs = Arc::make_mut(&mut self.0);
+        match pairs.iter_mut().rfind(|pair| pair.0.eq_ignore_ascii_case(key)) {
             Some(pair) => pair.1 = value.to_string(),
-            None => self.0.push((key.to_owned(), value.to_string())),
+            None => pairs.push((key.to_owned(), value.to_string())),
         }
     }
 
     /// These pairs, overridden and extended by `others`.
     pub fn with(mut self, others: &Self) -> Self {
-        for (key, value) in &others.0 {
+        for (key, value) in others.0.iter() {
             self.set(key, value);
         }
         self
     }
 
     pub fn without(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|pair| !is_among(&pair.0, keys)).cloned().collect())
+        Self(self.0.iter().filter(|pair| !is_among(&pair.0, keys)).cloned().collect_vec().into())
     }
 
     pub fn only(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|pair| is_among(&pair.0, keys)).cloned().collect())
+        Self(self.0.iter().filter(|pair| is_among(&pair.0, keys)).cloned().collect_vec().into())
     }
 }
 
@@ -89,7 +91,7 @@ impl FromStr for Pairs {
             pairs.push((key.to_owned(), value.to_owned()));
             rest = after.trim_start();
         }
-        Ok(Self(pairs))
+        Ok(Self(pairs.into()))
     }
 }
 

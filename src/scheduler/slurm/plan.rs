@@ -1,13 +1,13 @@
 //! How the cluster differs from the desired fleet. Pure.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, rc::Rc};
 
 use itertools::Itertools;
 
 use super::{
     audit::Audit,
     cluster::Cluster,
-    definition::{Definition, Draft},
+    definition::{Definition, Draft, Drafter},
     drain::{Drain, is_verdict},
     lint,
     managed::{GRES_FILE, Managed, NODES_FILE, folded},
@@ -17,7 +17,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    hardware::Text,
+    hardware::{MakeKey, Text},
     scheduler::{Change, ClusterChange, DesiredNode, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
 };
 
@@ -33,11 +33,11 @@ pub enum Target {
 
 impl Cluster {
     pub fn compare(&self, fleet: &[DesiredNode]) -> Plan {
-        let mentions = self.site.mentions();
+        let (mentions, mut drafter) = (self.site.mentions(), Drafter::new(self.dialect()));
         let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
         let mut plan = Plan::default();
         let mut next = self.managed.clone();
-        let mut audits = Vec::new();
+        let (mut audits, mut audited) = (Vec::new(), HashMap::new());
         for node in fleet {
             let name = match self.names.of(&node.name) {
                 Ok(name) => name,
@@ -47,13 +47,17 @@ impl Cluster {
                 }
             };
             let mut entry = NodePlan { unfinished: self.unfinished(&name, restart), ..self.observe(&name) };
-            match self.target(node, &name, &mentions) {
+            match self.target(node, &name, &mentions, &mut drafter) {
                 Ok(target) => self.add_changes(&mut entry, &name, target, &mut next),
                 Err(refusal) => entry.refusal = Some(refusal),
             }
             entry.needs_idle |= self.is_in_transit(&name);
             if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
-                audits.push((Audit::of(node, &name, line, &self.site, self.dialect()), name, &node.name));
+                // Nodes that are alike and have the same lines get the same verdict.
+                let lines = (self.site.nodes[&name], self.site.gres_positions(&name).collect_vec());
+                let audit = audited.entry((MakeKey::of(&node.hardware), node.marks.memory_mib, &node.policy, lines));
+                let audit = audit.or_insert_with(|| Rc::new(Audit::of(node, &name, line, &self.site, self.dialect())));
+                audits.push((audit.clone(), name, &node.name));
             }
             plan.nodes.insert(node.name.clone(), entry);
         }
@@ -105,7 +109,13 @@ impl Cluster {
     }
 
     /// `Err` is a refusal. `mentions` is [`super::site::Site::mentions`].
-    pub fn target(&self, node: &DesiredNode, name: &str, mentions: &HashMap<String, &Place>) -> Result<Target, String> {
+    pub fn target<'a>(
+        &'a self,
+        node: &'a DesiredNode,
+        name: &str,
+        mentions: &HashMap<String, &Place>,
+        drafter: &mut Drafter<'a>,
+    ) -> Result<Target, String> {
         let (existing, theirs) = (self.managed.nodes.get(name), self.site.line_of(name));
         let is_dynamic = self.live_node(name).is_some_and(|node| node.is_dynamic());
         let target = match (node.intent, theirs) {
@@ -119,7 +129,7 @@ impl Cluster {
             (Intent::Retire, None) => self.check_removal(name, mentions).map(|()| Target::Remove)?,
             (Intent::Define, None) => {
                 let known = existing.or_else(|| self.overwritten.as_ref()?.nodes.get(name));
-                let draft = self.dialect().draft(node, name, known)?;
+                let draft = drafter.draft(node, name, known)?;
                 if existing == Some(&draft.definition) {
                     return Ok(Target::Define(draft));
                 }
@@ -234,7 +244,13 @@ impl Cluster {
             plan.notes.push(format!("something else has changed {NODES_FILE} or {GRES_FILE} since we wrote them"));
         }
         if self.is_unloaded() && self.journal.pending.is_empty() {
-            let change = Change::Alter("have slurmctld load our files".into());
+            let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
+            let how = if restart && self.settings.restart_controller.is_none() {
+                "restart slurmctld, or set restart_controller under [slurm]; a reconfigure is not safe in this version"
+            } else {
+                "have slurmctld load our files"
+            };
+            let change = Change::Alter(how.into());
             plan.cluster.push(ClusterChange { change, prerequisite: true });
         }
 

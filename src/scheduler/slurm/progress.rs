@@ -1,6 +1,9 @@
 //! How far a written change has got on its way into effect, and what is the safe way to load it. Pure.
 
-use super::{cluster::Cluster, journal::Effect, live::Live, managed::Managed, pairs::fold, version::Version};
+use super::{
+    cluster::Cluster, journal::Effect, live::Live, managed::Managed, pairs::fold, settings::Partitions,
+    version::Version,
+};
 use crate::hardware::Text;
 
 /// What a change waits for, in order.
@@ -83,6 +86,18 @@ impl Cluster {
         (live.version < Version::RECONFIGURE_ADDS_NODES && !same_nodes)
             || (live.version < Version::FULL_RECONFIGURE
                 && deep.any(|it| it.delivered.is_none_or(|time| live.started <= time)))
+            || (live.version < Version::FULL_RECONFIGURE && self.has_untried_options(managed))
+    }
+
+    /// Whether the partitions have keys of the administrator's that the controller has not run with. Only it can
+    /// judge their values, and if it dies of one in a reconfigure, it forgets the jobs of the last seconds.
+    fn has_untried_options(&self, managed: &Managed) -> bool {
+        let options = |layout: &Option<Partitions>| {
+            layout.as_ref().map(|it| (it.gpu_options.clone(), it.cpu_options.clone())).unwrap_or_default()
+        };
+        let unloaded = self.journal.fallback.as_ref().filter(|_| self.is_unloaded());
+        let tried = unloaded.map_or_else(|| options(&self.managed.layout), |it| options(&it.files.layout()));
+        options(&managed.layout) != tried
     }
 
     /// Whether every node that the controller has is defined, if our file were `managed`.

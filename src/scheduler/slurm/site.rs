@@ -99,10 +99,14 @@ impl Site {
         self.nodes.get(node).map(|&index| &self.node_lines[index])
     }
 
-    /// The lines of gres.conf that this node reads, in order.
-    fn gres_of(&self, node: &str) -> impl Iterator<Item = &Line> + use<'_> {
+    /// Which lines of gres.conf this node reads, in order.
+    pub fn gres_positions(&self, node: &str) -> impl Iterator<Item = usize> + use<'_> {
         let lists = [None, Some(node.to_owned())].map(|key| self.gres_lines.get(&key).into_iter().flatten());
-        lists.into_iter().kmerge().map(|&position| &self.gres.lines[position])
+        lists.into_iter().kmerge().copied()
+    }
+
+    fn gres_of(&self, node: &str) -> impl Iterator<Item = &Line> + use<'_> {
+        self.gres_positions(node).map(|position| &self.gres.lines[position])
     }
 
     pub fn gpu_lines_of(&self, node: &str) -> Vec<&Line> {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    definition::Draft,
+    definition::{Draft, Drafter},
     drain::{Drain, is_verdict},
     journal::{Effect, Fallback, Pending, replace},
     lint,
@@ -60,9 +60,10 @@ impl Cluster {
     fn edit(&self, order: &WriteOrder, outcome: &mut Outcome) -> (Managed, Ordered) {
         let (mentions, start) = (self.site.mentions(), Instant::now());
         let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
+        let mut drafter = Drafter::new(self.dialect());
         for (node, fence) in &order.nodes {
             let edited = self.names.of(&node.name).and_then(|name| {
-                match self.target(node, &name, &mentions)? {
+                match self.target(node, &name, &mentions, &mut drafter)? {
                     Target::AsItIs => {}
                     Target::Define(draft) if self.managed.nodes.get(&name) == Some(&draft.definition) => {}
                     Target::Remove => {

@@ -19,9 +19,12 @@ pub fn a_rejected_change_leaves_a_working_cluster(release: &str) {
         ("TRESBillingWeights=none_such=1", "The earlier files are back, and it runs"),
     ] {
         host.write(CONFIG, format!("{config}\n[slurm.partitions]\ngpu_options = '{options}'\n"));
+        // The controller saves its jobs only every few seconds.
+        let fresh = slurm.submit("-w n1");
+        slurm.given(fresh);
         slurm.site.admin("apply").says(message);
         assert_eq!(files(), before);
-        assert!(slurm.is_running(job));
+        assert!(slurm.is_running(job) && slurm.is_running(fresh));
     }
 
     host.write(CONFIG, config);

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use super::{
     Settings,
     cluster::Cluster,
+    definition::Drafter,
     managed::{Files, GRES_FILE, NODES_FILE},
     plan::Target,
 };
