@@ -73,12 +73,17 @@ pub fn make_ca(config: &Config) -> Result<bool> {
     install_ca(config, &certificate, &key).map(|()| true)
 }
 
+/// Every report has a handshake of its own, and on P-384, the library's default, that takes ten times as long.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 fn new_ca() -> Result<(String, KeyPair)> {
     // A name of its own, so that another site's credential fails as "unknown issuer" and not as "bad signature".
     let mut params = parameters(&format!("hwmuster CA {:08x}", fastrand::u32(..)), Vec::new(), CA_LIFE)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok((params.self_signed(&key)?.pem(), key))
 }
 
@@ -141,7 +146,7 @@ pub fn renew(config: &Config) -> Result<()> {
     let mut params = parameters("hwmuster collector", vec![config.advertise.host.to_str().into()], SERVER_LIFE)?;
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     // A service that reads the folder through its group gets this file the same way.
     let mode = 0o600 | (dir.metadata()?.mode() & 0o040);
     save(&dir.join(SERVER), &(params.signed_by(&key, &issuer)?.pem() + &key.serialize_pem()), mode)
@@ -203,11 +208,13 @@ fn load(config: &Config, certificate: &Path, key: &Path) -> Result<Identity> {
         .with_context(|| format!("agents would not trust {} at {}", certificate.display(), config.advertise))?;
     let secret =
         PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key from {}", key.display()))?;
-    let server = ServerConfig::builder_with_provider(provider)
+    let mut server = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain.clone(), secret)
         .with_context(|| format!("{} is not the key of {}", key.display(), certificate.display()))?;
+    // No cache of sessions would last from one report of a large fleet's node to its next.
+    server.send_tls13_tickets = 0;
     Ok(Identity { tls: Arc::new(server), validities: Validity::of_chain(&chain, &authorities)?, chain })
 }
 

@@ -3,8 +3,13 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::{Extension, Router};
-use hyper::server::conn::http1;
+use axum::Router;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -14,11 +19,15 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy, sink},
     net::{TcpListener, TcpSocket, TcpStream},
     sync::watch,
+    task::{JoinSet, yield_now},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{PATIENCE, Shared, slots::Slots};
+use super::{
+    PATIENCE, Shared,
+    slots::{Slot, Slots},
+};
 use crate::protocol::BODY_LIMIT;
 
 /// Connections that wait in the kernel, which may allow fewer: `net.core.somaxconn`.
@@ -37,11 +46,18 @@ pub fn bind(address: std::net::SocketAddr) -> Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>>, shared: Arc<Shared>) -> Infallible {
+    // As a task, it takes turns with the connections.
+    JoinSet::from_iter([accept(listener, tls, shared)]).join_all().await[0]
+}
+
+async fn accept(listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>>, shared: Arc<Shared>) -> Infallible {
     let (router, slots) = (super::router(shared.clone()), Slots::new());
     let closing = |peer| {
         shared.log_refusal(&format!("closed a slow connection from {peer}: all {} were in use", slots.capacity));
     };
     loop {
+        // Work that has begun goes first. In a storm the rest waits in the kernel, and does not run into its deadlines.
+        yield_now().await;
         let (stream, peer) = match listener.accept().await {
             Ok(connection) => connection,
             Err(error) => {
@@ -51,7 +67,7 @@ pub async fn serve(listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>
             }
         };
         let slot = Arc::new(slots.admit(peer.ip().to_canonical(), closing).await);
-        let talk = talk(stream, tls.borrow().clone().into(), router.clone().layer(Extension(slot.clone())));
+        let talk = talk(stream, tls.borrow().clone().into(), router.clone(), slot.clone());
         tokio::spawn(async move {
             tokio::select! { _ = talk => {}, () = slot.evicted() => {} }
         });
@@ -59,12 +75,17 @@ pub async fn serve(listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>
 }
 
 /// A connection that breaks is the client's to report.
-async fn talk(stream: TcpStream, tls: TlsAcceptor, router: Router) -> Option<()> {
+async fn talk(stream: TcpStream, tls: TlsAcceptor, router: Router, slot: Arc<Slot>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let mut stream = timeout(PATIENCE, tls.accept(stream)).await.ok()?.ok()?;
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEADER_LIMIT);
-    http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)).await.ok()?;
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(slot.clone());
+        router.call(request)
+    });
+    http.serve_connection(TokioIo::new(&mut stream), service).await.ok()?;
     // Closing on an unread body resets the connection, and the client would never learn why it was refused.
     let drain = async {
         stream.shutdown().await.ok();
