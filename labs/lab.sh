@@ -6,6 +6,7 @@
 #   nsenter -t PID -a CMD   runs a command inside; its files are under /proc/PID/root
 #
 # The labs folder is /labs inside. $HWMUSTER_BIN, if set, is /usr/local/bin/hwmuster there.
+# The folder $LAB_DISK, if set, is /disk there.
 # Ordinary jobs are submitted as "jobuser". Variables named LAB_* reach start.sh.
 set -euo pipefail
 labs=$(dirname "$(realpath "$0")")
@@ -43,6 +44,10 @@ mount --bind -o ro "$labs" labs
 if [ -n "${HWMUSTER_BIN:-}" ]; then
   touch usr/local/bin/hwmuster
   mount --bind -o ro "$HWMUSTER_BIN" usr/local/bin/hwmuster
+fi
+if [ -n "${LAB_DISK:-}" ]; then
+  mkdir disk
+  mount --bind "$LAB_DISK" disk
 fi
 pivot_root . .old
 cd /

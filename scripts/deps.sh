@@ -44,7 +44,7 @@ if ! command -v apt-get >/dev/null; then
 fi
 for purpose in "$@"; do
   case $purpose in
-  bench) install curl iproute2 mmdebstrap debian-archive-keyring hwloc-nox time ;;
+  bench) install curl dnsmasq-base iproute2 mmdebstrap debian-archive-keyring hwloc-nox time ;;
   build)
     install ca-certificates gcc libc6-dev make pkg-config libhwloc-dev libhwloc-plugins libudev-dev
     command -v cargo >/dev/null || install_rust

@@ -5,6 +5,7 @@
 mod agent;
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod fleet;
 mod measure;
 mod probe;
 mod table;
@@ -28,6 +29,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("agent-soak", agent::over_many_probes),
     ("oar", writing::oar),
     ("gridengine", writing::gridengine),
+    ("fleet-slurm", fleet::with_slurm),
+    ("fleet-largest", fleet::largest),
 ];
 
 /// Every process that a benchmark starts inherits this.

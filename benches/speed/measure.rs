@@ -1,5 +1,4 @@
 //! The time, CPU time and memory that commands and daemons take.
-#![allow(dead_code)]
 
 use std::{
     fs,

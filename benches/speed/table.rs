@@ -1,5 +1,4 @@
 //! What a benchmark found, as rows of a Markdown table.
-#![allow(dead_code)]
 
 use std::{fmt, fs, time::Duration};
 
