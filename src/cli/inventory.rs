@@ -16,6 +16,7 @@ use crate::{
         admin,
         config::Config,
         inventory::{self, Listing},
+        overview,
         store::Store,
     },
     hardware::{Hostlist, NameMatch, NodeName, Severity, counted},
@@ -50,16 +51,8 @@ impl Nodes {
     }
 }
 
-/// What there is to say about a node besides its hardware.
-fn remarks(listing: &Listing) -> Vec<String> {
-    let mut lines = vec![listing.status.clone()];
-    let unsaid = listing.faults.iter().filter(|fault| !listing.status.contains(*fault));
-    lines.extend(unsaid.map(|fault| format!("fault: {fault}")));
-    lines.extend(listing.stale.then(|| "stale: it has stopped reporting".into()));
-    lines.extend(listing.name_clash.then(|| "two machines report under this name".into()));
-    lines.extend(listing.differences.iter().map(|difference| format!("waits for `hwmuster accept`: {difference}")));
-    lines.extend(listing.odd.iter().map(|oddity| format!("odd one out: {oddity}")));
-    lines
+fn remarks(listing: &Listing) -> impl Iterator<Item = String> {
+    overview::remarks(listing).into_iter().map(|remark| format!("{}{}", remark.lead, remark.text))
 }
 
 fn groups(listings: &[Listing]) -> Result<String> {
@@ -73,7 +66,7 @@ fn groups(listings: &[Listing]) -> Result<String> {
         let remarks = group.iter().flat_map(|listing| {
             let warnings = listing.findings.iter().filter(|finding| finding.severity == Severity::Warning);
             let warnings = warnings.map(|finding| format!("warning: {}", finding.code)).unique();
-            remarks(listing).into_iter().chain(warnings).map(|remark| (&listing.node, remark))
+            remarks(listing).chain(warnings).map(|remark| (&listing.node, remark))
         });
         for (hosts, remark) in fold_by(remarks) {
             writeln!(text, "  {hosts}: {remark}")?;
@@ -104,7 +97,7 @@ impl Show {
             value["collector"] = serde_json::to_value(&listing)?;
             print_json(&value)?;
         } else {
-            let remarks = remarks(&listing).into_iter().map(|remark| format!("{}: {remark}\n", listing.node));
+            let remarks = remarks(&listing).map(|remark| format!("{}: {remark}\n", listing.node));
             print(&format!(
                 "{}\nLast report at {}.\n{}",
                 tree::render(&report),

@@ -13,6 +13,7 @@ mod orders;
 mod plan;
 mod probe;
 mod probe_options;
+mod saved;
 mod setup;
 mod slurm;
 mod tree;

@@ -1,24 +1,19 @@
 //! `hwmuster --probe`
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::{
     format::{Format, FormatOptions},
     print, print_json,
     probe_options::{PolicyOptions, ProbeOptions},
-    status, tree,
+    saved, status, tree,
 };
 use crate::{
     affinity,
     drift::siblings,
-    hardware::{Finding, Report, Severity},
+    hardware::{Finding, Severity},
     picture::{self, Subject},
     policy::Policy,
     probe::Prober,
@@ -41,7 +36,7 @@ pub struct Probe {
 impl Probe {
     pub fn run(self) -> Result<ExitCode> {
         let policy = Policy::from(self.policy);
-        let expected = self.expect.as_deref().map(read_report).transpose()?;
+        let expected = self.expect.as_deref().map(saved::one_report).transpose()?;
         let mut report = Prober::new(self.source.into()).probe()?;
         affinity::preview(&mut report, &policy);
         if let Some(expected) = expected {
@@ -64,16 +59,4 @@ impl Probe {
         }
         Ok(status(report.faults().next().is_some()))
     }
-}
-
-/// Reads what `--probe --format json` printed.
-pub fn read_report(path: &Path) -> Result<Report> {
-    const LIMIT: usize = 8 << 20;
-    let read = || {
-        let text = std::io::read_to_string(File::open(path)?.take(LIMIT as u64 + 1))?;
-        ensure!(text.len() <= LIMIT, "it is larger than {} MiB", LIMIT >> 20);
-        let report: Report = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        report.check().map(|()| report)
-    };
-    read().with_context(|| format!("cannot read {} as a report from `hwmuster --probe --format json`", path.display()))
 }

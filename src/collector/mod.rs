@@ -13,7 +13,7 @@ mod intake;
 pub mod inventory;
 mod journal;
 mod monitor;
-mod overview;
+pub mod overview;
 mod page;
 pub mod reconcile;
 pub mod store;

@@ -8,13 +8,42 @@ use super::{CpuSet, Finding, Gpu, NodeName, PciAddress, Severity, Text, counted}
 pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Flat")]
 pub struct Report {
     pub schema: u32,
     pub node: NodeName,
     #[serde(flatten)]
     pub hardware: Hardware,
-    #[serde(default)]
     pub findings: Vec<Finding>,
+}
+
+/// A report as it is read. `flatten` would buffer all of it first, which is slow and puts each error at the last line.
+#[derive(Deserialize)]
+#[serde(expecting = "a report")]
+struct Flat {
+    schema: u32,
+    node: NodeName,
+    architecture: Option<Text>,
+    cpu_model: Option<Text>,
+    memory_mib: Option<u64>,
+    #[serde(default)]
+    offline_cpus: CpuSet,
+    cores: Vec<Core>,
+    #[serde(default)]
+    numa_nodes: Vec<NumaNode>,
+    gpus: Vec<Gpu>,
+    #[serde(default)]
+    nics: Vec<Nic>,
+    #[serde(default)]
+    findings: Vec<Finding>,
+}
+
+impl From<Flat> for Report {
+    fn from(flat: Flat) -> Self {
+        let Flat { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, .. } = flat;
+        let hardware = Hardware { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics };
+        Self { schema: flat.schema, node: flat.node, hardware, findings: flat.findings }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

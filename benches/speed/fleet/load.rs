@@ -94,16 +94,18 @@ fn network_of(host: &Host) -> Option<File> {
 
 /// Gives the number of attempts that failed.
 async fn deliver(request: reqwest::RequestBuilder) -> usize {
-    for failed in 0..ATTEMPTS {
+    let mut failures = Vec::new();
+    while failures.len() < ATTEMPTS {
         let answer = async {
             let response = request.try_clone().unwrap().send().await?;
             Ok::<_, reqwest::Error>((response.status(), response.text().await?))
         };
         match answer.await {
-            Ok((status, _)) if status.is_success() => return failed,
+            Ok((status, _)) if status.is_success() => return failures.len(),
             Ok((status, text)) if status.is_client_error() && status != 408 => panic!("{status}: {text}"),
-            _ => tokio::time::sleep(PAUSE).await,
+            failure => failures.push(failure),
         }
+        tokio::time::sleep(PAUSE).await;
     }
-    panic!("no receipt after {ATTEMPTS} attempts")
+    panic!("no receipt after {ATTEMPTS} attempts: {failures:#?}")
 }

@@ -17,7 +17,7 @@ use crate::{
         host::Host,
         site::{CONFIG, Site},
     },
-    measure::{Cost, Process, median},
+    measure::{Cost, Process, median, timed},
     table::{Figure, NO_LAB, Row, Target},
 };
 use load::{Load, Outcome};
@@ -27,6 +27,7 @@ const NODES: usize = 20_000;
 const LARGEST: usize = 100_000;
 /// The agent's default.
 const INTERVAL: Duration = Duration::from_secs(60);
+const SCRAPES: u32 = 4;
 const SETTLING: Duration = Duration::from_secs(600);
 const LINEAR: Target = Target::RatioAtMost(10.0);
 
@@ -41,6 +42,8 @@ struct Life {
     storm: Outcome,
     storm_peak: u64,
     lost: usize,
+    heartbeats: Duration,
+    page: Duration,
     /// From the first report until Slurm has every node.
     defined: Duration,
     /// The most that the collector had by the end of its steady state.
@@ -88,18 +91,31 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// A node is at rest after three reports.
-    fn settle(&self) {
-        for _ in 0..2 {
-            self.heartbeats(Duration::ZERO);
-        }
+    /// A node is at rest after three reports. Gives the time of a round of heartbeats, sent flat out.
+    fn settle(&self) -> Duration {
+        let rounds = [(); 3].map(|()| self.heartbeats(Duration::ZERO).took);
         self.wait_for_all("reviewed");
+        rounds[2]
+    }
+
+    /// The first request has to list the store.
+    fn first_page(&self) -> Duration {
+        self.site.read_token();
+        timed(|| assert_eq!(self.site.get("/").0, 200))
     }
 
     /// The part of a core that the collector and its commands take over one interval, which holds one pass.
     fn steady_state(&self) -> f64 {
         let before = self.collector().cpu();
-        let took = self.heartbeats(INTERVAL).took;
+        let scrape = || {
+            for _ in 0..SCRAPES {
+                sleep((INTERVAL / SCRAPES).saturating_sub(timed(|| assert_eq!(self.site.get("/metrics").0, 200))));
+            }
+        };
+        let took = std::thread::scope(|scope| {
+            scope.spawn(scrape);
+            self.heartbeats(INTERVAL).took
+        });
         (self.collector().cpu() - before).div_duration_f64(took)
     }
 
@@ -159,7 +175,7 @@ fn live_with_slurm(nodes: usize) -> Life {
     let defined = start.elapsed();
     assert_eq!(host.ok("sinfo -h -o '%D %G' | awk '/h100/ { n += $1 } END { print n }'").trim(), nodes.to_string());
 
-    fleet.settle();
+    let (heartbeats, page) = (fleet.settle(), fleet.first_page());
     let before = traces_of_writes(&host);
     let steady = fleet.steady_state();
     let writes = traces_of_writes(&host).iter().filter(|trace| !before.contains(trace)).count();
@@ -171,7 +187,7 @@ fn live_with_slurm(nodes: usize) -> Life {
     let rounds = [(); 5].map(|()| commands.each_ref().map(|command| Cost::of(&host, command)));
     let [files, plan, scontrol] = [0, 1, 2].map(|place| median(rounds.map(|round| round[place].wall)));
     let plan_peak = median(rounds.map(|round| round[1].peak));
-    Life { storm, storm_peak, lost, defined, peak, steady, writes, files, plan, plan_peak, scontrol }
+    Life { storm, storm_peak, lost, heartbeats, page, defined, peak, steady, writes, files, plan, plan_peak, scontrol }
 }
 
 pub fn with_slurm() -> Vec<Row> {
@@ -187,6 +203,7 @@ pub fn with_slurm() -> Vec<Row> {
     vec![
         row("Storm: 20,000 first reports on disk", |it| it.storm.took.into())
             .target(Target::AtMost(Duration::from_secs(30).into())),
+        Row::new("Storm, beside the bare connections", full.storm.took).beside("as many heartbeats", full.heartbeats),
         row("Storm: the collector's peak memory", |it| Figure::Bytes(it.storm_peak)).target(memory),
         Row::new("Storm: reports lost", count(full.lost + tenth.lost)).target(none),
         Row::new("Storm: requests sent again", count(full.storm.repeated)),
@@ -197,6 +214,7 @@ pub fn with_slurm() -> Vec<Row> {
         row("`plan`: peak memory", |it| Figure::Bytes(it.plan_peak)).target(LINEAR),
         row("Steady state, 20,000 nodes", |it| Figure::Cores(it.steady)).target(Target::AtMost(Figure::Cores(0.25))),
         Row::new("Steady state: writes to Slurm", count(full.writes + tenth.writes)).target(none),
+        row("The fleet page, first view", |it| it.page.into()),
         row("The collector's peak memory, storm to steady state", |it| Figure::Bytes(it.peak)).target(memory),
     ]
 }
@@ -205,15 +223,15 @@ pub fn largest() -> Vec<Row> {
     let host = Host::Local(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let mut fleet = Fleet::new(Site::init(&host, ""), LARGEST);
     let storm = fleet.storm().took;
-    fleet.settle();
+    let (flat_out, page) = (fleet.settle(), fleet.first_page());
     let steady = fleet.steady_state();
-    let flat_out = fleet.heartbeats(Duration::ZERO).took;
     let peak = fleet.collector().peak();
     assert_eq!(fleet.lost(), 0);
     let ceiling = LARGEST as f64 * INTERVAL.div_duration_f64(flat_out);
     vec![
         Row::new("100,000 nodes, no scheduler: storm", storm),
         Row::new("100,000 nodes: steady state", Figure::Cores(steady)),
+        Row::new("100,000 nodes: the fleet page, first view", page),
         Row::new("100,000 nodes: peak memory", Figure::Bytes(peak)),
         Row::new("Heartbeats taken in one interval, flat out", Figure::Count(ceiling as u64)),
     ]

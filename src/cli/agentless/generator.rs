@@ -9,9 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 
-use super::saved;
 use crate::{
-    cli::{print, status},
+    cli::{print, saved, status},
     hardware::Severity,
     policy::Policy,
     scheduler::{

@@ -8,8 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{fleet::Destination, saved};
-use crate::hardware::{NodeName, Report, Text};
+use super::fleet::Destination;
+use crate::{
+    cli::saved,
+    hardware::{NodeName, Report, Text},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Import {

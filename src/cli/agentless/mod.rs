@@ -4,7 +4,6 @@ mod fleet;
 mod generator;
 mod hostfile;
 mod import;
-mod saved;
 mod scan;
 mod ssh;
 

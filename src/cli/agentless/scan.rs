@@ -16,11 +16,11 @@ use itertools::Itertools;
 
 use super::{
     fleet::Destination,
-    hostfile, saved,
+    hostfile,
     ssh::{Remote, Words},
 };
 use crate::{
-    cli::duration,
+    cli::{duration, saved},
     hardware::{Hostlist, NodeName, Report, Text, counted},
 };
 

@@ -12,8 +12,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
-use super::saved;
-use crate::hardware::{NodeName, Report, Text};
+use crate::{
+    cli::saved,
+    hardware::{NodeName, Report, Text},
+};
 
 const OUTPUT_LIMIT_MIB: u64 = 32;
 /// Whatever a login script prints comes before this line.

@@ -82,22 +82,24 @@ impl fmt::Display for State {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Remark {
     pub state: State,
+    /// Goes before the text where the state is not shown.
+    pub lead: &'static str,
     pub text: String,
 }
 
-/// All that there is to say about a node, the most urgent first. It is never empty.
+/// All that there is to say about a node besides its hardware, the most urgent first. It is never empty.
 pub fn remarks(listing: &Listing) -> Vec<Remark> {
-    let remark = |state, text: &str| Remark { state, text: text.to_owned() };
-    // The state stands beside the text, which need not begin with it again.
-    let status = listing.status.strip_prefix("faulty: ").unwrap_or(&listing.status);
-    let mut remarks = vec![remark(State::of(listing.standing), status)];
+    const FAULTY: &str = "faulty: ";
+    let remark = |state, lead, text: &str| Remark { state, lead, text: text.to_owned() };
+    let (lead, status) = listing.status.strip_prefix(FAULTY).map_or(("", &*listing.status), |rest| (FAULTY, rest));
+    let mut remarks = vec![remark(State::of(listing.standing), lead, status)];
     let unsaid = listing.faults.iter().filter(|fault| !listing.status.contains(*fault));
-    remarks.extend(unsaid.map(|fault| remark(State::Faulty, fault)));
-    remarks.extend(listing.name_clash.then(|| remark(State::Clash, "two machines report under this name")));
-    remarks.extend(listing.stale.then(|| remark(State::Stale, "it has stopped reporting")));
+    remarks.extend(unsaid.map(|fault| remark(State::Faulty, "fault: ", fault)));
+    remarks.extend(listing.name_clash.then(|| remark(State::Clash, "", "two machines report under this name")));
+    remarks.extend(listing.stale.then(|| remark(State::Stale, "stale: ", "it has stopped reporting")));
     let waiting = listing.differences.iter().map(|difference| format!("waits for `hwmuster accept`: {difference}"));
-    remarks.extend(waiting.map(|text| Remark { state: State::Differs, text }));
-    remarks.extend(listing.odd.iter().map(|oddity| remark(State::Odd, oddity)));
+    remarks.extend(waiting.map(|text| remark(State::Differs, "", &text)));
+    remarks.extend(listing.odd.iter().map(|oddity| remark(State::Odd, "odd one out: ", oddity)));
     remarks.sort_by_key(|remark| remark.state);
     remarks
 }

@@ -37,6 +37,15 @@ pub fn read(path: &Path, name: Option<&NodeName>) -> Result<Vec<Report>> {
     reports.with_context(|| format!("cannot use {}", path.display()))
 }
 
+/// Exactly what `--probe --format json` printed.
+pub fn one_report(path: &Path) -> Result<Report> {
+    let read = || {
+        let report: Report = serde_json::from_str(&text_of(path)?)?;
+        report.check().map(|()| report)
+    };
+    read().with_context(|| format!("cannot read {} as a report from `hwmuster --probe --format json`", path.display()))
+}
+
 /// Checked reports, without shares, from hwloc XML, a report or a list of reports. XML that holds no host name gets
 /// the `fallback`.
 pub fn parse(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) -> Result<Vec<Report>> {
