@@ -215,4 +215,7 @@ fn expect_compares_a_machine_with_a_good_one() {
     let run = host.run(&format!("{} --expect good.json", probe("gpus-1-and-2.xml"))).exits(3);
     run.says("GPUs: 3, expected 4").says("GPU 0000:05:00.0: none, expected Tesla M2090");
     host.run(&format!("{} --expect {}", probe(FOUR), common::data(FOUR))).exits(1).says("as a report from");
+    host.ok(r#"sed -i '0,/"pci": "[^"]*"/s//"pci": "nowhere"/' good.json"#);
+    let line = host.ok("grep -n nowhere good.json | cut -d: -f1");
+    host.run(&format!("{} --expect good.json", probe(FOUR))).exits(1).says(&format!("at line {} ", line.trim()));
 }
