@@ -59,8 +59,9 @@ impl Folder {
     fn write(&self, version: &str, settings: &str, fleet: &[DesiredNode]) -> Result<String, String> {
         let cluster = self.read(version, settings);
         let mut next = cluster.managed.clone();
+        let (mentions, mut drafter) = (cluster.site.mentions(), Drafter::new(cluster.dialect()));
         for node in fleet {
-            if let Target::Define(draft) = cluster.target(node, node.name.short(), &cluster.site.mentions())? {
+            if let Target::Define(draft) = cluster.target(node, node.name.short(), &mentions, &mut drafter)? {
                 next.nodes.insert(node.name.short().to_owned(), draft.definition);
             }
         }
