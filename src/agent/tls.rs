@@ -12,11 +12,10 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use crate::protocol::Credential;
+use crate::protocol::{self, Credential};
 
 pub fn config(credential: &Credential) -> Result<ClientConfig> {
-    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, which we do without")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = protocol::tls_provider();
     let mut roots = RootCertStore::empty();
     for authority in &credential.authorities {
         roots.add(authority.clone()).context("the credential's CA certificate is damaged or cut short")?;

@@ -198,8 +198,7 @@ pub fn identity(config: &Config) -> Result<Identity> {
 
 fn load(config: &Config, certificate: &Path, key: &Path) -> Result<Identity> {
     let (chain, authorities) = (certificates(certificate)?, certificates(&ca_file(config))?);
-    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, which we do without")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = protocol::tls_provider();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(authorities.iter().cloned());
     let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build()?;

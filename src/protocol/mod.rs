@@ -2,6 +2,9 @@
 
 mod credential;
 
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, ring as provider};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{NodeName, Report, Text};
@@ -11,6 +14,14 @@ pub const REPORT_ROUTE: &str = "/v1/report";
 pub const HEARTBEAT_ROUTE: &str = "/v1/heartbeat";
 /// The largest body that the collector reads, in bytes.
 pub const BODY_LIMIT: usize = 1 << 20;
+
+/// Without key exchange on P-384. rustls takes that wherever both sides have it, and it costs the collector more than
+/// all else in a heartbeat.
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    let kx_groups = vec![provider::kx_group::X25519, provider::kx_group::SECP256R1];
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, which we do without")]
+    Arc::new(CryptoProvider { kx_groups, ..provider::default_provider() })
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope {
