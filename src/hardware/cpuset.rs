@@ -16,10 +16,16 @@ pub struct CpuSet(Vec<(u32, u32)>);
 
 impl CpuSet {
     fn from_ranges(ranges: impl Iterator<Item = (u32, u32)>) -> Self {
-        let merged = ranges
-            .sorted_unstable()
-            .coalesce(|a, b| if b.0 <= a.1.saturating_add(1) { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) });
-        Self(merged.collect())
+        let mut ranges = ranges.collect_vec();
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.0 <= kept.1.saturating_add(1);
+            if touches {
+                kept.1 = kept.1.max(next.1);
+            }
+            touches
+        });
+        Self(ranges)
     }
 
     pub fn union_of<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {

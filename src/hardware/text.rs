@@ -50,7 +50,8 @@ impl From<&str> for Text {
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        text.as_str().into()
+        let is_plain = text.len() <= TEXT_LIMIT && text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        if is_plain && text.trim() == text { Self(text) } else { text.as_str().into() }
     }
 }
 

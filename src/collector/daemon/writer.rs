@@ -2,6 +2,7 @@
 
 use std::{
     sync::{Arc, mpsc::SyncSender},
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const BATCH: usize = 256;
+/// How long submissions gather while many nodes talk. A commit costs as much as the handshakes of several heartbeats.
+const GATHERING: Duration = Duration::from_millis(100);
 /// Ten times what SQLite waits for another writer.
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
@@ -35,10 +38,15 @@ pub fn run(
     monitor: &Monitor,
 ) {
     let mut trouble = Trouble::default();
-    let mut batch = Vec::new();
+    let (mut batch, mut count) = (Vec::new(), 0);
     loop {
         pulse.rest();
-        if jobs.blocking_recv_many(&mut batch, BATCH) == 0 {
+        // A node that is alone waits for nobody, and neither does a backlog.
+        if (2..BATCH).contains(&count) && jobs.len() < BATCH {
+            sleep(GATHERING);
+        }
+        count = jobs.blocking_recv_many(&mut batch, BATCH);
+        if count == 0 {
             return;
         }
         pulse.begin("storing reports", ALLOWANCE);

@@ -16,8 +16,8 @@ use tokio::{
     time::timeout,
 };
 
-/// Each may hold some 100 KiB of a handshake or of headers.
-const MOST: u64 = 4096;
+/// Each holds some 60 KiB while its report is on the way. The rest of a crowd waits in the kernel.
+const MOST: u64 = 1024;
 /// Descriptors left to the store, the scheduler's commands and the runtime.
 const RESERVE: u64 = 128;
 /// Every connection has this long, so that a crowd of honest ones queues instead of pushing each other out.

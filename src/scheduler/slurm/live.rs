@@ -18,17 +18,8 @@ use super::{
 /// A reservation that starts within this many seconds counts as a job.
 const IMMINENT: u64 = 15 * 60;
 const JOBS_NAMED: usize = 5;
-const NODE_KEYS: [&str; 9] = [
-    "State",
-    "CPUTot",
-    "Sockets",
-    "CoresPerSocket",
-    "ThreadsPerCore",
-    "RealMemory",
-    "Gres",
-    "AvailableFeatures",
-    "SlurmdStartTime",
-];
+const NODE_KEYS: [&str; 8] =
+    ["State", "CPUTot", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres", "AvailableFeatures"];
 
 #[derive(Clone, Debug)]
 pub struct Live {
@@ -43,6 +34,7 @@ pub struct Live {
 #[derive(Clone, Debug, Default)]
 pub struct LiveNode {
     values: Pairs,
+    pub slurmd_started: Option<u64>,
     pub reason: String,
     pub jobs: Vec<String>,
     pub reservations: Vec<Reservation>,
@@ -114,12 +106,21 @@ fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 
 /// Reads the form with several lines for each node, in which free text has a line to itself.
 fn nodes(listing: &str) -> HashMap<String, LiveNode> {
-    let mut nodes: Vec<(String, LiveNode)> = Vec::new();
-    for line in listing.lines() {
-        if let Some(name) = field(line, "NodeName").filter(|_| line.starts_with("NodeName=")) {
-            nodes.push((name.to_owned(), LiveNode::default()));
-        }
-        let Some((_, node)) = nodes.last_mut() else { continue };
+    let mut shared = HashMap::new();
+    let mut lines = listing.lines().peekable();
+    let mut nodes = HashMap::new();
+    let name_in = |line| str::starts_with(line, "NodeName=").then(|| field(line, "NodeName")).flatten();
+    while let Some((name, first)) = lines.find_map(|line| Some((name_in(line)?, line))) {
+        let rest = lines.peeking_take_while(|line| name_in(line).is_none());
+        nodes.insert(name.to_owned(), node([first].into_iter().chain(rest), &mut shared));
+    }
+    nodes
+}
+
+/// Nodes with the same values get one copy of them, from `shared`.
+fn node<'a>(lines: impl Iterator<Item = &'a str>, shared: &mut HashMap<Vec<(&'a str, &'a str)>, Pairs>) -> LiveNode {
+    let (mut node, mut values) = (LiveNode::default(), Vec::with_capacity(NODE_KEYS.len()));
+    for line in lines {
         match line.trim().split_once('=') {
             Some(("Reason", text)) => {
                 let signed = text.rsplit_once(" [").filter(|(_, by)| by.contains('@') && by.ends_with(']'));
@@ -127,14 +128,20 @@ fn nodes(listing: &str) -> HashMap<String, LiveNode> {
             }
             Some(("Comment" | "Extra" | "OS", _)) => {}
             _ => {
-                let pairs = line.split_whitespace().filter_map(|word| word.split_once('='));
-                for (key, value) in pairs.filter(|(key, value)| NODE_KEYS.contains(key) && *value != "(null)") {
-                    node.values.set(key, value);
+                for (key, value) in line.split_ascii_whitespace().filter_map(|word| word.split_once('=')) {
+                    if key == "SlurmdStartTime" {
+                        node.slurmd_started = value.parse().ok();
+                    } else if NODE_KEYS.contains(&key) && value != "(null)" {
+                        values.push((key, value));
+                    }
                 }
             }
         }
     }
-    nodes.into_iter().collect()
+    let values = shared.entry(values).or_insert_with_key(|values| {
+        values.iter().fold(Pairs::default(), |pairs, (key, value)| pairs.with(&Pairs::of(key, value)))
+    });
+    LiveNode { values: values.clone(), ..node }
 }
 
 impl LiveNode {
@@ -156,10 +163,6 @@ impl LiveNode {
 
     pub fn is_silent(&self) -> bool {
         ["NOT_RESPONDING", "POWERED_DOWN", "FUTURE"].iter().any(|state| self.is(state))
-    }
-
-    pub fn slurmd_started(&self) -> Option<u64> {
-        self.values.get("SlurmdStartTime")?.parse().ok()
     }
 
     pub fn busy(&self) -> Option<String> {

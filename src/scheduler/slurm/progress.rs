@@ -38,7 +38,7 @@ impl Cluster {
         let deep = pending.effect == Effect::Deep;
         if deep && live.started <= delivered {
             Some(Stage::Controller)
-        } else if deep && node.slurmd_started().is_none_or(|started| started < live.started) {
+        } else if deep && node.slurmd_started.is_none_or(|started| started < live.started) {
             Some(Stage::Slurmd)
         } else if !node.has_loaded(&definition.node) {
             Some(Stage::Controller)
