@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::{Text, serde_as_string};
 
@@ -12,11 +13,14 @@ const CPU_LIMIT: u32 = 16_384;
 
 /// OS processor numbers, kept as ordered ranges that neither overlap nor touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CpuSet(Vec<(u32, u32)>);
+pub struct CpuSet(Ranges);
+
+/// A report has a set for each core, and nearly every set has one or two ranges.
+type Ranges = SmallVec<[(u32, u32); 2]>;
 
 impl CpuSet {
     fn from_ranges(ranges: impl Iterator<Item = (u32, u32)>) -> Self {
-        let mut ranges = ranges.collect_vec();
+        let mut ranges: Ranges = ranges.collect();
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
@@ -77,7 +81,7 @@ impl FromStr for CpuSet {
         if list.trim().is_empty() {
             return Ok(Self::default());
         }
-        let ranges: Vec<_> = list.split(',').map(range).try_collect().ok().with_context(|| {
+        let ranges: Ranges = list.split(',').map(range).try_collect().ok().with_context(|| {
             let list = Text::excerpt(list);
             format!("{list} is not a CPU list such as 0-3,16-19, with numbers below {CPU_LIMIT}")
         })?;

@@ -22,8 +22,9 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(500);
 /// Nodes that report together are written together: a pass waits for this much quiet, but not for ever.
+/// Where passes are slow, it waits longer, up to [`LONGEST_REST`].
 const QUIET: Duration = Duration::from_secs(1);
-const LONGEST_GATHERING: Duration = Duration::from_secs(5);
+const GATHERING: Duration = Duration::from_secs(5);
 /// Between passes while a change waits, a fence is up or the scheduler is away.
 const WATCHFUL: Duration = Duration::from_secs(3);
 /// Passes that nothing asked for take this part of the time at most, unless that means a longer rest than below.
@@ -94,7 +95,7 @@ impl Tender {
             match signals.recv_timeout(TICK.min(due.saturating_duration_since(Instant::now()))) {
                 Ok(Signal::Changed) => {
                     let first = *first_change.get_or_insert_with(Instant::now);
-                    due = (Instant::now() + QUIET).min(first + LONGEST_GATHERING);
+                    due = (Instant::now() + QUIET).min(first + (last_took * DUTY).clamp(GATHERING, LONGEST_REST));
                 }
                 Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {}

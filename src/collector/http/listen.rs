@@ -1,6 +1,6 @@
 //! Accepts connections and takes each through TLS and HTTP, with a deadline for every step.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -33,6 +33,9 @@ use crate::protocol::BODY_LIMIT;
 /// Connections that wait in the kernel, which may allow fewer: `net.core.somaxconn`.
 const BACKLOG: u32 = 8192;
 const HEADER_LIMIT: usize = 16 * 1024;
+/// With this many connections open, new ones gather for a moment. Handshakes in a row find the caches warm.
+const CROWD: usize = 8;
+const GATHERING: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(2);
 
 pub fn bind(address: std::net::SocketAddr) -> Result<TcpListener> {
@@ -58,7 +61,16 @@ async fn accept(listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>>, 
     loop {
         // Work that has begun goes first. In a storm the rest waits in the kernel, and does not run into its deadlines.
         yield_now().await;
-        let (stream, peer) = match listener.accept().await {
+        let waiting = poll_fn(|context| Poll::Ready(listener.poll_accept(context))).await;
+        let accepted = match waiting {
+            Poll::Ready(accepted) => accepted,
+            Poll::Pending if slots.taken() >= CROWD => {
+                sleep(GATHERING).await;
+                continue;
+            }
+            Poll::Pending => listener.accept().await,
+        };
+        let (stream, peer) = match accepted {
             Ok(connection) => connection,
             Err(error) => {
                 shared.log_refusal(&format!("cannot accept a connection: {error}"));

@@ -20,7 +20,7 @@ use crate::collector::{config::Config, inventory, now, overview::Overview, store
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// An overview also serves for this many times as long as it took to make.
-const DUTY: u32 = 10;
+const DUTY: u32 = 50;
 const FRESH_AT_MOST: Duration = Duration::from_secs(30);
 
 pub struct Reader {

@@ -59,6 +59,10 @@ impl Slots {
         Arc::new(Self { capacity, free: Arc::new(Semaphore::new(capacity)), idle: Mutex::default() })
     }
 
+    pub fn taken(&self) -> usize {
+        self.capacity - self.free.available_permits()
+    }
+
     /// Waits for a place, and tells `closing` of each address that loses one for it.
     pub async fn admit(self: &Arc<Self>, peer: IpAddr, closing: impl Fn(IpAddr)) -> Slot {
         let permit = loop {

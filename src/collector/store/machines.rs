@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde_json::to_string as json;
 
 use super::{Store, column};
@@ -54,14 +55,18 @@ impl Store {
     /// Writes only those that have changed.
     pub(super) fn save_machines<'a>(&self, key: &str, all: impl Iterator<Item = &'a Hardware>) -> Result<()> {
         let mut place = LATEST;
-        for hardware in all {
+        // The latest and the accepted are mostly the same.
+        for (count, hardware) in all.dedup_with_count() {
             let Machine { make, marks } = hardware.clone().into();
-            self.execute(
-                "INSERT INTO machines (key, place, make, marks) VALUES (?1, ?2, ?3, ?4)
+            let (make, marks) = (self.save_make(make)?, json(&marks)?);
+            for _ in 0..count {
+                self.execute(
+                    "INSERT INTO machines (key, place, make, marks) VALUES (?1, ?2, ?3, ?4)
                  ON CONFLICT DO UPDATE SET make = ?3, marks = ?4 WHERE (make, marks) != (?3, ?4)",
-                (key, place, self.save_make(make)?, json(&marks)?),
-            )?;
-            place += 1;
+                    (key, place, &make, &marks),
+                )?;
+                place += 1;
+            }
         }
         self.execute("DELETE FROM machines WHERE key = ? AND place >= ?", (key, place))
     }
