@@ -51,7 +51,8 @@ impl FenceKind {
 
     /// The kind of the fence whose [`Fence::text`] this is, or `None` if the text is somebody else's.
     pub fn of_text(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| text.starts_with(&format!("{MARKER} {kind}:")))
+        let (word, _) = text.strip_prefix(MARKER)?.strip_prefix(' ')?.split_once(':')?;
+        Self::ALL.into_iter().find(|kind| kind.to_string() == word)
     }
 }
 

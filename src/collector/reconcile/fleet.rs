@@ -1,6 +1,6 @@
 //! Derives the desired nodes from the store's records and the policy. Pure.
 
-use std::collections::HashMap;
+use std::{cell::LazyCell, collections::HashMap};
 
 use itertools::Itertools;
 
@@ -15,7 +15,8 @@ use crate::{
 
 /// For each member: its desired node, and why its definition is left as it is, if it is.
 pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode>, Vec<Option<Status>>) {
-    let owners = gpu_owners(members.iter().filter(|member| !(member.watch.retired && member.ledger.out)));
+    let in_service = members.iter().filter(|member| !(member.watch.retired && member.ledger.out));
+    let owners = LazyCell::new(|| gpu_owners(in_service));
     let mut dealer = Dealer::default();
     let desire = |member: &Member| {
         let watch = &member.watch;
@@ -25,8 +26,10 @@ pub fn desire(members: &[Member], rules: &[Rule], now: Time) -> (Vec<DesiredNode
             None
         } else if !watch.admitted {
             Some(Status::NeverHealthy)
+        } else if member.ledger.described {
+            None
         } else {
-            known_as(member, &owners).filter(|_| !member.ledger.described).map(Status::KnownAs)
+            known_as(member, &owners).map(Status::KnownAs)
         };
         let intent = match kept {
             Some(_) => Intent::Keep,

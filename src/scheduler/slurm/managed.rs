@@ -52,8 +52,24 @@ impl Files {
         for (number, text) in logical_lines(&self.nodes) {
             managed.add_line(&text, physical[number - 1]).with_context(|| stray(NODES_FILE, number))?;
         }
-        for (number, text) in logical_lines(&self.gres) {
-            managed.add_gres(&text).with_context(|| stray(GRES_FILE, number))?;
+        let gres_line = |(number, text): (usize, String)| {
+            let parse = || {
+                let pairs: Pairs = text.parse()?;
+                anyhow::Ok((
+                    number,
+                    pairs.head("NodeName").context("it names no node")?.to_owned(),
+                    pairs.without(&["NodeName"]),
+                ))
+            };
+            parse().with_context(|| stray(GRES_FILE, number))
+        };
+        let gres: Vec<_> = logical_lines(&self.gres).into_iter().map(gres_line).try_collect()?;
+        for run in gres.chunk_by(|a, b| a.1 == b.1) {
+            let (number, list, _) = &run[0];
+            for name in hosts(list).with_context(|| stray(GRES_FILE, *number))? {
+                // Lines for a node that is not defined do nothing, and go with the next write.
+                managed.nodes.entry(name).and_modify(|it| it.gres.extend(run.iter().map(|(.., line)| line.clone())));
+            }
         }
         Ok(managed)
     }
@@ -85,16 +101,6 @@ impl Managed {
         Ok(())
     }
 
-    fn add_gres(&mut self, text: &str) -> Result<()> {
-        let pairs: Pairs = text.parse()?;
-        let line = pairs.without(&["NodeName"]);
-        for name in hosts(pairs.head("NodeName").context("it names no node")?)? {
-            // Lines for a node that is not defined do nothing, and go with the next write.
-            self.nodes.entry(name).and_modify(|definition| definition.gres.push(line.clone()));
-        }
-        Ok(())
-    }
-
     pub fn render(&self) -> Files {
         let header = |parent| format!("# Written by hwmuster, for {parent} to include. Edits here do not last.\n");
         let mut nodes = header("slurm.conf") + &self.node_lines();
@@ -105,14 +111,13 @@ impl Managed {
     }
 
     pub fn node_lines(&self) -> String {
-        let key = |name: &str, it: &Definition| {
-            let alone = POSITIONAL_KEYS.iter().any(|key| it.node.get(key).is_some()).then(|| name.to_owned());
+        let groups = folded(self.nodes.iter().map(|(name, it)| {
+            let alone = POSITIONAL_KEYS.iter().any(|key| it.node.get(key).is_some()).then_some(name);
             let drained =
                 it.drained.iter().map(|reason| format!(" State=DRAIN {}", Pairs::of("Reason", reason))).join("");
-            (format!("{}{drained}{}", it.node, it.comment()), alone)
-        };
-        let groups = folded(self.nodes.iter().map(|(name, it)| (key(name, it), name.as_str())));
-        groups.into_iter().map(|(list, (line, _))| format!("NodeName={list} {line}\n")).collect()
+            ((&it.node, drained + &it.comment(), alone), name.as_str())
+        }));
+        groups.into_iter().map(|(list, (pairs, end, _))| format!("NodeName={list} {pairs}{end}\n")).collect()
     }
 
     pub fn gres_lines(&self) -> String {

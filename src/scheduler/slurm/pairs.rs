@@ -1,6 +1,11 @@
 //! The `Key=value` pairs of one line of Slurm's files, and the lists that their values hold.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    str::FromStr,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -9,7 +14,7 @@ use crate::hardware::{CpuSet, Hostlist, NodeName, Text, serde_as_string};
 
 /// In the order written. Keys match in any letter case, and the last of two counts, as in Slurm.
 /// Copies share their text, since one line can stand for thousands of nodes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pairs(Arc<Vec<(String, String)>>);
 
 impl Pairs {
@@ -66,6 +71,13 @@ impl Pairs {
 
     pub fn only(&self, keys: &[&str]) -> Self {
         Self(self.0.iter().filter(|pair| is_among(&pair.0, keys)).cloned().collect_vec().into())
+    }
+}
+
+/// Of the values alone: lines are hashed for each node of a fleet, and their keys hardly differ.
+impl Hash for Pairs {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|(_, value)| hasher.write(value.as_bytes()));
     }
 }
 
