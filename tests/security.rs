@@ -112,6 +112,15 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
 }
 
 #[test]
+fn a_client_that_prefers_p384_gets_a_cheaper_key_exchange() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    let mut stream = connect(&site);
+    stream.conn.complete_io(&mut stream.sock).unwrap();
+    assert_eq!(stream.conn.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+}
+
+#[test]
 fn the_rate_is_each_nodes_own_and_not_its_tokens_or_its_address() {
     let host = Host::local();
     let site = Site::init(&host, "").started();

@@ -77,6 +77,7 @@ fn groups(listings: &[Listing]) -> Result<String> {
 
 #[derive(Debug, clap::Args)]
 pub struct Show {
+    /// Its name, with or without the domain
     node: NodeName,
     #[command(flatten)]
     output: ListFormat,

@@ -42,7 +42,9 @@ pub enum Command {
     Release(Hosts),
     /// Say that a known machine now reports under another name
     Rename {
+        /// The name that the collector knows
         old: NodeName,
+        /// The name that its agent now gives
         new: NodeName,
         #[command(flatten)]
         config: ConfigPath,
@@ -51,6 +53,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Args)]
 pub struct Hosts {
+    /// The nodes, such as gpu[01-16],login1
     hostlist: Hostlist,
     #[command(flatten)]
     config: ConfigPath,

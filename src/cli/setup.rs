@@ -47,7 +47,7 @@ pub struct Init {
     /// Without it, the collector only keeps the inventory
     #[arg(long, value_enum, ignore_case = true)]
     scheduler: Option<Kind>,
-    /// [default: audit if the scheduler has nodes, else write]
+    /// Whether to write to the scheduler [default: audit if the scheduler has nodes, else write]
     #[arg(long, value_enum, ignore_case = true, requires = "scheduler")]
     mode: Option<Mode>,
     /// Serve your own certificate chain (PEM) instead of making a CA

@@ -17,7 +17,7 @@ const LINKS: [&str; 2] = ["oar_resources_add", "oar_resource_add"];
 pub enum Command {
     /// Probe hosts over ssh; print a scheduler's configuration for them, or feed the collector
     Scan(scan::Scan),
-    /// Do the same from saved reports or hwloc XML
+    /// Read saved reports or hwloc XML; print a scheduler's configuration for them, or feed the collector
     Import(import::Import),
     /// Print OAR's commands for hosts that have not arrived yet, as oar_resources_add does
     #[command(name = GENERATOR)]
