@@ -2,7 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    panic::resume_unwind,
     path::Path,
+    thread,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,7 +22,7 @@ use crate::{
     drift::{Event, EventKind, Hold, Node},
     hardware::{Hostlist, NameMatch, NodeName, Report},
     protocol,
-    scheduler::{Mode, Scheduler},
+    scheduler::{Kind, Mode, Scheduler},
 };
 
 pub struct Admin {
@@ -61,16 +63,23 @@ impl Admin {
     }
 
     fn survey_if_retired(&self, retired: &HashSet<&NodeName>) -> Result<(Survey, Option<Box<dyn Scheduler>>)> {
-        let mut members = self.store.members()?;
-        for member in members.iter_mut().filter(|member| retired.contains(&member.watch.name)) {
-            (member.watch.retired, member.watch.hold) = (true, None);
-        }
-        let mut survey = Survey::of_store(members, &self.config, now());
-        let Some(kind) = self.config.scheduler else { return Ok((survey, None)) };
-        let scheduler =
-            kind.read(&self.config.schedulers, Mode::Audit).with_context(|| format!("cannot read {kind}"))?;
-        survey.compare(&*scheduler, &self.config, now());
-        Ok((survey, Some(scheduler)))
+        let config = &self.config;
+        let read =
+            |kind: Kind| kind.read(&config.schedulers, Mode::Audit).with_context(|| format!("cannot read {kind}"));
+        thread::scope(|scope| {
+            // The store is read while the scheduler answers.
+            let reading = scope.spawn(|| config.scheduler.map(read).transpose());
+            let mut members = self.store.members()?;
+            for member in members.iter_mut().filter(|member| retired.contains(&member.watch.name)) {
+                (member.watch.retired, member.watch.hold) = (true, None);
+            }
+            let mut survey = Survey::of_store(members, config, now());
+            let scheduler = reading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            if let Some(scheduler) = &scheduler {
+                survey.compare(&**scheduler, config, now());
+            }
+            Ok((survey, scheduler))
+        })
     }
 
     pub fn apply(&self, hosts: Option<&Hostlist>, announce: Announce) -> Result<Summary> {

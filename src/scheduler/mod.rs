@@ -23,7 +23,7 @@ pub use fence::{Fence, FenceKind};
 pub use plan::{Change, ClusterChange, NodePlan, Plan, Presence};
 
 /// A scheduler as it was read at one moment. To see the effect of a write, read it again.
-pub trait Scheduler {
+pub trait Scheduler: Send {
     /// Compares what was read with the whole desired fleet. Pure. Nodes outside `fleet` are left as they are.
     fn plan(&self, fleet: &[DesiredNode]) -> Plan;
 
