@@ -32,17 +32,20 @@ use crate::{
 const CHALLENGE: &str = "Basic realm=\"hwmuster\", charset=\"UTF-8\"";
 
 type Site = State<Arc<Shared>>;
+type Caller = Extension<Arc<Slot>>;
 
 pub fn routes(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
-    let first = |State(shared): Site, Query(query)| show(shared, move |context, _| page::first(context, &query));
-    let list = |State(shared): Site, Query(query)| show(shared, move |context, _| page::list(context, &query));
-    let node = |State(shared): Site, Path(name): Path<String>, Query(query)| {
-        show(shared, move |context, store| page::node(context, store, &name, &query))
+    let first =
+        |shared: Site, slot: Caller, Query(query)| show(shared, slot, move |context, _| page::first(context, &query));
+    let list =
+        |shared: Site, slot: Caller, Query(query)| show(shared, slot, move |context, _| page::list(context, &query));
+    let node = |shared: Site, slot: Caller, Path(name): Path<String>, Query(query)| {
+        show(shared, slot, move |context, store| page::node(context, store, &name, &query))
     };
     let mut router = Router::new().route("/", get(first)).route("/nodes", get(list)).route("/nodes/{name}", get(node));
     for topic in Topic::ALL {
-        let handler = move |State(shared): Site, Query(query)| {
-            show(shared, move |context, _| page::topic(context, topic, &query))
+        let handler = move |shared: Site, slot: Caller, Query(query)| {
+            show(shared, slot, move |context, _| page::topic(context, topic, &query))
         };
         router = router.route(&format!("/{}", page::words(topic).0), get(handler));
     }
@@ -73,7 +76,7 @@ fn password(headers: &HeaderMap) -> Option<Token> {
     Some(Token(pair.split_once(':')?.1.trim().to_owned()))
 }
 
-async fn guard(State(shared): Site, Extension(slot): Extension<Arc<Slot>>, request: Request, next: Next) -> Response {
+async fn guard(State(shared): Site, slot: Caller, request: Request, next: Next) -> Response {
     let token = bearer(request.headers()).or_else(|| password(request.headers()));
     let denial = match token.as_ref().map(|token| shared.grant(token)).transpose() {
         Err(refused) => return shared.count(refused).into_response(),
@@ -99,11 +102,12 @@ async fn guard(State(shared): Site, Extension(slot): Extension<Arc<Slot>>, reque
 }
 
 async fn show(
-    shared: Arc<Shared>,
+    State(shared): Site,
+    slot: Caller,
     render: impl FnOnce(&Context, &Store) -> Result<Answer> + Send + 'static,
 ) -> Response {
     let monitor = shared.monitor.clone();
-    let answer = shared.reader.read(move |overview, store, config| {
+    let answer = shared.reader.read(&slot, move |overview, store, config| {
         let vitals = monitor.vitals().clone();
         render(&Context { overview: overview?, config, vitals }, store)
     });
@@ -116,9 +120,9 @@ async fn show(
     }
 }
 
-async fn metrics(State(shared): Site) -> Response {
+async fn metrics(State(shared): Site, slot: Caller) -> Response {
     let own = shared.clone();
-    let text = shared.reader.read(move |overview, _, config| {
+    let text = shared.reader.read(&slot, move |overview, _, config| {
         let overview = overview.inspect_err(|error| own.log_refusal(&format!("cannot count the fleet: {error:#}")));
         own.monitor.metrics(overview.ok(), config)
     });

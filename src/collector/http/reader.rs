@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::PATIENCE;
+use super::{PATIENCE, slots::Slot};
 use crate::collector::{config::Config, inventory, now, overview::Overview, store::Store};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -41,10 +41,13 @@ impl Reader {
 
     pub async fn read<T: Send + 'static>(
         &self,
+        slot: &Slot,
         work: impl FnOnce(Result<&Overview>, &Store, &Config) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         // The lock goes with the work, so a client that hangs up does not let a second listing begin.
         let mut desk = timeout(PATIENCE, self.desk.clone().lock_owned()).await.ok().context("too many readers")?;
+        // Listing a large fleet takes longer than a connection may be idle in a crowd.
+        let _spared = slot.spare();
         let config = self.config.borrow().clone();
         let read = move || {
             desk.clear();

@@ -1,7 +1,7 @@
 //! Bounds the open connections without letting idle ones keep others out.
 //!
 //! No address has a quota, since a whole cluster may share one. When all slots are taken, a newcomer gets that of the
-//! oldest connection from the address that has the most. One whose report is being stored is spared.
+//! oldest connection from the address that has the most. One whose request is being worked on is spared.
 
 use std::{
     collections::{BTreeMap, HashMap},
