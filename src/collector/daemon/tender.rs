@@ -22,8 +22,8 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(500);
 /// Nodes that report together are written together: a pass waits for this much quiet, but not for ever.
-/// Where passes are slow, it waits longer, up to [`LONGEST_REST`].
 const QUIET: Duration = Duration::from_secs(1);
+/// The longest wait for that quiet. Where passes are slow, it grows up to [`LONGEST_REST`].
 const GATHERING: Duration = Duration::from_secs(5);
 /// Between passes while a change waits, a fence is up or the scheduler is away.
 const WATCHFUL: Duration = Duration::from_secs(3);

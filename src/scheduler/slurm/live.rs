@@ -139,7 +139,9 @@ fn node<'a>(lines: impl Iterator<Item = &'a str>, shared: &mut HashMap<Vec<(&'a 
         }
     }
     let values = shared.entry(values).or_insert_with_key(|values| {
-        values.iter().fold(Pairs::default(), |pairs, (key, value)| pairs.with(&Pairs::of(key, value)))
+        let mut pairs = Pairs::default();
+        values.iter().for_each(|(key, value)| pairs.set(key, value));
+        pairs
     });
     LiveNode { values: values.clone(), ..node }
 }

@@ -34,6 +34,20 @@ pub struct Files {
     pub gres: String,
 }
 
+struct GresLine {
+    number: usize,
+    nodes: String,
+    rest: Pairs,
+}
+
+impl GresLine {
+    fn parse(number: usize, text: &str) -> Result<Self> {
+        let pairs: Pairs = text.parse()?;
+        let nodes = pairs.head("NodeName").context("it names no node")?.to_owned();
+        Ok(Self { number, nodes, rest: pairs.without(&["NodeName"]) })
+    }
+}
+
 impl Files {
     /// A file that does not exist is empty.
     pub fn read(dir: &Path) -> Result<Self> {
@@ -52,23 +66,14 @@ impl Files {
         for (number, text) in logical_lines(&self.nodes) {
             managed.add_line(&text, physical[number - 1]).with_context(|| stray(NODES_FILE, number))?;
         }
-        let gres_line = |(number, text): (usize, String)| {
-            let parse = || {
-                let pairs: Pairs = text.parse()?;
-                anyhow::Ok((
-                    number,
-                    pairs.head("NodeName").context("it names no node")?.to_owned(),
-                    pairs.without(&["NodeName"]),
-                ))
-            };
-            parse().with_context(|| stray(GRES_FILE, number))
-        };
+        let gres_line =
+            |(number, text): (usize, String)| GresLine::parse(number, &text).with_context(|| stray(GRES_FILE, number));
         let gres: Vec<_> = logical_lines(&self.gres).into_iter().map(gres_line).try_collect()?;
-        for run in gres.chunk_by(|a, b| a.1 == b.1) {
-            let (number, list, _) = &run[0];
-            for name in hosts(list).with_context(|| stray(GRES_FILE, *number))? {
+        // A list of nodes is expanded once for all its lines.
+        for run in gres.chunk_by(|a, b| a.nodes == b.nodes) {
+            for name in hosts(&run[0].nodes).with_context(|| stray(GRES_FILE, run[0].number))? {
                 // Lines for a node that is not defined do nothing, and go with the next write.
-                managed.nodes.entry(name).and_modify(|it| it.gres.extend(run.iter().map(|(.., line)| line.clone())));
+                managed.nodes.entry(name).and_modify(|it| it.gres.extend(run.iter().map(|line| line.rest.clone())));
             }
         }
         Ok(managed)
