@@ -73,7 +73,6 @@ fn a_clock_that_differs_from_the_collectors_is_a_problem() {
     let pem = host.file("site/trust/server.pem");
     let (chain, key) =
         (vec![CertificateDer::from_pem_file(&pem).unwrap()], PrivateKeyDer::from_pem_file(&pem).unwrap());
-    #[expect(deprecated, reason = "it takes ring, as the product does")]
     let tls = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
     let listener = TcpListener::bind(&site.address).unwrap();
     std::thread::spawn(move || {

@@ -32,7 +32,6 @@ type Tls = StreamOwned<ClientConnection, TcpStream>;
 fn connect(site: &Site) -> Tls {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(site.host.file("site/trust/ca.pem")).unwrap()).unwrap();
-    #[expect(deprecated, reason = "it takes ring, as the product does")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let socket = TcpStream::connect(&site.address).unwrap();
     socket.set_nodelay(true).unwrap();
@@ -112,12 +111,12 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
 }
 
 #[test]
-fn a_client_that_prefers_p384_gets_a_cheaper_key_exchange() {
+fn the_key_exchange_is_post_quantum() {
     let host = Host::local();
     let site = Site::init(&host, "").started();
     let mut stream = connect(&site);
     stream.conn.complete_io(&mut stream.sock).unwrap();
-    assert_eq!(stream.conn.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+    assert_eq!(stream.conn.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519MLKEM768);
 }
 
 #[test]

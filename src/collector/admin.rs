@@ -22,7 +22,7 @@ use crate::{
     drift::{Event, EventKind, Hold, Node},
     hardware::{Hostlist, NameMatch, NodeName, Report},
     protocol,
-    scheduler::{Kind, Mode, Scheduler},
+    scheduler::{Kind, Mode, Scheduler, Scope},
 };
 
 pub struct Admin {
@@ -64,8 +64,7 @@ impl Admin {
 
     fn survey_if_retired(&self, retired: &HashSet<&NodeName>) -> Result<(Survey, Option<Box<dyn Scheduler>>)> {
         let config = &self.config;
-        let read =
-            |kind: Kind| kind.read(&config.schedulers, Mode::Audit).with_context(|| format!("cannot read {kind}"));
+        let read = |kind: Kind| kind.read(&config.schedulers, Mode::Audit, Scope::Cluster);
         thread::scope(|scope| {
             // The store is read while the scheduler answers.
             let reading = scope.spawn(|| config.scheduler.map(read).transpose());

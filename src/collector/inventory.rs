@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     drift::{Node, siblings},
-    hardware::{Finding, GpuState, Hardware, MakeKey, NodeName, Report},
+    hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report},
     scheduler::{Change, DesiredNode, FenceKind, Intent},
 };
 
@@ -86,18 +86,18 @@ pub fn list(store: &Store) -> Result<Vec<Listing>> {
     let in_service = records.iter().filter(|record| !record.head.watch.retired);
     let mut odd = siblings::odd_ones(in_service.map(|record| (&record.head.watch.name, &record.latest)));
     let odd = records.iter().map(|record| odd.remove(&record.head.watch.name).unwrap_or_default()).collect_vec();
-    // It holds on to each make, so that no key can come to mean another.
+    // It holds on to each model, so that no key can come to mean another.
     let mut words = HashMap::new();
     let listing = |(record, odd): (Record, _)| {
         let Record { head: Head { watch, ledger, last_seen, stale, .. }, accepted, latest, findings } = record;
-        let (make, latest) = (&accepted.make, &latest.make);
-        let (hardware, _) = words.entry(MakeKey::of(make)).or_insert_with(|| (in_words(make), make.clone()));
+        let (model, latest) = (&accepted.model, &latest.model);
+        let (hardware, _) = words.entry(ModelKey::of(model)).or_insert_with(|| (in_words(model), model.clone()));
         Listing {
             hardware: hardware.clone(),
-            cores: make.cores.len(),
-            gpus: make.gpus.len(),
+            cores: model.cores.len(),
+            gpus: model.gpus.len(),
             gpus_ok: latest.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
-            gpu_states: GpuStates::of(make, latest),
+            gpu_states: GpuStates::of(model, latest),
             last_seen: last_seen.to_string(),
             stale,
             accepted: watch.admitted,

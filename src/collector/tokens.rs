@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, ensure};
-use ring::rand::{SystemRandom, generate};
+use aws_lc_rs::rand::{SystemRandom, generate};
 use rusqlite::{Connection, Row};
 
 use super::{config::Config, database};

@@ -8,7 +8,7 @@ use rustix::fs::{Access, access};
 use super::{Checks, Verdict};
 use crate::{
     collector::config::Config,
-    scheduler::{Kind, Mode, command, gridengine, slurm},
+    scheduler::{Kind, Mode, Scope, command, gridengine, slurm},
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -17,7 +17,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub fn examine(checks: &mut Checks, config: &Config, user: &str, remedy: &str) {
     let Some(kind) = config.scheduler else { return };
     let (settings, writes) = (&config.schedulers, config.mode == Mode::Write);
-    let read = kind.read(settings, config.mode).with_context(|| format!("cannot read {kind}"));
+    let read = kind.read(settings, config.mode, Scope::Cluster);
     let advice = format!("Check that {kind} runs, and its table in the configuration. If a right is missing: {remedy}");
     let Some(scheduler) = checks.need("scheduler", read, &advice) else { return };
     match kind {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use super::judge::{layout, same_memory};
-use crate::hardware::{Gpu, GpuState, Hardware, Machine, MakeKey, NodeName};
+use crate::hardware::{Gpu, GpuState, Hardware, Machine, ModelKey, NodeName};
 
 /// The same CPUs and the same chips as GPUs, however many of each still work.
 pub fn family(hardware: &Hardware) -> String {
@@ -48,18 +48,18 @@ fn memory(mib: Option<u64>, usual_mib: Option<u64>) -> Trait {
 
 /// For each node that differs from most of its family, how it does: "GPUs: 7, where its 15 siblings have 8".
 pub fn odd_ones<'a>(fleet: impl Iterator<Item = (&'a NodeName, &'a Machine)>) -> BTreeMap<&'a NodeName, Vec<String>> {
-    let (fleet, mut makes) = (fleet.collect_vec(), HashMap::new());
-    for (_, Machine { make, .. }) in &fleet {
-        makes.entry(MakeKey::of(make)).or_insert_with(|| (family(make), traits(make)));
+    let (fleet, mut models) = (fleet.collect_vec(), HashMap::new());
+    for (_, Machine { model, .. }) in &fleet {
+        models.entry(ModelKey::of(model)).or_insert_with(|| (family(model), traits(model)));
     }
-    let of_make = |machine: &Machine| &makes[&MakeKey::of(&machine.make)];
+    let of_model = |machine: &Machine| &models[&ModelKey::of(&machine.model)];
     let mut odd: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for nodes in fleet.into_iter().into_group_map_by(|(_, machine)| &of_make(machine).0).into_values() {
-        let memories = nodes.iter().filter_map(|(_, machine)| machine.marks.memory_mib).sorted().collect_vec();
+    for nodes in fleet.into_iter().into_group_map_by(|(_, machine)| &of_model(machine).0).into_values() {
+        let memories = nodes.iter().filter_map(|(_, machine)| machine.identity.memory_mib).sorted().collect_vec();
         let median = memories.get(memories.len() / 2).copied();
-        let memories = nodes.iter().map(|(_, machine)| memory(machine.marks.memory_mib, median)).collect_vec();
-        let column = |index: usize| nodes.iter().map(|(_, machine)| &of_make(machine).1[index]).collect_vec();
-        for column in (0..of_make(nodes[0].1).1.len()).map(column).chain([memories.iter().collect()]) {
+        let memories = nodes.iter().map(|(_, machine)| memory(machine.identity.memory_mib, median)).collect_vec();
+        let column = |index: usize| nodes.iter().map(|(_, machine)| &of_model(machine).1[index]).collect_vec();
+        for column in (0..of_model(nodes[0].1).1.len()).map(column).chain([memories.iter().collect()]) {
             let label = column[0].0;
             let values = column.into_iter().zip(&nodes);
             let by_value = values.filter_map(|((_, value), (name, _))| Some((value.as_ref()?, *name))).into_group_map();

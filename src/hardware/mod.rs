@@ -17,7 +17,7 @@ pub use cpuset::CpuSet;
 pub use finding::{Finding, Severity};
 pub use gpu::{Defect, DevicePath, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PcieLink, Vendor};
 pub use hostlist::Hostlist;
-pub use machine::{Machine, MakeKey, Marks};
+pub use machine::{Machine, ModelKey, NodeIdentity};
 pub use name::{NameMatch, NodeName};
 pub use pci::PciAddress;
 pub use report::{Core, CoreIndex, CoreKind, Hardware, Nic, NicKind, NumaNode, Report, SCHEMA};

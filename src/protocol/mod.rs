@@ -4,7 +4,8 @@ mod credential;
 
 use std::sync::Arc;
 
-use rustls::crypto::{CryptoProvider, ring as provider};
+use aws_lc_rs::digest;
+use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{NodeName, Report, Text};
@@ -14,14 +15,6 @@ pub const REPORT_ROUTE: &str = "/v1/report";
 pub const HEARTBEAT_ROUTE: &str = "/v1/heartbeat";
 /// The largest body that the collector reads, in bytes.
 pub const BODY_LIMIT: usize = 1 << 20;
-
-/// Without key exchange on P-384. rustls takes that wherever both sides have it, and it costs the collector more than
-/// all else in a heartbeat.
-pub fn tls_provider() -> Arc<CryptoProvider> {
-    let kx_groups = vec![provider::kx_group::X25519, provider::kx_group::SECP256R1];
-    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, which we do without")]
-    Arc::new(CryptoProvider { kx_groups, ..provider::default_provider() })
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope {
@@ -69,8 +62,12 @@ pub fn digest(report: &Report) -> serde_json::Result<Text> {
     Ok(sha256(&serde_json::to_vec(&steady)?).into())
 }
 
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
 pub fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+    hex::encode(digest::digest(&digest::SHA256, bytes))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     affinity::{self, Shares},
-    hardware::{Hardware, Machine, MakeKey, Marks, NodeName},
+    hardware::{Hardware, Machine, ModelKey, NodeIdentity, NodeName},
     policy::Policy,
 };
 
@@ -13,10 +13,10 @@ pub struct DesiredNode {
     /// As the node reports it. The scheduler may know it by a shorter or longer form: see [`super::names`].
     pub name: NodeName,
     pub intent: Intent,
-    /// Its make, which identical nodes share. The host's memory and the GPUs' UUIDs are in `marks`.
+    /// Its hardware model, which identical nodes share. The host's memory and the GPUs' UUIDs are in `identity`.
     /// Its GPUs' `state` and `assigned_cpus` mean nothing here: faults come as fences, and `shares` holds the deal.
     pub hardware: Arc<Hardware>,
-    pub marks: Arc<Marks>,
+    pub identity: Arc<NodeIdentity>,
     pub shares: Arc<Shares>,
     pub policy: Policy,
 }
@@ -31,35 +31,35 @@ pub enum Intent {
     Retire,
 }
 
-/// Makes desired nodes, and deals the cores once for each make and policy.
+/// Makes desired nodes, and deals the cores once for each model and policy.
 #[derive(Default)]
-pub struct Dealer(HashMap<(MakeKey, Policy), DesiredNode>);
+pub struct Dealer(HashMap<(ModelKey, Policy), DesiredNode>);
 
 impl Dealer {
     pub fn node(&mut self, name: NodeName, machine: &Machine, policy: Policy) -> DesiredNode {
-        let first = self.0.entry((MakeKey::of(&machine.make), policy));
+        let first = self.0.entry((ModelKey::of(&machine.model), policy));
         let first =
             first.or_insert_with_key(|(_, policy)| DesiredNode::new(name.clone(), machine.clone(), policy.clone()));
-        DesiredNode { name, marks: machine.marks.clone(), ..first.clone() }
+        DesiredNode { name, identity: machine.identity.clone(), ..first.clone() }
     }
 }
 
 impl DesiredNode {
     pub fn new(name: NodeName, machine: impl Into<Machine>, policy: Policy) -> Self {
-        let Machine { make: hardware, marks } = machine.into();
+        let Machine { model: hardware, identity } = machine.into();
         let shares = Arc::new(affinity::deal(&hardware, &policy));
-        Self { name, intent: Intent::Define, hardware, marks, shares, policy }
+        Self { name, intent: Intent::Define, hardware, identity, shares, policy }
     }
 
     /// The memory to offer to jobs, in MiB.
     pub fn usable_memory_mib(&self) -> Option<u64> {
-        self.marks.memory_mib.map(|total| self.policy.memory_headroom.leaves(total))
+        self.identity.memory_mib.map(|total| self.policy.memory_headroom.leaves(total))
     }
 
     /// Whether a figure in the scheduler is as good as [`Self::usable_memory_mib`]. Memory reads a little differently
     /// at each boot, and that must cause no write even after the store was lost.
     pub fn memory_fits(&self, configured_mib: u64) -> bool {
-        let Some((total, usable)) = self.marks.memory_mib.zip(self.usable_memory_mib()) else { return true };
+        let Some((total, usable)) = self.identity.memory_mib.zip(self.usable_memory_mib()) else { return true };
         configured_mib <= total && configured_mib.abs_diff(usable) <= total / 200
     }
 }

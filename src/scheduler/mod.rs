@@ -3,6 +3,7 @@
 //! A scheduler module says what differs and carries out orders. Whether and when to write, fence and unfence is
 //! decided once for all of them, in `collector::reconcile`.
 
+mod change;
 pub mod command;
 mod desired;
 mod fence;
@@ -14,13 +15,14 @@ pub mod slurm;
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::NodeName;
+pub use change::{Cell, Change, Sign};
 pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
-pub use plan::{Change, ClusterChange, NodePlan, Plan, Presence};
+pub use plan::{ClusterChange, NodePlan, Plan, Presence};
 
 /// A scheduler as it was read at one moment. To see the effect of a write, read it again.
 pub trait Scheduler: Send {
@@ -41,10 +43,27 @@ pub trait Scheduler: Send {
 
 pub struct WriteOrder<'a> {
     pub fleet: &'a [DesiredNode],
-    /// Write these and no others. A node that comes with a fence is defined fenced, so that no job slips in.
-    pub nodes: Vec<(&'a DesiredNode, Option<Fence>)>,
+    /// Write these and no others.
+    pub nodes: Vec<NodeOrder<'a>>,
     /// Make every cluster-wide change. Those that are prerequisites are made with any node.
     pub cluster: bool,
+}
+
+pub struct NodeOrder<'a> {
+    pub node: &'a DesiredNode,
+    /// For [`NodePlan::check_before_write`].
+    pub changes: &'a [Change],
+    /// What the write adds to the scheduler starts with this fence, so that no job slips in.
+    pub fence: Option<&'a Fence>,
+}
+
+/// How much of a scheduler is read.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Cluster,
+    /// Only what it takes to plan and fence these nodes. Their plans may lack `busy`, notes and what only other
+    /// nodes could tell, nothing cluster-wide is planned, and the reading is never asked to write.
+    Nodes(&'a [NodeName]),
 }
 
 /// What only the writer can tell. The rest is learnt by reading back.
@@ -94,12 +113,13 @@ pub struct Settings {
 
 impl Kind {
     /// Reads the scheduler's state, under a deadline. It writes nothing in either mode.
-    pub fn read(self, settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
-        match self {
-            Self::Oar => oar::read(&settings.oar, mode),
-            Self::Slurm => slurm::read(&settings.slurm, mode),
-            Self::Gridengine => gridengine::read(&settings.gridengine, mode),
-        }
+    pub fn read(self, settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
+        let reading = match self {
+            Self::Oar => oar::read(&settings.oar, mode, scope),
+            Self::Slurm => slurm::read(&settings.slurm, mode, scope),
+            Self::Gridengine => gridengine::read(&settings.gridengine, mode, scope),
+        };
+        reading.with_context(|| format!("cannot read {self}"))
     }
 
     /// Finds the scheduler as its own tools do. `mode` is the one asked for, if any; `dir` is the collector's folder.

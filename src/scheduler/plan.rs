@@ -1,10 +1,8 @@
 //! How a scheduler differs from the desired fleet, in terms that are the same for all schedulers.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::FenceKind;
+use super::{Change, FenceKind};
 use crate::hardware::NodeName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +21,7 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodePlan {
     pub presence: Presence,
-    /// What a write would do; none for a refused node. `apply` approves these very lines, so they must stay the
+    /// What a write would do; none for a refused node. `apply` approves these very values, so they must stay the
     /// same from one reading to the next, and must differ if the values to be written differ.
     pub changes: Vec<Change>,
     /// The changes could harm a job, so they wait until the node is fenced and idle.
@@ -44,6 +42,11 @@ pub struct NodePlan {
     pub fence: Option<FenceKind>,
     /// No new job can start anywhere on the node, whoever saw to that.
     pub closed: bool,
+    /// It would be closed without any fence of ours: somebody else has drained or disabled all of it.
+    pub closed_by_others: bool,
+    /// We wrote its definition, and that names other devices than the node's driver does. It never follows from a
+    /// change of policy or settings, nor from device numbers that are only assumed.
+    pub stale_devices: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,15 +57,6 @@ pub enum Presence {
     Described,
     /// Taken out by a [`super::Intent::Retire`], as far as the scheduler can tell that from `New`.
     Retired,
-}
-
-/// One line of a diff.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Change {
-    Add(String),
-    Alter(String),
-    Remove(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,14 +71,17 @@ impl NodePlan {
     pub fn matches(&self) -> bool {
         self.changes.is_empty() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
     }
-}
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Add(text) => write!(f, "+ {text}"),
-            Self::Alter(text) => write!(f, "~ {text}"),
-            Self::Remove(text) => write!(f, "- {text}"),
+    /// The one check before a write, on a plan that the backend has just made: `approved` is what was ordered.
+    pub fn check_before_write(&self, approved: &[Change]) -> Result<(), String> {
+        match (&self.refusal, &self.busy) {
+            (Some(refusal), _) => Err(refusal.clone()),
+            _ if !self.changes.iter().all(|change| approved.iter().any(|it| it.covers(change))) => {
+                Err("its definition in the scheduler changed just before the write".into())
+            }
+            (_, Some(busy)) if self.needs_idle => Err(format!("it is no longer idle: {busy}")),
+            _ if self.needs_idle && !self.closed => Err("its fence was lifted just before the write".into()),
+            _ => Ok(()),
         }
     }
 }

@@ -15,7 +15,6 @@ use rustix::{
 use rustls::{
     ClientConfig, RootCertStore,
     client::Resumption,
-    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep_until};
@@ -80,10 +79,7 @@ impl Load<'_> {
     fn client(&self) -> Client {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.site.host.file("site/trust/ca.pem")).unwrap()).unwrap();
-        #[expect(deprecated, reason = "it is the agent's provider, with the group that the agent prefers")]
-        let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
-        let tls = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap();
-        let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
+        let mut tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         tls.resumption = Resumption::disabled();
         let client = Client::builder().tls_backend_preconfigured(tls).no_proxy().pool_max_idle_per_host(0);
         client.timeout(TIMEOUT).build().unwrap()

@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use askama::Template;
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
 use super::{

@@ -8,7 +8,7 @@ use crate::{
     collector::overview::{self, Fold, Member, Overview, State, Topic},
     drift::Time,
     hardware::{Hostlist, counted},
-    scheduler::Change,
+    scheduler::{Change, Sign},
 };
 
 const HOSTLIST_LETTERS: usize = 60;
@@ -55,10 +55,10 @@ impl Line {
     }
 
     pub fn of_change(change: &Change) -> Self {
-        match change {
-            Change::Add(text) => Self::tagged("add", "good", text),
-            Change::Alter(text) => Self::tagged("alter", "busy", text),
-            Change::Remove(text) => Self::tagged("remove", "warn", text),
+        match change.line() {
+            (Sign::Add, text) => Self::tagged("add", "good", text),
+            (Sign::Alter, text) => Self::tagged("alter", "busy", text),
+            (Sign::Remove, text) => Self::tagged("remove", "warn", text),
         }
     }
 

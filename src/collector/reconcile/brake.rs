@@ -27,7 +27,7 @@ pub fn apply(members: &mut [Member], plans: &[NodePlan], safety: &Safety, now: T
         return;
     }
     let in_service = members.iter_mut().filter(|member| !member.watch.retired);
-    for group in in_service.into_group_map_by(|member| siblings::group(&member.accepted.make)).into_values() {
+    for group in in_service.into_group_map_by(|member| siblings::group(&member.accepted.model)).into_values() {
         let limit = (group.len() * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
         let count = |state| group.iter().filter(|member| member.ledger.brake == Some(state)).count();
         let room = if count(Brake::Holding) > 0 { 0 } else { limit.saturating_sub(count(Brake::Passed)) };

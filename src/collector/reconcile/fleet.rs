@@ -55,11 +55,11 @@ pub fn first_succeeded<'a>(
 pub fn could_be_one_machine(a: &Member, b: &Member) -> bool {
     let share_a_gpu = uuids(a).any(|uuid| uuids(b).contains(uuid));
     let nameless = uuids(a).next().is_none() || uuids(b).next().is_none();
-    share_a_gpu || (nameless && siblings::group(&a.accepted.make) == siblings::group(&b.accepted.make))
+    share_a_gpu || (nameless && siblings::group(&a.accepted.model) == siblings::group(&b.accepted.model))
 }
 
 fn uuids(member: &Member) -> impl Iterator<Item = &Text> {
-    member.accepted.marks.uuids.iter().flatten()
+    member.accepted.identity.uuids.iter().flatten()
 }
 
 /// A GPU belongs to the node that the scheduler knows, or else to the one that reported first.
@@ -71,6 +71,6 @@ fn gpu_owners<'a>(in_service: impl Iterator<Item = &'a Member>) -> HashMap<&'a T
 /// The other name of a node most of whose GPUs are another's. One GPU moved over from a neighbour is not that.
 fn known_as(member: &Member, owners: &HashMap<&Text, &NodeName>) -> Option<NodeName> {
     let others = uuids(member).filter_map(|uuid| owners.get(uuid)).filter(|owner| ***owner != member.watch.name);
-    let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.make.gpus.len())?;
+    let (owner, _) = others.counts().into_iter().find(|(_, count)| count * 2 > member.accepted.model.gpus.len())?;
     Some((*owner).clone())
 }

@@ -19,7 +19,7 @@ use crate::{
     },
     drift::{Event, EventKind},
     hardware::{Hostlist, NodeName},
-    scheduler::{Change, Intent, Kind, Mode, Outcome, Presence, Scheduler, WriteOrder},
+    scheduler::{Change, Intent, Kind, Mode, NodeOrder, Outcome, Presence, Scheduler, Scope, WriteOrder},
 };
 
 /// What a person approves in this pass.
@@ -133,8 +133,7 @@ impl<'a> Pass<'a> {
     }
 
     fn read(&mut self, kind: Kind) -> Result<Box<dyn Scheduler>> {
-        let scheduler =
-            kind.read(&self.config.schedulers, self.config.mode).with_context(|| format!("cannot read {kind}"))?;
+        let scheduler = kind.read(&self.config.schedulers, self.config.mode, Scope::Cluster)?;
         for index in self.survey.compare(&*scheduler, self.config, now()) {
             self.note(Some(index), EventKind::Waits.with("its differences are no longer those that were approved"));
         }
@@ -208,7 +207,11 @@ impl<'a> Pass<'a> {
             (index, step, changes.iter().take(shown).join("; "))
         });
         let (before, cluster_before) = (before.collect_vec(), survey.cluster.clone());
-        let orders = before.iter().map(|(index, step, _)| (&survey.desired[*index], step.fence.fence().cloned()));
+        let orders = before.iter().map(|(index, step, _)| NodeOrder {
+            node: &survey.desired[*index],
+            changes: &survey.plans[*index].changes,
+            fence: step.fence.fence(),
+        });
         let start = Instant::now();
         let outcome = scheduler.write(&WriteOrder { fleet: &survey.desired, nodes: orders.collect(), cluster });
         drop(scheduler);

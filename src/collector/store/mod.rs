@@ -19,7 +19,7 @@ use crate::{
     drift::{Node, Time, Watch},
     hardware::{Finding, Machine, NodeName, Report, SCHEMA, Text},
 };
-use machines::{ACCEPTED, LATEST, Makes};
+use machines::{ACCEPTED, LATEST, Models};
 
 const MIGRATIONS: &[&str] = &["
 CREATE TABLE nodes (
@@ -48,7 +48,7 @@ CREATE INDEX history_to_log ON history (id) WHERE NOT logged;
 pub struct Store {
     db: Connection,
     dir: PathBuf,
-    makes: RefCell<Makes>,
+    models: RefCell<Models>,
 }
 
 /// The small part of a node's record.
@@ -96,7 +96,7 @@ impl Store {
         account::assume(config, &config.state_dir)?;
         trust::make_private_dir(&config.state_dir)?;
         let db = database::open(&config.state_dir.join("inventory.db"), "WAL", MIGRATIONS)?;
-        Ok(Self { db, dir: config.state_dir.clone(), makes: RefCell::default() })
+        Ok(Self { db, dir: config.state_dir.clone(), models: RefCell::default() })
     }
 
     /// Waits for the one lock. It is on the folder, so no lock file can end up with the wrong owner.
@@ -138,7 +138,7 @@ impl Store {
     }
 
     pub fn node(&self, name: &NodeName) -> Result<Node> {
-        self.makes.borrow_mut().trim();
+        self.models.borrow_mut().trim();
         let key = name.key();
         let mut found = self.query("SELECT watch, reported FROM nodes WHERE key = ?", [&key], |row| {
             let Reported { node, findings } = column(row, "reported")?;
@@ -166,7 +166,7 @@ impl Store {
             let (watch, ledger) = (column(row, "watch")?, ledgers.read(row)?);
             Ok(Member { watch, ledger, accepted: self.machine(row, "")?, earlier })
         })?;
-        self.makes.borrow_mut().trim();
+        self.models.borrow_mut().trim();
         members.sort_by_cached_key(|member| member.watch.name.natural_order());
         Ok(members)
     }
@@ -182,7 +182,7 @@ impl Store {
             let (accepted, latest) = (self.machine(row, "")?, self.machine(row, "latest_")?);
             Ok(Record { head: head_with(row, ledgers.read(row)?)?, accepted, latest, findings })
         })?;
-        self.makes.borrow_mut().trim();
+        self.models.borrow_mut().trim();
         records.sort_by_cached_key(|record| record.head.watch.name.natural_order());
         Ok(records)
     }

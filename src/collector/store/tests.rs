@@ -2,12 +2,12 @@ use super::*;
 use crate::hardware::{Minor, sample};
 
 #[test]
-fn nodes_come_back_whole_and_share_a_make_for_as_long_as_they_have_it() {
+fn nodes_come_back_whole_and_share_a_model_for_as_long_as_they_have_it() {
     let dir = tempfile::tempdir().unwrap();
     let text = "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'a:1'\n";
     let config = Config::parse(text, &dir.path().join("collector.toml")).unwrap();
     let store = Store::open(&config).unwrap();
-    let makes = || store.query("SELECT 1 FROM makes", [], |_| Ok(())).unwrap().len();
+    let models = || store.query("SELECT 1 FROM makes", [], |_| Ok(())).unwrap().len();
     let report = |name: &str, minor| {
         let mut report = sample::report(name, 2, &[1]);
         let gpu = &mut report.hardware.gpus[0];
@@ -18,7 +18,7 @@ fn nodes_come_back_whole_and_share_a_make_for_as_long_as_they_have_it() {
     nodes.iter().for_each(|node| store.save_report(node, &Text::default(), Time(0)).unwrap());
     let members = store.members().unwrap();
     assert_eq!(members[0].accepted.hardware(), report("n9", 0).hardware);
-    assert!(Arc::ptr_eq(&members[0].accepted.make, &members[1].accepted.make));
+    assert!(Arc::ptr_eq(&members[0].accepted.model, &members[1].accepted.model));
 
     for node in &mut nodes {
         node.observe(Some(report(node.watch.name.as_str(), 1)), None, Time(1), &config.safety);
@@ -31,6 +31,6 @@ fn nodes_come_back_whole_and_share_a_make_for_as_long_as_they_have_it() {
     assert_eq!(store.members().unwrap()[0].earlier, [report("n9", 0).hardware.into()]);
     for (node, left) in nodes.iter().zip([2, 1]) {
         store.forget_earlier(&node.watch).unwrap();
-        assert_eq!(makes(), left);
+        assert_eq!(models(), left);
     }
 }

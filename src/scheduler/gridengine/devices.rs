@@ -46,7 +46,7 @@ pub fn offers(node: &DesiredNode, named: bool) -> (Vec<Offer>, Vec<String>) {
             id: uuid.unwrap_or_else(|| place.to_string()),
         };
         let Some(instances) = &gpu.mig else {
-            let device = device(share, uuid(&node.marks.uuids[at]).filter(|_| gpu.vendor == Vendor::Nvidia));
+            let device = device(share, uuid(&node.identity.uuids[at]).filter(|_| gpu.vendor == Vendor::Nvidia));
             offers.push(Offer { device, model: gpu.model.word(), memory_mib: gpu.memory_mib });
             continue;
         };

@@ -24,7 +24,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{DesiredNode, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder, names::HostIndex};
+use super::{DesiredNode, Fence, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex};
 use crate::hardware::NodeName;
 use client::Client;
 pub use discover::discover;
@@ -45,7 +45,7 @@ struct GridEngine {
 }
 
 /// Reading needs no manager, so both modes read alike.
-pub fn read(settings: &Settings, _mode: Mode) -> Result<Box<dyn Scheduler>> {
+pub fn read(settings: &Settings, _mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
     let state = State::read(&Client::new(settings), settings)?;
     Ok(Box::new(GridEngine::new(settings, state)))
 }
@@ -104,10 +104,10 @@ impl Scheduler for GridEngine {
         let mut work = self.planner().work(order.fleet);
         let mut writer = Writer::new(&self.client);
         let (mut edits, mut new) = (Vec::new(), Vec::new());
-        for (node, fence) in &order.nodes {
+        for &NodeOrder { node, fence, .. } in &order.nodes {
             let Some(mut edit) = work.edits.remove(&node.name) else { continue };
             let host = self.host(&node.name).map(|(_, host)| host);
-            if let Some(fence) = fence.as_ref().filter(|_| host.and_then(fence::kind).is_none()) {
+            if let Some(fence) = fence.filter(|_| host.and_then(fence::kind).is_none()) {
                 edit.join.insert(FENCED.into());
                 edit.set.insert(complex::FENCE.into(), fence::text(fence));
             }

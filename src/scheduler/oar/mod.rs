@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
+use super::{DesiredNode, Discovery, Fence, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder};
 use conf::{JobManager, OarConf};
 pub use edit::NextIds;
 use plan::Planner;
@@ -47,7 +47,7 @@ struct Oar {
     reading: Reading,
 }
 
-pub fn read(settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
+pub fn read(settings: &Settings, mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
     settings.properties.check()?;
     let conf = OarConf::read(&settings.oar_conf)?;
     let state = db::connect(&conf, mode)?.read()?;
@@ -81,11 +81,11 @@ impl Scheduler for Oar {
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
         // Before the lock, which stops OAR's own work.
         let planner = self.reading.borrow_dependent();
-        let ordered = order.nodes.iter().map(|(node, _)| planner.node(node, None).0.changes).collect_vec();
+        let ordered = order.nodes.iter().map(|it| planner.node(it.node, None).0.changes).collect_vec();
         self.transact(|locked| {
             let mut batch = Batch::default();
-            for ((node, fence), ordered) in order.nodes.iter().zip(ordered) {
-                let (plan, edits) = locked.node(node, fence.as_ref());
+            for (&NodeOrder { node, fence, .. }, ordered) in order.nodes.iter().zip(ordered) {
+                let (plan, edits) = locked.node(node, fence);
                 let unsafe_now = plan.needs_idle && (plan.busy.is_some() || !plan.closed);
                 if unsafe_now || plan.changes != ordered {
                     let cause = "its resources changed just before the write";

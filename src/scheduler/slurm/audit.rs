@@ -113,7 +113,7 @@ impl Auditor<'_> {
     }
 
     fn check_memory(&mut self) {
-        let Some((total, usable)) = self.node.marks.memory_mib.zip(self.node.usable_memory_mib()) else { return };
+        let Some((total, usable)) = self.node.identity.memory_mib.zip(self.node.usable_memory_mib()) else { return };
         let is_shared_out =
             self.site.settings.list("SelectTypeParameters").any(|it| it.to_lowercase().ends_with("memory"));
         let problem = match self.line.effective.number("RealMemory").map(|mib| mib as u64) {

@@ -15,7 +15,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    hardware::{MakeKey, counted},
+    hardware::{ModelKey, counted},
     policy::Policy,
     scheduler::{Change, DesiredNode},
 };
@@ -59,7 +59,7 @@ pub struct Drafter<'a> {
 /// All that [`Dialect::draft`] looks at in one node.
 #[derive(PartialEq, Eq, Hash)]
 struct Likeness<'a> {
-    make: MakeKey,
+    model: ModelKey,
     memory_mib: Option<u64>,
     policy: &'a Policy,
     options: Pairs,
@@ -83,8 +83,8 @@ impl<'a> Drafter<'a> {
             return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
         }
         let likeness = Likeness {
-            make: MakeKey::of(&node.hardware),
-            memory_mib: node.marks.memory_mib,
+            model: ModelKey::of(&node.hardware),
+            memory_mib: node.identity.memory_mib,
             policy: &node.policy,
             options: self.dialect.settings.options_of(&node.name),
             autodetect: self.dialect.site.and_then(|site| site.autodetect(name)),

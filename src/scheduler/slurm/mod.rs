@@ -36,14 +36,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, WriteOrder};
+use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
 pub use access::access;
 use cluster::Cluster;
 pub use describe::describe;
 pub use settings::Settings;
 pub use version::Version;
 
-pub fn read(settings: &Settings, mode: Mode) -> Result<Box<dyn Scheduler>> {
+pub fn read(settings: &Settings, mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
     Ok(Box::new(Cluster::read(settings, mode)?))
 }
 

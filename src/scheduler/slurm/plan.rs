@@ -17,7 +17,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    hardware::{MakeKey, Text},
+    hardware::{ModelKey, Text},
     scheduler::{Change, ClusterChange, DesiredNode, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
 };
 
@@ -55,7 +55,8 @@ impl Cluster {
             if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
                 // Nodes that are alike and have the same lines get the same verdict.
                 let lines = (self.site.nodes[&name], self.site.gres_positions(&name).collect_vec());
-                let audit = audited.entry((MakeKey::of(&node.hardware), node.marks.memory_mib, &node.policy, lines));
+                let audit =
+                    audited.entry((ModelKey::of(&node.hardware), node.identity.memory_mib, &node.policy, lines));
                 let audit = audit.or_insert_with(|| Rc::new(Audit::of(node, &name, line, &self.site, self.dialect())));
                 audits.push((audit.clone(), name, &node.name));
             }

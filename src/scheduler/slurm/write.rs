@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     hardware::NodeName,
-    scheduler::{Fence, Outcome, WriteOrder},
+    scheduler::{Fence, NodeOrder, Outcome, WriteOrder},
 };
 
 /// The nodes of an order, by Slurm's names.
@@ -61,7 +61,7 @@ impl Cluster {
         let (mentions, start) = (self.site.mentions(), Instant::now());
         let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
         let mut drafter = Drafter::new(self.dialect());
-        for (node, fence) in &order.nodes {
+        for &NodeOrder { node, fence, .. } in &order.nodes {
             let edited = self.names.of(&node.name).and_then(|name| {
                 match self.target(node, &name, &mentions, &mut drafter)? {
                     Target::AsItIs => {}
@@ -74,7 +74,7 @@ impl Cluster {
                         self.check_idle(&name, self.is_deep(&name, &definition))?;
                         if !self.managed.nodes.contains_key(&name) && self.live_node(&name).is_none() {
                             self.check_address(&name, &definition.node, start)?;
-                            definition.drained = fence.as_ref().map(Fence::text);
+                            definition.drained = fence.map(Fence::text);
                         }
                         next.nodes.insert(name.clone(), definition);
                     }

@@ -18,7 +18,7 @@ fn what_changes_and_what_stays() {
     let folder = folder.with(NODES_FILE, &format!("{ours}NodeName=taken CPUs=2\n"));
 
     let mut wobbly = with_minors("wobbly", [1, 0, 2, 3], false);
-    std::sync::Arc::get_mut(&mut wobbly.marks).unwrap().memory_mib = Some(128_509);
+    std::sync::Arc::get_mut(&mut wobbly.identity).unwrap().memory_mib = Some(128_509);
     let fleet = [
         with_minors("assumed", [0, 1, 2, 3], true),
         intending(Intent::Keep, "kept"),
