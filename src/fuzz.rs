@@ -123,7 +123,7 @@ fn fuzz_reports() {
         describe(&report, Policy::default(), &settings);
         for (first, second) in [(&good, &report), (&report, &good)] {
             let (mut node, _) = Node::first(first.clone(), None, Time(0), &Safety::default());
-            node.observe(Some(second.clone()), None, Time(1), &Safety::default());
+            node.hear(Some(second.clone()), None, (Time(0), Time(1)), &Safety::default());
             let adopted = Report { hardware: (*node.accepted).clone(), ..good.clone() };
             describe(&adopted, Policy::default(), &settings);
         }

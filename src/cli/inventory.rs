@@ -16,7 +16,7 @@ use crate::{
         admin,
         config::Config,
         inventory::{self, Listing},
-        overview,
+        now, overview,
         store::Store,
     },
     hardware::{Hostlist, NameMatch, NodeName, Severity, counted},
@@ -44,7 +44,8 @@ impl Nodes {
             print(&self.output.describe(config.schedulers, &fleet)?.unwrap_or_default())?;
             return Ok(status(!left_out.is_empty()));
         }
-        let mut listings = inventory::list(&store)?;
+        let (mut listings, damage) = inventory::list(&store, now())?;
+        damage.iter().for_each(|line| eprintln!("{line}"));
         listings.retain(|listing| wanted(&listing.node));
         if self.output.format == Format::Json { print_json(&listings) } else { print(&groups(&listings)?) }?;
         Ok(ExitCode::SUCCESS)
@@ -89,7 +90,7 @@ impl Show {
     pub fn run(self) -> Result<ExitCode> {
         let config = Config::load(&self.config.path)?;
         let store = Store::open(&config)?;
-        let listing = (inventory::list(&store)?.into_iter())
+        let listing = (inventory::list(&store, now())?.0.into_iter())
             .find(|listing| listing.node.compare(self.node.as_str()) == NameMatch::Same)
             .with_context(|| format!("{} has never reported. `hwmuster nodes` lists those that have", self.node))?;
         let report = inventory::with_dealt_shares(store.node(&listing.node)?, &config);

@@ -1,6 +1,6 @@
 //! `hwmuster apply`, `accept`, `retire`, `hold`, `release` and `rename`
 
-use std::{collections::HashSet, path::Path, process::ExitCode, time::Duration};
+use std::{collections::HashSet, path::Path, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Result;
 
@@ -8,13 +8,15 @@ use super::{ConfigPath, duration, fold_by, print, status};
 use crate::{
     collector::{
         Entry,
-        admin::{Admin, Announce, Order},
+        admin::{Admin, Order},
+        config::Config,
+        lanes::{Environment, Heard, Held, Lanes, Lock, Summary},
         now,
-        reconcile::{Status, Summary},
+        reconcile::{Standing, Status},
+        store::Store,
     },
     drift::{EventKind, Hold},
     hardware::{Hostlist, NodeName},
-    scheduler::FenceKind,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -63,27 +65,21 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         let (order, Hosts { hostlist, config }) = match self {
             Self::Apply { hostlist, config } => {
-                let statuses =
-                    carry_out(&config.path, hostlist.as_ref(), |admin, say| admin.apply(hostlist.as_ref(), say))?;
-                let stuck = |status: &Status| match status {
-                    Status::Queued | Status::Draining | Status::Fenced(FenceKind::Fault | FenceKind::Flapping, ..) => {
-                        false
-                    }
-                    other => !other.is_fine(),
-                };
+                let statuses = carry_out(&config.path, hostlist.as_ref(), |admin| admin.apply(hostlist.as_ref()))?;
+                let stuck = |status: &Status| !status.is_fine() && !status.in_hand;
                 return Ok(statuses.map_or(ExitCode::FAILURE, |statuses| status(statuses.iter().any(stuck))));
             }
             Self::Rename { old, new, config } => {
                 let both = format!("{old},{new}").parse()?;
-                return carry_out(&config.path, Some(&both), |admin, say| admin.rename(&old, &new, say)).map(exit_code);
+                return carry_out(&config.path, Some(&both), |admin| admin.rename(&old, &new)).map(exit_code);
             }
             Self::Accept(hosts) => (Order::Accept, hosts),
             Self::Retire(hosts) => (Order::Retire, hosts),
             Self::Hold { hosts, time } => (Order::Hold(Hold { until: time.map(|time| now().after(time)) }), hosts),
             Self::Release(hosts) => (Order::Release, hosts),
         };
-        let give = |admin: &Admin, say: Announce| {
-            let summary = admin.order(order, &hostlist, say)?;
+        let give = |admin: &Admin| {
+            let summary = admin.order(order, &hostlist)?;
             let known: HashSet<_> = summary.statuses.iter().map(|(name, _)| name.key()).collect();
             let unknown: Vec<_> = hostlist.names().filter(|name| !known.contains(&name.key())).collect();
             if !unknown.is_empty() {
@@ -99,26 +95,52 @@ fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
     statuses.map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }
 
-/// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
-pub fn carry_out(
-    config: &Path,
-    hosts: Option<&Hostlist>,
-    command: impl FnOnce(&Admin, Announce) -> Result<Summary>,
-) -> Result<Option<Vec<Status>>> {
-    let mut say = |entry: &Entry| {
+/// A command's side of the lanes.
+struct Terminal(Arc<Config>);
+
+impl Environment for Terminal {
+    fn config(&self) -> Arc<Config> {
+        self.0.clone()
+    }
+
+    fn announce(&self, entry: &Entry) {
         use EventKind::{Fenced, Ordered, Unfenced, Written};
         if entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written) {
             // Output that cannot be written is no reason to stop in the middle of a change.
             print(&format!("{entry}\n")).ok();
         }
-    };
-    let mut summary = command(&Admin::open(config)?, &mut say)?;
+    }
+
+    fn logs(&self) -> bool {
+        false
+    }
+
+    fn lock(&self, store: &Store, lock: Lock, patience: Duration) -> Result<Option<Held>> {
+        const SILENT: Duration = Duration::from_secs(10);
+        match lock.take(store.dir(), patience.min(SILENT))? {
+            None if patience > SILENT => {
+                eprintln!("hwmuster: waiting for the collector's pass, or for another command, which may be suspended");
+                lock.take(store.dir(), patience)
+            }
+            held => Ok(held),
+        }
+    }
+}
+
+/// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
+pub fn carry_out(
+    config: &Path,
+    hosts: Option<&Hostlist>,
+    command: impl FnOnce(&Admin) -> Result<Summary>,
+) -> Result<Option<Vec<Status>>> {
+    let env = Terminal(Arc::new(Config::load(config)?));
+    let mut summary = command(&Admin(Lanes { env: &env, store: &Store::open(&env.0)?, heard: &Heard::default() }))?;
     summary.statuses.retain(|(name, _)| hosts.is_none_or(|hosts| hosts.contains(name)));
     for (hosts, status) in fold_by(summary.statuses.iter().map(|(name, status)| (name, status.to_string()))) {
         print(&format!("{hosts}: {status}\n"))?;
     }
     summary.problems.iter().try_for_each(|problem| print(&format!("cluster: {problem}\n")))?;
     let statuses: Vec<_> = summary.statuses.into_iter().map(|(_, status)| status).collect();
-    let failed = statuses.iter().any(|status| matches!(status, Status::Failed(_) | Status::Refused(_)));
+    let failed = statuses.iter().any(|status| matches!(status.standing, Standing::Failed | Standing::Refused));
     Ok((!failed && !summary.cluster_failed).then_some(statuses))
 }

@@ -1,18 +1,25 @@
 //! `hwmuster plan`
 
-use std::{fmt::Write, process::ExitCode};
+use std::{fmt::Write, panic::resume_unwind, process::ExitCode, thread, time::Duration};
 
 use anyhow::Result;
 
 use super::{ConfigPath, fold_by, print, status};
 use crate::{
     collector::{
-        admin::{self, Admin},
-        reconcile::{Status, Survey},
+        admin,
+        config::Config,
+        lanes::Lock,
+        now,
+        reconcile::{Case, Survey, Tenure, definitions, fences},
+        store::Store,
     },
     hardware::Hostlist,
-    scheduler::Scheduler,
+    scheduler::{Mode, Scheduler, Scope},
 };
+
+/// How long a pass that is under way may take to end, so that the plan is not of a half-made write.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 pub struct Plan {
@@ -24,14 +31,40 @@ pub struct Plan {
 
 impl Plan {
     pub fn run(self) -> Result<ExitCode> {
-        let admin = Admin::open(&self.config.path)?;
+        let config = Config::load(&self.config.path)?;
+        let (store, role) = (Store::open(&config)?, config.role());
         if let Some(hosts) = &self.hostlist {
-            admin::select(&admin.store, hosts)?;
+            admin::select(&store, hosts)?;
         }
-        let (survey, scheduler) = admin.survey()?;
-        let role = admin.config.role();
-        // A pager must not keep the collector waiting.
-        drop(admin);
+        // The lock is not kept: whoever suspends this command must hold up nothing.
+        let is_calm = Lock::Definition.take(store.dir(), PATIENCE)?.is_some();
+        let read =
+            || config.scheduler.map(|kind| kind.read(&config.schedulers, Mode::Audit, Scope::Cluster)).transpose();
+        let (stored, scheduler) = thread::scope(|scope| {
+            let reading = scope.spawn(read);
+            (store.nodes(), reading.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        let ((nodes, damage), scheduler) = (stored?, scheduler?);
+
+        // What the two lanes would decide now.
+        let mut survey = Survey::new(nodes, scheduler.as_deref(), &config, now());
+        let reading = scheduler.as_deref().zip(config.scheduler);
+        definitions::decide(
+            &mut survey,
+            reading,
+            &config,
+            &definitions::Context { previews: true, ..Default::default() },
+        );
+        match reading.filter(|_| config.mode == Mode::Write) {
+            Some((scheduler, kind)) => {
+                let is_needed = survey.cases.iter().any(Case::is_new_to_brake);
+                let sizes = is_needed.then(|| store.group_sizes()).transpose()?.unwrap_or_default();
+                fences::decide(&mut survey, scheduler, kind, &config, &fences::Context { sizes, ..Default::default() });
+            }
+            None => fences::abstain(&mut survey),
+        }
+        survey.problems.extend(damage);
+        survey.notes.extend((!is_calm).then(|| "a write is under way, or a command that writes is suspended".into()));
         let (text, differs) = render(&survey, scheduler.as_deref(), self.hostlist.as_ref())?;
         print(&format!("# {role}\n{text}{}", if differs { "" } else { "Nothing to change.\n" }))?;
         Ok(status(differs))
@@ -45,25 +78,25 @@ fn render(survey: &Survey, scheduler: Option<&dyn Scheduler>, hosts: Option<&Hos
     cluster.extend(survey.notes.iter().map(|note| format!("# {note}")));
 
     let mut blocks = Vec::new();
-    for (index, member) in survey.members.iter().enumerate() {
-        if hosts.is_some_and(|hosts| !hosts.contains(&member.watch.full_name)) {
+    for case in &survey.cases {
+        let (watch, plan, status) = (&case.node.watch, &case.plan, case.status(survey.now));
+        if hosts.is_some_and(|hosts| !hosts.contains(&watch.full_name)) {
             continue;
         }
-        let (plan, step) = (&survey.plans[index], &survey.steps[index]);
         let mut lines: Vec<_> = plan.changes.iter().map(ToString::to_string).collect();
-        if scheduler.is_some_and(|scheduler| survey.fence_differs(scheduler, index)) {
-            lines.push(step.fence.fence().map_or("- our fence".into(), |fence| format!("+ fence: {}", fence.text())));
+        if case.node.ledger.tenure != Tenure::Removed && scheduler.is_some_and(|it| case.fence_differs(it)) {
+            lines.push(case.goal.fence().map_or("- our fence".into(), |fence| format!("+ fence: {}", fence.text())));
         }
         lines.extend(plan.problems.iter().map(|problem| format!("! {problem}")));
-        lines.extend(member.watch.differences.iter().map(|what| format!("? waits for `hwmuster accept`: {what}")));
-        if !matches!(step.status, Status::Fenced(..) | Status::Faulty(_) | Status::Retired) {
-            lines.extend(member.watch.faults.iter().map(|fault| format!("! {}", fault.reason)));
-        }
-        differs |= !lines.is_empty() || !step.status.is_fine();
+        lines.extend(watch.differences.iter().map(|what| format!("? waits for `hwmuster accept`: {what}")));
+        let unsaid =
+            watch.faults.iter().filter(|fault| !watch.is_retired() && !status.headline.contains(&fault.reason));
+        lines.extend(unsaid.map(|fault| format!("! {}", fault.reason)));
+        differs |= !lines.is_empty() || !status.is_fine();
         lines.extend(plan.busy.iter().filter(|_| plan.needs_idle).map(|busy| format!("# not idle: {busy}")));
-        let findings = survey.desired[index].shares.findings.iter().map(|finding| finding.message.to_string());
+        let findings = case.desired.shares.findings.iter().map(|finding| finding.message.to_string());
         lines.extend(plan.notes.iter().cloned().chain(findings).map(|note| format!("# {note}")));
-        blocks.push((&member.watch.name, (step.status.headline(), lines)));
+        blocks.push((&watch.name, (status.headline, lines)));
     }
 
     let mut text = String::new();

@@ -1,6 +1,11 @@
 //! Opens a SQLite file and brings its schema up to date.
 
-use std::{fs, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, TransactionBehavior};
@@ -24,7 +29,11 @@ pub fn open(path: &Path, journal_mode: &str, migrations: &[&str]) -> Result<Conn
         if found < known {
             db.pragma_update(None, "journal_mode", journal_mode)?;
             let transaction = db.transaction()?;
-            for migration in migrations.iter().skip(version(&transaction)? as usize) {
+            let found = version(&transaction)?;
+            if (1..known).contains(&found) {
+                keep_copy(path, found)?;
+            }
+            for migration in migrations.iter().skip(found as usize) {
                 transaction.execute_batch(migration)?;
             }
             transaction.pragma_update(None, "user_version", known)?;
@@ -33,4 +42,17 @@ pub fn open(path: &Path, journal_mode: &str, migrations: &[&str]) -> Result<Conn
         Ok(db)
     };
     open().with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Saves the file as it is before a migration, as `NAME.formatN`, so that a site can go back to the older release.
+fn keep_copy(path: &Path, format: u32) -> Result<()> {
+    let copy = PathBuf::from(format!("{}.format{format}", path.display()));
+    let save = || {
+        let draft = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        // A connection of its own, since the migration's is in the transaction that keeps other writers out.
+        Connection::open(path)?.execute("VACUUM INTO ?", [draft.path().to_string_lossy()])?;
+        draft.as_file().sync_all()?;
+        anyhow::Ok(draft.persist(&copy)?)
+    };
+    save().map(drop).with_context(|| format!("cannot save a copy as {} before converting it", copy.display()))
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Entry, store::Store};
+use super::{Entry, reconcile::Status, store::Store};
 use crate::{
-    drift::{Event, EventKind, Node, Safety, Time},
+    drift::{Event, EventKind, Node, Safety, Sender, Time},
     hardware::{Hostlist, NameMatch, NodeName, Report, Text},
     protocol::Receipt,
 };
@@ -17,12 +17,15 @@ pub struct Submission {
     pub report: Option<Report>,
     /// The nodes that the sender speaks for; `None` for the administrator.
     pub allowed: Option<Hostlist>,
+    /// When a file with the report was saved; `None` for a fresh probe.
+    pub saved: Option<Time>,
 }
 
 #[derive(Debug)]
 pub enum Rejection {
     UnknownDigest,
     Forbidden(String),
+    /// Two machines, or two reports, contend for the name.
     Clash(String),
 }
 
@@ -32,6 +35,10 @@ pub struct Aftermath {
     pub entries: Vec<Entry>,
     /// The scheduler may need attention.
     pub changed: bool,
+    /// A node may need a fence.
+    pub urgent: bool,
+    /// The nodes whose report counts.
+    pub heard: Vec<NodeName>,
 }
 
 /// Takes in one submission, within the caller's transaction.
@@ -42,7 +49,7 @@ pub fn take(
     safety: &Safety,
     aftermath: &mut Aftermath,
 ) -> Result<Result<Receipt, Rejection>> {
-    let Submission { node: name, digest, boot_id, report, allowed } = submission;
+    let Submission { node: name, digest, boot_id, report, allowed, saved } = submission;
     let head = store.head(&name)?;
     let known = head.as_ref().map(|head| &head.watch.full_name);
     if let Some(known) = known.filter(|known| known.compare(name.as_str()) == NameMatch::Clash) {
@@ -65,35 +72,62 @@ pub fn take(
         let entries: Vec<_> = events.into_iter().map(|event| Entry::new(now, Some(name), event)).collect();
         store.remember(&entries, true).map(|()| aftermath.entries.extend(entries))
     };
-    let Some(head) = head else {
-        let Some(report) = report else { return Ok(Err(Rejection::UnknownDigest)) };
-        let (node, events) = Node::first(report, boot_id, now, safety);
-        store.save_report(&node, &digest, now)?;
-        note(&name, events)?;
-        aftermath.changed = true;
-        return Ok(Ok(Receipt { synced: false }));
-    };
-    let name = &head.watch.name;
-    if report.is_none() && digest != head.digest {
-        return Ok(Err(Rejection::UnknownDigest));
-    }
-    let mut revision = head.watch.revision;
-    if report.is_none() && head.watch.is_at_rest(boot_id.as_ref()) {
-        store.touch(name, now)?;
-    } else {
-        let mut node = store.node(name)?;
-        if node.turns_away(boot_id.as_ref(), head.last_seen, now, safety) {
-            store.save(&node)?;
-            let message = format!("another machine reports as {name} and keeps the name. Give this one its own");
-            return Ok(Err(Rejection::Clash(message)));
+    let time = saved.map_or(now, |saved| saved.min(now));
+    if let Some(head) = &head {
+        let is_repeat = digest == head.digest;
+        // Times are in seconds, and within one the agent's word counts.
+        let is_older =
+            time < head.last_seen || (time == head.last_seen && (is_repeat || head.watch.boots.present().is_some()));
+        if saved.is_some() && is_older && !is_repeat {
+            return Ok(Err(Rejection::Clash(format!(
+                "{name} is passed over: its file, saved at {time}, is older than its latest report of {}",
+                head.last_seen
+            ))));
+        } else if saved.is_some() && is_older {
+            return Ok(Ok(Receipt { synced: false }));
         }
-        note(name, node.observe(report, boot_id, now, safety))?;
-        store.save_report(&node, &digest, now)?;
-        revision = node.watch.revision;
     }
-    if head.stale {
-        note(name, vec![EventKind::Reported.with(format!("reports again; it was silent since {}", head.last_seen))])?;
+    let at_rest = match (&report, &head) {
+        (None, Some(head)) if digest == head.digest => head.watch.is_at_rest(boot_id.as_ref()),
+        (None, _) => return Ok(Err(Rejection::UnknownDigest)),
+        _ => false,
+    };
+    let node = if at_rest || head.is_none() { None } else { store.sound_node(&name)? };
+    let (mut head, mut counts) = (head, true);
+    match (head.as_mut(), node, report) {
+        _ if at_rest => {}
+        (Some(head), Some(mut node), report) => {
+            let (sender, events) = node.hear(report, boot_id, (head.last_seen, now), safety);
+            note(&head.watch.name, events)?;
+            store.save(&node)?;
+            if sender == Sender::Twin {
+                let message =
+                    format!("another machine reports as {} and keeps the name. Give this one its own", head.watch.name);
+                return Ok(Err(Rejection::Clash(message)));
+            }
+            let changed = node.watch.revision != head.watch.revision;
+            aftermath.urgent |= changed && (head.watched || node.is_suspect());
+            aftermath.changed |= changed;
+            (head.watch, counts) = (node.watch, sender != Sender::EarlierBoot);
+        }
+        (.., None) => return Ok(Err(Rejection::UnknownDigest)),
+        (.., Some(report)) => {
+            let (node, events) = Node::first(report, boot_id, now, safety);
+            let renewed = "its record in the store was damaged and is renewed, without any hold or approval";
+            let renewed = store.admit(&name)?.then(|| EventKind::Failed.with(renewed));
+            store.save(&node)?;
+            note(&name, renewed.into_iter().chain(events).collect())?;
+            (aftermath.urgent, aftermath.changed, head) = (aftermath.urgent || node.is_suspect(), true, None);
+        }
     }
-    aftermath.changed |= revision != head.watch.revision;
-    Ok(Ok(Receipt { synced: head.ledger.settled && head.ledger.revision == revision }))
+    let name = head.as_ref().map_or(&name, |head| &head.watch.name);
+    if counts {
+        let silent_since = head.as_ref().filter(|head| head.stale).map(|head| head.last_seen);
+        let stale = silent_since.is_some() && time < now.before(safety.stale_after);
+        store.touch(name, &digest, time, stale)?;
+        let back = silent_since.filter(|_| !stale).map(|time| format!("reports again; it was silent since {time}"));
+        note(name, back.into_iter().map(|text| EventKind::Reported.with(text)).collect())?;
+        aftermath.heard.push(name.clone());
+    }
+    Ok(Ok(Receipt { synced: counts && head.is_some_and(|it| Status::is_settled(&it.watch, &it.ledger, &it.fencing)) }))
 }

@@ -9,11 +9,11 @@ use serde::Serialize;
 use super::{
     config::Config,
     now,
-    reconcile::{Standing, Survey},
+    reconcile::{Case, Standing, Status, Survey},
     store::{Head, Record, Store},
 };
 use crate::{
-    drift::{Node, siblings},
+    drift::{Node, Time, siblings},
     hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report},
     scheduler::{Change, DesiredNode, FenceKind, Intent},
 };
@@ -80,16 +80,20 @@ impl GpuStates {
     }
 }
 
-/// In the natural order of names.
-pub fn list(store: &Store) -> Result<Vec<Listing>> {
-    let (records, now) = (store.records()?, now());
-    let in_service = records.iter().filter(|record| !record.head.watch.retired);
+/// In the natural order of names, and a line for each node whose record is damaged.
+pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
+    let (records, damage) = store.records()?;
+    let in_service = records.iter().filter(|record| !record.head.watch.is_retired());
     let mut odd = siblings::odd_ones(in_service.map(|record| (&record.head.watch.name, &record.latest)));
     let odd = records.iter().map(|record| odd.remove(&record.head.watch.name).unwrap_or_default()).collect_vec();
     // It holds on to each model, so that no key can come to mean another.
     let mut words = HashMap::new();
     let listing = |(record, odd): (Record, _)| {
-        let Record { head: Head { watch, ledger, last_seen, stale, .. }, accepted, latest, findings } = record;
+        let Record { head: Head { watch, ledger, fencing, last_seen, stale, findings, .. }, accepted, latest } = record;
+        let status = Status::of(&watch, &ledger, &fencing, now);
+        let needs_fencing =
+            fencing.revision > 0 || ledger.request.is_some() || (watch.is_suspect() && !watch.is_retired());
+        let reviewed = ledger.revision == watch.revision && (fencing.revision == watch.revision || !needs_fencing);
         let (model, latest) = (&accepted.model, &latest.model);
         let (hardware, _) = words.entry(ModelKey::of(model)).or_insert_with(|| (in_words(model), model.clone()));
         Listing {
@@ -102,13 +106,13 @@ pub fn list(store: &Store) -> Result<Vec<Listing>> {
             stale,
             accepted: watch.admitted,
             held: watch.is_held(now),
-            retired: watch.retired,
-            reviewed: ledger.revision == watch.revision,
-            in_sync: ledger.in_sync && ledger.revision == watch.revision,
-            status: if ledger.status.is_empty() { "reported".into() } else { ledger.status },
-            standing: ledger.standing,
+            retired: watch.is_retired(),
+            reviewed,
+            in_sync: reviewed && Status::is_in_sync(&watch, &ledger, &fencing),
+            status: status.to_string(),
+            standing: status.standing,
             changes: ledger.changes,
-            fence: ledger.fence,
+            fence: if fencing.revision > 0 { fencing.shown } else { ledger.fence },
             faults: watch.faults.into_iter().map(|fault| fault.reason).collect(),
             differences: watch.differences,
             odd,
@@ -117,7 +121,7 @@ pub fn list(store: &Store) -> Result<Vec<Listing>> {
             node: watch.name,
         }
     };
-    Ok(records.into_iter().zip(odd).map(listing).collect())
+    Ok((records.into_iter().zip(odd).map(listing).collect(), damage))
 }
 
 fn in_words(hardware: &Hardware) -> Arc<str> {
@@ -127,13 +131,15 @@ fn in_words(hardware: &Hardware) -> Arc<str> {
 
 /// The nodes that a scheduler should have, and the others with the reason.
 pub fn definable(store: &Store, config: &Config) -> Result<(Vec<DesiredNode>, Vec<String>)> {
-    let mut members = store.members()?;
-    members.iter_mut().for_each(|member| member.watch.hold = None);
-    let Survey { desired, kept, .. } = Survey::of_store(members, config, now());
-    let left_out =
-        desired.iter().zip(kept).filter_map(|(node, kept)| Some(format!("{} is left out: {}", node.name, kept?)));
-    let left_out = left_out.collect();
-    Ok((desired.into_iter().filter(|node| node.intent == Intent::Define).collect(), left_out))
+    let (mut nodes, mut left_out) = store.nodes()?;
+    nodes.iter_mut().for_each(|node| node.watch.hold = None);
+    let mut defined = Vec::new();
+    for Case { desired, kept, .. } in Survey::new(nodes, None, config, now()).cases {
+        let why = kept.map(|progress| Status::of_progress(&progress, &[]));
+        left_out.extend(why.map(|why| format!("{} is left out: {why}", desired.name)));
+        defined.extend((desired.intent == Intent::Define).then_some(desired));
+    }
+    Ok((defined, left_out))
 }
 
 /// The node's latest report, with the shares that count in place of the agent's preview.

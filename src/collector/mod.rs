@@ -12,6 +12,7 @@ pub mod init;
 mod intake;
 pub mod inventory;
 mod journal;
+pub mod lanes;
 mod monitor;
 pub mod overview;
 mod page;

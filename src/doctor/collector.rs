@@ -89,8 +89,10 @@ fn store(checks: &mut Checks, config: &Config) -> Result<()> {
     for path in [dir.clone(), dir.join("inventory.db")] {
         access(&path, Access::WRITE_OK).with_context(|| format!("cannot write to {}", path.display()))?;
     }
-    let heads = Store::open(config)?.heads()?;
-    let stale = heads.iter().filter(|head| head.stale && !head.watch.retired).count();
+    let (records, damage) = Store::open(config)?.records()?;
+    damage.iter().for_each(|line| checks.problem("store", line.as_str(), "Check that its agent runs"));
+    let heads: Vec<_> = records.into_iter().map(|record| record.head).collect();
+    let stale = heads.iter().filter(|head| head.stale && !head.watch.is_retired()).count();
     checks.fine("store", format!("{}, {stale} stale, in {}", counted(heads.len(), "node"), dir.display()));
     let free_mib = statvfs(dir).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20)?;
     if free_mib < LEAST_FREE_MIB {

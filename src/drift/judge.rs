@@ -162,6 +162,12 @@ impl Case<'_> {
         let alike = like_for_like(old, new);
         if !alike {
             self.found.differences.push(format!("GPU {pci} is another kind: {}, not {}", kind_of(new), kind_of(old)));
+            // A mere description may be wrong about the same GPU, but these prove that the accepted one is gone.
+            let mut proofs = [(&old.uuid, &new.uuid), (&old.pci_id, &new.pci_id)].into_iter();
+            if proofs.any(|(old, new)| old.is_some() && new.is_some() && old != new) {
+                let reason = format!("GPU {pci} has been replaced by another kind{}", identity(old));
+                self.fault("gpu", Some(pci), EventKind::Fault, reason);
+            }
         }
         if !new.minor_assumed && new.vendor == old.vendor {
             self.renumber(index, new, alike);
@@ -199,7 +205,8 @@ impl Case<'_> {
         if self.events.is_empty() {
             return self.found;
         }
-        let devices = |hardware: &Hardware| hardware.gpus.iter().map(|gpu| (gpu.minor, gpu.mig.clone())).collect_vec();
+        let device = |gpu: &Gpu| (gpu.minor, gpu.uuid.clone(), gpu.mig.clone());
+        let devices = |hardware: &Hardware| hardware.gpus.iter().map(device).collect_vec();
         if self.found.faults.is_empty() && self.found.doubt.is_none() {
             self.found.renumbered = Some((self.next, self.events));
         } else if devices(&self.next) != devices(self.accepted) || self.next.cores != self.accepted.cores {

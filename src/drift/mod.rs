@@ -1,5 +1,6 @@
 //! Judges how a node's hardware changes over time, once for all schedulers. No I/O: the time is an argument.
 
+mod boots;
 mod event;
 mod judge;
 mod orders;
@@ -13,8 +14,9 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Hardware, Report};
+pub use boots::Sender;
 pub use event::{Event, EventKind};
-pub use watch::{Fault, Hold, Watch};
+pub use watch::{Fault, Health, Hold, IN_A_ROW, Service, Watch};
 
 /// Seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,6 +85,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whatever the scheduler shows, it may need a fence.
+    pub fn is_suspect(&self) -> bool {
+        self.watch.is_suspect() || !self.earlier.is_empty()
+    }
+
     fn adopt(&mut self, hardware: Hardware) {
         const KEPT: usize = 3;
         let before = std::mem::replace(&mut self.accepted, Arc::new(hardware));

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{Event, EventKind, Hold, Node};
+use super::{Event, EventKind, Hold, Node, Service};
 use crate::hardware::{GpuState, Hardware};
 
 impl Node {
@@ -31,12 +31,14 @@ impl Node {
         self.adopt(hardware);
         self.watch.clear_faults();
         self.watch.differences.clear();
-        self.watch.retired = false;
+        if self.watch.is_retired() {
+            self.watch.service = Service::Recalled;
+        }
         Ok(event)
     }
 
     pub fn retire(&mut self) -> Event {
-        self.watch.retired = true;
+        self.watch.service = Service::Retired;
         self.watch.hold = None;
         EventKind::Ordered.with("retired; `hwmuster accept` brings it back")
     }

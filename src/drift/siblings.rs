@@ -14,7 +14,9 @@ pub fn family(hardware: &Hardware) -> String {
 }
 
 /// What the brake counts within.
-pub fn group(hardware: &Hardware) -> (String, usize, usize) {
+pub type Group = (String, usize, usize);
+
+pub fn group(hardware: &Hardware) -> Group {
     (family(hardware), hardware.cores.len(), hardware.gpus.len())
 }
 

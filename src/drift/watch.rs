@@ -1,4 +1,4 @@
-//! Follows a node from report to report: faults that come and go, doubts that last, and boots.
+//! Follows a node from report to report: faults that come and go, and doubts that last.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Event, EventKind, Node, Safety, Time,
+    boots::{Boots, Sender, share_a_gpu},
     judge::{Judgement, judge},
 };
 use crate::hardware::{NodeName, PciAddress, Report, Severity, Text};
@@ -14,7 +15,6 @@ use crate::hardware::{NodeName, PciAddress, Report, Severity, Text};
 /// Reports in a row that end a fault, or that turn a doubt into one.
 pub const IN_A_ROW: u32 = 3;
 const FLAPS: usize = 3;
-const BOOTS_KEPT: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
@@ -35,8 +35,10 @@ pub struct Watch {
     /// New or different hardware, which waits for `accept`.
     pub differences: Vec<String>,
     pub boots: Boots,
+    #[serde(default)]
+    contested: bool,
     pub hold: Option<Hold>,
-    pub retired: bool,
+    pub service: Service,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,14 +63,27 @@ pub struct Hold {
     pub until: Option<Time>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Boots {
-    /// Newest first.
-    ids: Vec<Text>,
-    /// The newest boot has reported more than once.
-    confirmed: bool,
-    /// The boot id of a second machine that uses this name, and when it last tried.
-    pub twin: Option<(Text, Time)>,
+/// What a person has said about the node's place in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Service {
+    Active,
+    Retired,
+    /// Brought back by `accept`, while the scheduler still has a trace of the retirement.
+    Recalled,
+}
+
+/// What the reports say, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Faulty,
+    /// Two boots disagree about its devices, and either may be the node.
+    Contested,
+    /// Something is wrong that often passes.
+    Doubtful,
+    /// Nothing is wrong, but not for enough reports in a row.
+    Unproven,
+    Healthy,
 }
 
 impl Fault {
@@ -86,25 +101,39 @@ impl Watch {
         self.hold.is_some_and(|hold| hold.until.is_none_or(|until| now < until))
     }
 
-    /// The latest reports show nothing wrong, not even something that may pass.
-    pub fn is_sound(&self) -> bool {
-        self.faults.is_empty() && self.doubt.is_none()
+    pub fn is_retired(&self) -> bool {
+        self.service == Service::Retired
     }
 
-    pub fn is_proven_healthy(&self) -> bool {
-        self.faults.is_empty() && self.healthy_reports >= IN_A_ROW
+    pub fn health(&self) -> Health {
+        match self {
+            _ if !self.faults.is_empty() => Health::Faulty,
+            Self { contested: true, .. } => Health::Contested,
+            Self { doubt: Some(_), .. } => Health::Doubtful,
+            Self { healthy_reports: IN_A_ROW.., .. } => Health::Healthy,
+            _ => Health::Unproven,
+        }
+    }
+
+    /// The reasons of its faults, if it has any.
+    pub fn trouble(&self) -> Option<String> {
+        (!self.faults.is_empty()).then(|| self.faults.iter().map(|fault| &fault.reason).join("; "))
+    }
+
+    /// Whatever the scheduler shows, the node may need a fence.
+    pub fn is_suspect(&self) -> bool {
+        self.health() <= Health::Contested || self.flapping || self.service != Service::Active
     }
 
     /// One more of the same report, from this boot, would change nothing.
     pub fn is_at_rest(&self, boot_id: Option<&Text>) -> bool {
-        let same_boot = boot_id.is_none_or(|id| self.boots.confirmed && self.boots.ids.first() == Some(id));
-        self.is_proven_healthy() && self.doubt.is_none() && self.boots.twin.is_none() && same_boot
+        let same_boot = boot_id.is_none() || boot_id == self.boots.present();
+        self.health() == Health::Healthy && self.boots.twin.is_none() && same_boot
     }
 
     pub(super) fn clear_faults(&mut self) {
         self.faults.clear();
-        self.doubt = None;
-        self.healthy_reports = IN_A_ROW;
+        (self.doubt, self.contested, self.healthy_reports) = (None, false, IN_A_ROW);
     }
 
     pub(super) fn forget_flaps(&mut self) {
@@ -115,8 +144,8 @@ impl Watch {
     /// What the scheduler's state depends on; counters that only tick are left out.
     fn bearing(&self) -> impl PartialEq + use<> {
         let faults = self.faults.iter().map(|fault| fault.reason.clone()).collect_vec();
-        let health = (self.doubt.is_some(), self.is_proven_healthy(), self.flapping, self.admitted);
-        (faults, health, self.differences.clone(), self.boots.ids.first().cloned())
+        let health = (self.health(), self.flapping, self.admitted);
+        (faults, health, self.differences.clone(), self.boots.present().cloned())
     }
 }
 
@@ -136,33 +165,45 @@ impl Node {
             differences: Vec::new(),
             boots: Boots::default(),
             hold: None,
-            retired: false,
+            contested: false,
+            service: Service::Active,
         };
         let mut events = vec![EventKind::Reported.with(format!("first report: {}", report.hardware.summary()))];
         let latest = Report { findings: Vec::new(), ..report.clone() };
         let mut node = Self { watch, accepted: Arc::new(report.hardware.clone()), latest, earlier: Vec::new() };
-        events.extend(node.observe(Some(report), boot_id, now, safety));
+        events.extend(node.hear(Some(report), boot_id, (now, now), safety).1);
         (node, events)
     }
 
-    /// Whether a report is from the second machine under this name, and must be refused. The first machine keeps
-    /// the name until it has been silent for as long as makes a node stale.
-    pub fn turns_away(&mut self, boot_id: Option<&Text>, last_seen: Time, now: Time, safety: &Safety) -> bool {
-        let boots = &mut self.watch.boots;
-        let Some((twin, tried)) = boots.twin.as_mut().filter(|(twin, _)| Some(twin) == boot_id) else { return false };
-        if now <= last_seen.after(safety.stale_after) {
-            *tried = now;
-            return true;
+    /// Takes in a report, or with `None` a heartbeat, which repeats the latest one. That came at `last_seen`.
+    pub fn hear(
+        &mut self,
+        report: Option<Report>,
+        boot_id: Option<Text>,
+        (last_seen, now): (Time, Time),
+        safety: &Safety,
+    ) -> (Sender, Vec<Event>) {
+        let (before, mut events) = ((self.watch.bearing(), self.accepted.clone()), Vec::new());
+        let said = report.as_ref().unwrap_or(&self.latest);
+        let same_gpus = share_a_gpu(&said.hardware, &self.latest.hardware);
+        let sender = self.watch.boots.follow(boot_id, same_gpus, (last_seen, now), safety, &mut events);
+        match sender {
+            Sender::Node | Sender::Reclaiming => {
+                self.observe(report, now, safety, &mut events);
+                self.watch.contested |= sender == Sender::Reclaiming;
+            }
+            // We may have the order of the boots wrong, so bad news closes the node until the next report.
+            Sender::EarlierBoot => {
+                let judgement = judge(&self.accepted, self.watch.admitted, said);
+                self.watch.contested |= !judgement.faults.is_empty() || judgement.renumbered.is_some();
+            }
+            Sender::Twin => {}
         }
-        *boots = Boots { ids: vec![twin.clone()], ..Boots::default() };
-        false
+        self.watch.revision += u64::from(before != (self.watch.bearing(), self.accepted.clone()));
+        (sender, events)
     }
 
-    /// Takes in a report, or with `None` a heartbeat, which repeats the latest one.
-    pub fn observe(&mut self, report: Option<Report>, boot_id: Option<Text>, now: Time, safety: &Safety) -> Vec<Event> {
-        let before = (self.watch.bearing(), self.accepted.clone());
-        let mut events = Vec::new();
-        self.follow_boot(boot_id, now, safety, &mut events);
+    fn observe(&mut self, report: Option<Report>, now: Time, safety: &Safety, events: &mut Vec<Event>) {
         if let Some(report) = report {
             let warnings = report.findings.iter().filter(|finding| finding.severity == Severity::Warning);
             let news = warnings.filter(|finding| !self.latest.findings.contains(finding)).collect_vec();
@@ -178,20 +219,23 @@ impl Node {
         let mut judgement = judge(&self.accepted, self.watch.admitted, &self.latest);
         let healthy = judgement.faults.is_empty() && judgement.doubt.is_none();
         if healthy && !self.watch.admitted {
-            if !self.watch.is_sound() {
+            if self.watch.health() < Health::Unproven {
                 events.push(EventKind::Recovered.with("is healthy now, so its hardware is accepted"));
             }
             self.watch.faults.clear();
             self.adopt(self.latest.hardware.clone());
             judgement = Judgement::default();
         }
-        if let Some((hardware, changes)) = judgement.renumbered.take() {
-            if self.may_be_another_machine() {
-                judgement.differences.push("every GPU is another one; a second report of this boot settles it".into());
-            } else {
-                self.adopt(hardware);
-                events.extend(changes);
-            }
+        // A new boot with none of the known GPUs is what a second machine under this name looks like too.
+        self.watch.contested = self.watch.boots.may_have_rival(now, safety)
+            && share_a_gpu(&self.accepted, &self.latest.hardware) == Some(false);
+        if self.watch.contested {
+            let silence = humantime::format_duration(safety.stale_after);
+            let doubt = format!("every GPU is another one, which counts once the earlier boot is silent for {silence}");
+            judgement.differences.push(doubt);
+        } else if let Some((hardware, changes)) = judgement.renumbered.take() {
+            self.adopt(hardware);
+            events.extend(changes);
         }
         if judgement.differences != self.watch.differences && !judgement.differences.is_empty() {
             let (name, what) = (&self.watch.name, judgement.differences.join("; "));
@@ -200,62 +244,20 @@ impl Node {
             );
         }
         self.watch.differences = std::mem::take(&mut judgement.differences);
-        self.watch.follow_faults(judgement, now, safety, &mut events);
-        self.watch.revision += u64::from(before != (self.watch.bearing(), self.accepted.clone()));
-        events
-    }
-
-    /// A new boot with none of the known GPUs is what a second machine under this name looks like at first.
-    fn may_be_another_machine(&self) -> bool {
-        let known = self.accepted.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).collect_vec();
-        let mut present = self.latest.hardware.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref());
-        let new_boot = self.watch.boots.ids.len() > 1 && !self.watch.boots.confirmed;
-        new_boot && !known.is_empty() && !present.any(|uuid| known.contains(&uuid))
-    }
-
-    fn follow_boot(&mut self, boot_id: Option<Text>, now: Time, safety: &Safety, events: &mut Vec<Event>) {
-        let boots = &mut self.watch.boots;
-        if boots.twin.take_if(|(_, tried)| now > tried.after(safety.stale_after)).is_some() {
-            events.push(EventKind::Recovered.with("the second machine under this name has gone quiet"));
-        }
-        let Some(id) = boot_id else {
-            boots.confirmed = true;
-            return;
-        };
-        let place = boots.ids.iter().position(|known| *known == id);
-        boots.confirmed = place.is_some();
-        match place {
-            Some(0) => {}
-            None => {
-                boots.ids.insert(0, id);
-                boots.ids.truncate(BOOTS_KEPT);
-            }
-            // A machine never returns to an earlier boot.
-            Some(place) => {
-                let other = boots.ids[0].clone();
-                events.push(EventKind::Clash.with(format!(
-                    "two machines report under this name (boot ids {id} and {other}). The first keeps it and the \
-                     second is refused; give that one its own name"
-                )));
-                boots.ids.swap(0, place);
-                boots.twin = Some((other, now));
-                // What was held against the node may have been the other machine's hardware.
-                self.watch.clear_faults();
-            }
-        }
+        self.watch.follow_faults(judgement, now, safety, events);
     }
 }
 
 impl Watch {
     fn follow_faults(&mut self, judgement: Judgement, now: Time, safety: &Safety, events: &mut Vec<Event>) {
         let Judgement { faults: mut present, doubt, .. } = judgement;
-        let in_doubt = doubt.is_some();
+        let in_doubt = doubt.is_some() || self.contested;
         self.healthy_reports = if present.is_empty() && !in_doubt { IN_A_ROW.min(self.healthy_reports + 1) } else { 0 };
         present.extend(self.follow_doubt(doubt, now, safety, events));
 
         let was_faulty = !self.faults.is_empty();
         self.faults.retain_mut(|fault| {
-            // A driver that does not answer says nothing good about a GPU.
+            // A driver that does not answer says nothing good about a GPU, and neither does another machine.
             let cleared = !in_doubt && !present.iter().any(|other| other.is(fault) || other.subject == "driver");
             fault.absent_reports = if cleared { fault.absent_reports + 1 } else { 0 };
             if fault.absent_reports == IN_A_ROW {

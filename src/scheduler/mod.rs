@@ -75,6 +75,13 @@ pub struct Outcome {
     pub notes: Vec<String>,
 }
 
+impl Outcome {
+    /// What the writer said against one node, or against the whole call.
+    pub fn complaint(outcome: &Result<Self>, node: &NodeName) -> Option<String> {
+        outcome.as_ref().map_or_else(|error| Some(format!("{error:#}")), |outcome| outcome.failed.get(node).cloned())
+    }
+}
+
 /// What `init` learnt about the scheduler on this machine.
 #[derive(Debug, Default)]
 pub struct Discovery {

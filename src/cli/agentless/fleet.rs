@@ -1,6 +1,7 @@
 //! What `scan` and `import` do with their reports: print them, or feed the collector.
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -19,10 +20,14 @@ use crate::{
         status,
     },
     collector::config::Config,
-    hardware::{Hostlist, Report, Severity},
+    drift::Time,
+    hardware::{Hostlist, NodeName, Report, Severity},
     policy::Policy,
     scheduler::{DesiredNode, Settings},
 };
+
+/// When the reports were saved that are not fresh from a probe.
+pub type Dates = HashMap<NodeName, Time>;
 
 #[derive(Debug, clap::Args)]
 pub struct Destination {
@@ -43,7 +48,7 @@ impl Destination {
     }
 
     /// `missed` says that some machine has no report.
-    pub fn deliver(self, mut reports: Vec<Report>, missed: bool) -> Result<ExitCode> {
+    pub fn deliver(self, mut reports: Vec<Report>, saved: &Dates, missed: bool) -> Result<ExitCode> {
         let policy = Policy::from(self.policy);
         reports.iter_mut().for_each(|report| affinity::preview(report, &policy));
         let findings = reports.iter().flat_map(|report| {
@@ -54,7 +59,7 @@ impl Destination {
         let mut attention = missed || reports.iter().any(|report| report.faults().next().is_some());
 
         match (&self.config, self.output.format) {
-            (Some(config), _) => return feed(config, reports, attention),
+            (Some(config), _) => return feed(config, reports, saved, attention),
             (_, Format::Json) => print_json(&reports)?,
             (_, Format::Text) => {
                 let groups = fold_by(reports.iter().map(|report| (&report.node, report.hardware.summary())));
@@ -82,12 +87,13 @@ fn describe(output: &FormatOptions, reports: Vec<Report>, policy: &Policy) -> Re
     Ok(fleet.len() == count)
 }
 
-fn feed(config: &Path, reports: Vec<Report>, attention: bool) -> Result<ExitCode> {
+fn feed(config: &Path, reports: Vec<Report>, saved: &Dates, attention: bool) -> Result<ExitCode> {
     let hosts = Hostlist::fold(reports.iter().map(|report| &report.node)).parse()?;
+    let times = reports.iter().map(|report| saved.get(&report.node).copied()).collect_vec();
     let mut refusals = Vec::new();
-    let statuses = carry_out(config, Some(&hosts), |admin, announce| {
+    let statuses = carry_out(config, Some(&hosts), |admin| {
         let summary;
-        (summary, refusals) = admin.import(reports, announce)?;
+        (summary, refusals) = admin.import(reports.into_iter().zip(times).collect())?;
         Ok(summary)
     })?;
     refusals.iter().for_each(|refusal| eprintln!("{refusal}"));

@@ -2,15 +2,17 @@
 
 use std::{
     collections::HashMap,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, Result, ensure};
 
-use super::fleet::Destination;
+use super::fleet::{Dates, Destination};
 use crate::{
     cli::saved,
+    drift::Time,
     hardware::{NodeName, Report, Text},
 };
 
@@ -37,7 +39,7 @@ impl Import {
         );
         self.destination.check()?;
         let (mut reports, mut missed) = (Vec::<Report>::new(), false);
-        let mut seen = HashMap::new();
+        let (mut seen, mut dates) = (HashMap::new(), Dates::new());
         for path in &self.files {
             let found = self.read(path).unwrap_or_else(|error| {
                 eprintln!("{}", Text::from(format!("{error:#}")));
@@ -50,12 +52,13 @@ impl Import {
                     let (name, other, path) = (&report.node, other.display(), path.display());
                     anyhow::bail!("both {other} and {path} describe {name}. Leave one out, or use --name-by-file");
                 }
+                dates.extend(saved_at(path).map(|time| (report.node.clone(), time)));
                 reports.push(report);
             }
         }
         ensure!(!reports.is_empty(), "no file could be used");
         reports.sort_by_cached_key(|report| report.node.natural_order());
-        self.destination.deliver(reports, missed)
+        self.destination.deliver(reports, &dates, missed)
     }
 
     fn read(&self, path: &Path) -> Result<Vec<Report>> {
@@ -63,4 +66,10 @@ impl Import {
         let by_file = by_file.with_context(|| format!("cannot name a node after {}", path.display()))?;
         saved::read(path, by_file.as_ref().or(self.node.as_ref()))
     }
+}
+
+/// A pipe has no such time.
+fn saved_at(path: &Path) -> Option<Time> {
+    let file = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
+    file.is_file().then(|| Time(file.mtime()))
 }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    fleet::Destination,
+    fleet::{Dates, Destination},
     hostfile,
     ssh::{Remote, Words},
 };
@@ -55,7 +55,7 @@ impl Scan {
         let missed =
             hosts.iter().zip(&answers).filter(|(_, report)| report.is_none()).map(|(host, _)| host).collect_vec();
         ensure!(missed.len() < hosts.len(), "no host could be probed");
-        let code = self.destination.deliver(answers.into_iter().flatten().collect(), !missed.is_empty());
+        let code = self.destination.deliver(answers.into_iter().flatten().collect(), &Dates::new(), !missed.is_empty());
         if !missed.is_empty() {
             eprintln!("{} could not be probed: {}", counted(missed.len(), "host"), Hostlist::fold(missed));
         }

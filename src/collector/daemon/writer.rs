@@ -1,26 +1,20 @@
 //! Stores submissions in batches, so that a storm of reports shares each wait for the disk.
 
 use std::{
-    sync::{Arc, mpsc::SyncSender},
+    sync::mpsc::SyncSender,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tokio::sync::{mpsc::Receiver, watch};
+use tokio::sync::mpsc::Receiver;
 
-use super::{Trouble, tender::Signal};
-use crate::{
-    collector::{
-        Entry,
-        config::Config,
-        http::Job,
-        intake::{self, Aftermath},
-        monitor::Monitor,
-        now,
-        store::Store,
-    },
-    service::Pulse,
+use super::{environment::Worker, reconciler::Signal, trouble::Trouble};
+use crate::collector::{
+    Entry,
+    http::Job,
+    intake::{self, Aftermath},
+    now,
 };
 
 const BATCH: usize = 256;
@@ -29,14 +23,8 @@ const GATHERING: Duration = Duration::from_millis(100);
 /// Ten times what SQLite waits for another writer.
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
-pub fn run(
-    store: &Store,
-    mut jobs: Receiver<Job>,
-    config: &watch::Receiver<Arc<Config>>,
-    tender: &SyncSender<Signal>,
-    pulse: &Pulse,
-    monitor: &Monitor,
-) {
+pub fn run(worker: &Worker, mut jobs: Receiver<Job>, fencer: &SyncSender<Signal>, reconciler: &SyncSender<Signal>) {
+    let (Worker { shared, store, pulse }, monitor) = (worker, &worker.shared.monitor);
     let mut trouble = Trouble::default();
     let (mut batch, mut count) = (Vec::new(), 0);
     loop {
@@ -51,7 +39,7 @@ pub fn run(
         }
         pulse.begin("storing reports", ALLOWANCE);
         let (submissions, senders): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let (config, now, mut aftermath) = (config.borrow().clone(), now(), Aftermath::default());
+        let (config, now, mut aftermath) = (shared.config.borrow().clone(), now(), Aftermath::default());
         let take = |submission| intake::take(store, submission, now, &config.safety, &mut aftermath);
         let start = Instant::now();
         let stored = store.atomically(|| submissions.into_iter().map(take).collect::<Result<Vec<_>>>());
@@ -61,13 +49,14 @@ pub fn run(
         monitor.vitals().store_failure.clone_from(&trouble.0);
         let Some(verdicts) = verdicts else { continue };
         aftermath.entries.iter().for_each(Entry::log);
+        shared.heard.note(aftermath.heard);
+        for (lane, _) in [(fencer, aftermath.urgent), (reconciler, aftermath.changed)].iter().filter(|(_, due)| *due) {
+            // A full channel means that it is about to wake anyway.
+            lane.try_send(Signal::Changed).ok();
+        }
         for (sender, verdict) in senders.into_iter().zip(verdicts) {
             // An agent that has hung up will send again.
             sender.send(verdict).ok();
-        }
-        if aftermath.changed {
-            // A full channel means that it is about to wake anyway.
-            tender.try_send(Signal::Changed).ok();
         }
     }
 }

@@ -88,7 +88,7 @@ impl Message for Envelope {
         let Self { digest, boot_id, report } = self;
         let inconsistent = |cause| format!("the report of {} is inconsistent: {cause}", report.node);
         report.check().map_err(|cause| Refused::new(Reason::Inconsistent, inconsistent(cause)))?;
-        Ok(Submission { node: report.node.clone(), digest, boot_id, report: Some(report), allowed: None })
+        Ok(Submission { node: report.node.clone(), digest, boot_id, report: Some(report), allowed: None, saved: None })
     }
 }
 
@@ -97,7 +97,7 @@ impl Message for Heartbeat {
 
     fn check(self) -> Result<Submission, Refused> {
         let Self { node, digest, boot_id } = self;
-        Ok(Submission { node, digest, boot_id, report: None, allowed: None })
+        Ok(Submission { node, digest, boot_id, report: None, allowed: None, saved: None })
     }
 }
 

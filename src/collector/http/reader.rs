@@ -72,6 +72,6 @@ impl Desk {
 
 fn list(store: &Store) -> Result<(Overview, Instant)> {
     let (start, time) = (Instant::now(), now());
-    let overview = Overview::new(inventory::list(store)?, time);
+    let overview = Overview::new(inventory::list(store, time)?.0, time);
     Ok((overview, Instant::now() + (start.elapsed() * DUTY).clamp(FRESH_FOR, FRESH_AT_MOST)))
 }

@@ -15,7 +15,7 @@ pub use counters::Counters;
 pub struct Monitor {
     pub counters: Counters,
     /// One for each thread.
-    pub pulses: [Pulse; 3],
+    pub pulses: [Pulse; 4],
     started: Time,
     vitals: Mutex<Vitals>,
 }

@@ -1,17 +1,17 @@
-//! One pass over the scheduler: plan, fence, write, read back. The collector and the commands run the same pass.
+//! The core: what to fence and what to write. It does no I/O and reads no clock.
+//!
+//! A [`Survey`] sets the store's nodes beside one reading of the scheduler. [`fences`] and [`definitions`] each decide
+//! for one lane, and update only that lane's record. `collector::lanes` carries their orders out.
 
-mod brake;
-mod decide;
+pub mod definitions;
+pub mod fences;
 pub mod fleet;
-mod ledger;
-mod pass;
+mod limits;
+mod state;
 mod status;
 mod survey;
-#[cfg(test)]
-mod tests;
 
-pub use decide::Wish;
-pub use ledger::{Cause, Ledger};
-pub use pass::{Consent, Pass, Summary};
+pub use limits::GroupSizes;
+pub use state::{Fencing, Ledger, NodeState, Tenure};
 pub use status::{Standing, Status};
-pub use survey::Survey;
+pub use survey::{Case, Goal, Survey};

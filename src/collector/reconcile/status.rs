@@ -1,41 +1,29 @@
-//! Where a node stands with the scheduler, in the words of the log, `nodes` and `plan`.
+//! The one status of a node, which `nodes`, `plan`, the page, the metrics and the log all show.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::Cause;
-use crate::{drift::EventKind, hardware::NodeName, scheduler::FenceKind};
+use super::state::{Closure, Fencing, Ledger, Progress};
+use crate::{
+    drift::{Event, EventKind, Health, Time, Watch},
+    scheduler::{Change, FenceKind},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Status {
-    /// There is no scheduler to compare with.
-    Listed,
-    InSync,
-    Held,
-    Retired,
-    NeverHealthy,
-    KnownAs(NodeName),
-    Braked,
-    /// With the reservations that the fence will not stop.
-    Fenced(FenceKind, String, Vec<String>),
-    /// The scheduler has a fence of ours for a fault that is not known to be over.
-    StillFenced,
-    Faulty(String),
-    Refused(String),
-    Failed(String),
-    Mistaken(String),
-    Unfinished(String),
-    /// Audit mode: how it differs.
-    Audited(String),
-    Unapproved(String),
-    Queued,
-    Draining,
-    Due(Cause),
+pub struct Status {
+    pub standing: Standing,
+    pub headline: String,
+    /// What `plan` prints as lines of their own.
+    detail: Option<String>,
+    /// How the log announces it; `None` where the event that led here says it all.
+    kind: Option<EventKind>,
+    /// It is not fine, but `apply` has done all that it could.
+    pub in_hand: bool,
 }
 
-/// The kind of a [`Status`], by which nodes are counted. The most urgent first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// The word by which nodes are counted and served. The most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
     Braked,
@@ -46,137 +34,164 @@ pub enum Standing {
     NeverHealthy,
     Duplicate,
     Mistaken,
-    /// It differs from the scheduler, in audit mode or for want of `apply`.
     Unapproved,
-    /// An approved change is on its way.
     Changing,
     BurnIn,
     Held,
     Retired,
-    /// No pass has seen it yet.
-    #[default]
     Reported,
     Listed,
     InSync,
 }
 
-impl Standing {
-    /// Nothing is asked of the administrator, and nothing is left to do.
-    pub fn is_fine(self) -> bool {
-        self >= Self::BurnIn
-    }
-}
-
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+pub(super) const UNTIL_RELEASE: &str = "until hwmuster release";
 
 impl Status {
-    pub fn standing(&self) -> Standing {
-        match self {
-            Self::Listed => Standing::Listed,
-            Self::InSync => Standing::InSync,
-            Self::Held => Standing::Held,
-            Self::Retired => Standing::Retired,
-            Self::NeverHealthy => Standing::NeverHealthy,
-            Self::KnownAs(_) => Standing::Duplicate,
-            Self::Braked => Standing::Braked,
-            Self::Fenced(FenceKind::BurnIn, ..) => Standing::BurnIn,
-            Self::Fenced(..) | Self::StillFenced => Standing::Fenced,
-            Self::Faulty(_) => Standing::Faulty,
-            Self::Refused(_) => Standing::Refused,
-            Self::Failed(_) => Standing::Failed,
-            Self::Mistaken(_) => Standing::Mistaken,
-            Self::Audited(_) | Self::Unapproved(_) => Standing::Unapproved,
-            Self::Unfinished(_) | Self::Queued | Self::Draining | Self::Due(_) => Standing::Changing,
-        }
-    }
-
-    /// Something may become possible, or be undone, without any report or command.
-    pub fn is_in_motion(&self) -> bool {
-        matches!(
-            self,
-            Self::Fenced(..)
-                | Self::Failed(_)
-                | Self::Unfinished(_)
-                | Self::Queued
-                | Self::Draining
-                | Self::Due(_)
-                | Self::Held
-        )
-    }
-
-    pub fn is_fine(&self) -> bool {
-        self.standing().is_fine()
-    }
-
-    /// How the log announces it; `None` where the event that led here says it all.
-    pub fn event_kind(&self) -> Option<EventKind> {
-        match self {
-            Self::Fenced(_, _, reservations) if !reservations.is_empty() => Some(EventKind::Fault),
-            Self::Listed | Self::Held | Self::Retired | Self::Fenced(..) | Self::Faulty(_) | Self::Due(_) => None,
-            Self::InSync => Some(EventKind::Matches),
-            Self::Braked => Some(EventKind::Braked),
-            Self::Refused(_) | Self::Failed(_) => Some(EventKind::Failed),
-            Self::KnownAs(_) => Some(EventKind::Clash),
-            Self::Mistaken(_) | Self::Audited(_) | Self::Unapproved(_) => Some(EventKind::Differs),
-            Self::NeverHealthy | Self::StillFenced | Self::Unfinished(_) | Self::Queued | Self::Draining => {
-                Some(EventKind::Waits)
+    pub fn of(watch: &Watch, ledger: &Ledger, fencing: &Fencing, now: Time) -> Self {
+        use Progress::{Held, InSync, KnownAs, Listed, NeverHealthy, Refused, Unseen};
+        let (progress, trouble) = (&ledger.progress, watch.trouble());
+        let latched = fencing.shown.filter(|kind| matches!(kind, FenceKind::BurnIn | FenceKind::Flapping));
+        match (&fencing.closure, progress, trouble) {
+            _ if watch.is_held(now) => Self::new(Standing::Held, None, "held"),
+            (Closure::Failed(cause), ..) => Self::failed(cause),
+            (_, Unseen | Listed | InSync | Held, _) if watch.is_retired() => {
+                Self::new(Standing::Retired, None, "retired")
             }
+            _ if watch.is_retired() => Self::of_progress(progress, &ledger.changes),
+            (Closure::Braked, ..) => Self::new(
+                Standing::Braked,
+                Some(EventKind::Braked),
+                "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are. Look for a common \
+                 cause; `hwmuster apply` fences it",
+            ),
+            (Closure::Exposed, ..) => Self::new(
+                Standing::Unapproved,
+                Some(EventKind::Differs),
+                "its definition does not fit its hardware, but it is NOT fenced: as many nodes as rolling_nodes \
+                 allows are. It is next when one of them is done; `hwmuster plan` says what they wait for",
+            ),
+            (_, NeverHealthy | KnownAs(_) | Refused(_), _) => Self::of_progress(progress, &ledger.changes),
+            (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
+            (Closure::ByOthers, _, Some(reason)) => {
+                let text = format!("faulty: {reason}. Somebody else has closed it; we fence it if they open it");
+                Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }
+            }
+            (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
+            (Closure::Closed, InSync, _) if latched.is_some() => Self::fenced(fencing, UNTIL_RELEASE),
+            (Closure::Closed | Closure::Kept, InSync, _) if watch.health() == Health::Contested => {
+                Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
+            }
+            (Closure::Kept, InSync, _) => Self::new(
+                Standing::Fenced,
+                Some(EventKind::Waits),
+                "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
+                 `hwmuster release`",
+            ),
+            (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
+            _ => Self::of_progress(progress, &ledger.changes),
         }
     }
 
-    /// Without what `plan` prints as lines of their own.
-    pub fn headline(&self) -> String {
-        match self {
-            Self::Mistaken(_) => "the scheduler's own configuration is wrong".into(),
-            Self::Audited(_) => "differs from the scheduler; audit mode writes nothing".into(),
-            Self::Unapproved(_) => "differs from the scheduler and waits for `hwmuster apply`".into(),
-            other => other.to_string(),
+    pub fn of_progress(progress: &Progress, changes: &[Change]) -> Self {
+        use EventKind::{Clash, Differs, Failed, Matches, Waits};
+        let differs = |standing, headline, detail| Self { detail, ..Self::new(standing, Some(Differs), headline) };
+        let changes = || in_brief(changes);
+        match progress {
+            Progress::Unseen | Progress::Held => Self::new(Standing::Reported, None, "reported"),
+            Progress::Listed => Self::new(Standing::Listed, None, "in the inventory"),
+            Progress::InSync => Self::new(Standing::InSync, Some(Matches), "matches the scheduler"),
+            Progress::NeverHealthy => {
+                let text = "waits: it has had no report without a fault, so it is not defined";
+                Self::new(Standing::NeverHealthy, Some(Waits), text)
+            }
+            Progress::KnownAs(other) => {
+                let text = format!(
+                    "waits: its GPUs are known as those of {other}, so it is not defined twice. Run `hwmuster rename \
+                     {other} NEW` or `hwmuster retire {other}`"
+                );
+                Self::new(Standing::Duplicate, Some(Clash), text)
+            }
+            Progress::Refused(why) => Self::new(Standing::Refused, Some(Failed), format!("cannot be written: {why}")),
+            Progress::Mistaken(how) => {
+                differs(Standing::Mistaken, "the scheduler's own configuration is wrong", Some(how.clone()))
+            }
+            Progress::Audited => {
+                differs(Standing::Unapproved, "differs from the scheduler; audit mode writes nothing", changes())
+            }
+            Progress::Unapproved => {
+                differs(Standing::Unapproved, "differs from the scheduler and waits for `hwmuster apply`", changes())
+            }
+            Progress::Deferred => Self::waiting("its change waits until its reports are healthy again"),
+            Progress::Queued => Self::waiting(QUEUED),
+            Progress::Draining => Self::waiting("its change waits until it is fenced and idle"),
+            Progress::Due(cause) => Self::new(Standing::Changing, None, format!("will be written ({cause})")),
+            Progress::Unfinished(cause) => {
+                Self::new(Standing::Changing, Some(Waits), format!("written, but not in effect yet: {cause}"))
+            }
+            Progress::Failed(cause) => Self::failed(cause),
         }
     }
+
+    fn new(standing: Standing, kind: Option<EventKind>, headline: impl Into<String>) -> Self {
+        Self { standing, headline: headline.into(), detail: None, kind, in_hand: false }
+    }
+
+    fn waiting(headline: &str) -> Self {
+        Self { in_hand: true, ..Self::new(Standing::Changing, Some(EventKind::Waits), headline) }
+    }
+
+    fn failed(cause: &str) -> Self {
+        let text = format!("the write failed: {}. `hwmuster apply` tries again now", cause.trim_end_matches('.'));
+        Self::new(Standing::Failed, Some(EventKind::Failed), text)
+    }
+
+    fn fenced(fencing: &Fencing, reason: &str) -> Self {
+        let kind = fencing.shown.unwrap_or(FenceKind::Fault);
+        let standing = if kind == FenceKind::BurnIn { Standing::BurnIn } else { Standing::Fenced };
+        let mut status = Self { in_hand: true, ..Self::new(standing, None, format!("fenced ({kind}): {reason}")) };
+        if !fencing.at_risk.is_empty() {
+            status.headline +=
+                &format!(". The fence does not stop {} on this faulty hardware", fencing.at_risk.join(", "));
+            status.kind = Some(EventKind::Fault);
+        }
+        status
+    }
+
+    /// Nothing is asked of the administrator, and nothing is left to do.
+    pub fn is_fine(&self) -> bool {
+        self.standing >= Standing::BurnIn
+    }
+
+    /// The line for the log, if a node that had the status `before` has this one now.
+    pub(super) fn news(&self, before: &Self) -> Option<Event> {
+        self.kind.filter(|_| self != before).map(|kind| kind.with(self.to_string()))
+    }
+
+    /// Whether a job may be let onto the node or cannot get there, which is what the boot gate waits for.
+    pub fn is_settled(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
+        let closed = matches!(fencing.closure, Closure::Closed | Closure::Kept | Closure::ByOthers | Closure::Absent);
+        let fits = ledger.progress == Progress::InSync && watch.health() >= Health::Unproven;
+        let ready = ledger.progress == Progress::Listed || (fits && watch.differences.is_empty());
+        (closed && fencing.revision == watch.revision) || (ready && ledger.revision == watch.revision)
+    }
+
+    /// Whether the scheduler has the node's definition and the fence that it should have, and no change is left.
+    pub fn is_in_sync(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
+        let moving = matches!(fencing.closure, Closure::Ordered | Closure::Failed(_));
+        ledger.progress == Progress::InSync && !watch.is_retired() && !moving && fencing.slot.is_none()
+    }
+}
+
+const QUEUED: &str = "its change waits for other nodes to finish theirs (rolling_nodes)";
+
+pub(super) fn in_brief(lines: &[impl ToString]) -> Option<String> {
+    let first = lines.first()?.to_string();
+    Some(if lines.len() > 1 { format!("{first} (and {} more; see `hwmuster plan`)", lines.len() - 1) } else { first })
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Listed => f.write_str("in the inventory"),
-            Self::InSync => f.write_str("matches the scheduler"),
-            Self::Held => f.write_str("held"),
-            Self::Retired => f.write_str("retired"),
-            Self::NeverHealthy => f.write_str("waits: it has had no report without a fault, so it is not defined"),
-            Self::KnownAs(other) => write!(
-                f,
-                "waits: its GPUs are known as those of {other}, so it is not defined twice. Run `hwmuster rename \
-                 {other} NEW` or `hwmuster retire {other}`"
-            ),
-            Self::Braked => f.write_str(
-                "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are. Look for a common \
-                 cause; `hwmuster apply` fences it",
-            ),
-            Self::Fenced(kind, reason, reservations) => {
-                write!(f, "fenced ({kind}): {reason}")?;
-                if !reservations.is_empty() {
-                    write!(f, ". The fence does not stop {} on this faulty hardware", reservations.join(", "))?;
-                }
-                Ok(())
-            }
-            Self::StillFenced => f.write_str(
-                "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
-                 `hwmuster release`",
-            ),
-            Self::Faulty(reason) => write!(f, "faulty: {reason}"),
-            Self::Refused(cause) => write!(f, "cannot be written: {cause}"),
-            Self::Failed(cause) => {
-                write!(f, "the write failed: {}. `hwmuster apply` tries again now", cause.trim_end_matches('.'))
-            }
-            Self::Unfinished(cause) => write!(f, "written, but not in effect yet: {cause}"),
-            Self::Mistaken(how) | Self::Audited(how) | Self::Unapproved(how) => write!(f, "{}: {how}", self.headline()),
-            Self::Queued => f.write_str("its change waits for other nodes to finish theirs (rolling_nodes)"),
-            Self::Draining => f.write_str("its change waits until it is fenced and idle"),
-            Self::Due(cause) => write!(f, "will be written ({cause})"),
-        }
+        f.write_str(&self.headline)?;
+        self.detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
     }
 }

@@ -1,133 +1,172 @@
-//! The fleet beside one reading of the scheduler, and what follows from the two. It writes nothing.
+//! The store's nodes beside one reading of the scheduler: the facts that both lanes decide on.
+
+use itertools::Itertools;
 
 use super::{
-    Cause, Status, Wish, brake,
-    decide::{Case, Step, decide},
     fleet,
+    state::{NodeState, Progress, Tenure},
+    status::Status,
 };
 use crate::{
-    collector::{config::Config, store::Member},
-    drift::Time,
-    scheduler::{ClusterChange, Dealer, DesiredNode, Intent, Mode, NodePlan, Presence, Scheduler},
+    collector::{Entry, config::Config},
+    drift::{Service, Time},
+    scheduler::{ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, NodePlan, Presence, Scheduler},
 };
 
-/// The lists run in parallel, with one entry for each node.
-#[derive(Default)]
 pub struct Survey {
-    pub members: Vec<Member>,
-    pub desired: Vec<DesiredNode>,
-    pub kept: Vec<Option<Status>>,
-    pub plans: Vec<NodePlan>,
-    pub steps: Vec<Step>,
+    pub now: Time,
+    pub cases: Vec<Case>,
     pub cluster: Vec<ClusterChange>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
+    /// What the decisions have to tell the log.
+    pub entries: Vec<Entry>,
+}
+
+/// One node of a survey.
+pub struct Case {
+    pub node: NodeState,
+    pub desired: DesiredNode,
+    /// Why its definition is left as it is.
+    pub kept: Option<Progress>,
+    pub plan: NodePlan,
+    /// Its definition has become false.
+    pub(super) outdated: bool,
+    /// The scheduler matches its earlier hardware under today's policy, so every difference comes from the hardware.
+    pub(super) only_hardware_changed: bool,
+    pub goal: Goal,
+}
+
+/// What is to become of our fence on a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// Whatever is there stays as it is.
+    Keep,
+    Open,
+    Close(Fence),
+}
+
+impl Goal {
+    pub fn fence(&self) -> Option<&Fence> {
+        if let Self::Close(fence) = self { Some(fence) } else { None }
+    }
+}
+
+impl Case {
+    pub fn status(&self, now: Time) -> Status {
+        Status::of(&self.node.watch, &self.node.ledger, &self.node.fencing, now)
+    }
+
+    /// Whether its fence has to be put up, changed or lifted.
+    pub fn fence_differs(&self, scheduler: &dyn Scheduler) -> bool {
+        self.goal != Goal::Keep && scheduler.fence_differs(&self.desired, self.goal.fence())
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.kept == Some(Progress::Held)
+    }
+
+    pub(super) fn shows_retirement(&self) -> bool {
+        self.plan.presence == Presence::Retired || self.plan.fence == Some(FenceKind::Retired)
+    }
+
+    /// A job that started now might not get what the node has.
+    pub(super) fn is_behind(&self) -> bool {
+        let plan = &self.plan;
+        plan.refusal.is_some() || !plan.problems.is_empty() || plan.needs_idle
+    }
+
+    /// Takes over what the scheduler says of the node's place in it. Says whether that changes what is desired.
+    fn follow_scheduler(&mut self) -> bool {
+        let inherits = self.node.watch.service == Service::Active && self.shows_retirement();
+        let (NodeState { watch, ledger, .. }, plan) = (&mut self.node, &self.plan);
+        let before = ledger.tenure;
+        ledger.tenure = match (plan.presence, before) {
+            _ if watch.is_retired() && plan.changes.is_empty() && plan.refusal.is_none() => Tenure::Removed,
+            (Presence::New, Tenure::New | Tenure::Removed) => Tenure::New,
+            _ => Tenure::Described,
+        };
+        if inherits {
+            watch.service = Service::Retired;
+        }
+        // A node that has left the scheduler frees its GPUs for their new name.
+        let counts = self.kept.is_some() || [before, ledger.tenure].contains(&Tenure::Removed);
+        inherits || (counts && before != ledger.tenure)
+    }
 }
 
 impl Survey {
-    /// Without a scheduler, this is all there is to know.
-    pub fn of_store(members: Vec<Member>, config: &Config, now: Time) -> Self {
-        let mut survey = Self { members, ..Self::default() };
-        for member in survey.members.iter_mut().filter(|_| config.scheduler.is_none()) {
-            member.ledger.out = member.watch.retired;
+    /// Without a reading, this is all that the store can tell.
+    pub fn new(mut nodes: Vec<NodeState>, reading: Option<&dyn Scheduler>, config: &Config, now: Time) -> Self {
+        for node in nodes.iter_mut().filter(|node| config.scheduler.is_none() && node.watch.is_retired()) {
+            node.ledger.tenure = Tenure::Removed;
         }
-        (survey.desired, survey.kept) = fleet::desire(&survey.members, &config.policy, now);
-        survey.plans = vec![NodePlan::default(); survey.members.len()];
-        survey.decide_without_scheduler();
+        let case = |((desired, kept), node)| {
+            let (plan, goal) = (NodePlan::default(), Goal::Keep);
+            Case { node, desired, kept, plan, outdated: false, only_hardware_changed: false, goal }
+        };
+        let cases = fleet::desire(nodes.iter(), &config.policy, now).into_iter().zip(nodes).map(case).collect();
+        let (cluster, problems, notes, entries) = Default::default();
+        let mut survey = Self { now, cases, cluster, problems, notes, entries };
+        if let Some(scheduler) = reading {
+            survey.compare(scheduler, config);
+            survey.compare_earlier_hardware(scheduler);
+        }
         survey
     }
 
-    fn decide_without_scheduler(&mut self) {
-        let unscheduled = |(member, kept): (&Member, &Option<Status>)| {
-            let own = match member.watch.faults.first() {
-                _ if member.watch.retired => Status::Retired,
-                Some(fault) => Status::Faulty(fault.reason.clone()),
-                None => Status::Listed,
-            };
-            Step { fence: Wish::Leave, write: None, status: kept.clone().unwrap_or(own) }
-        };
-        self.steps = self.members.iter().zip(&self.kept).map(unscheduled).collect();
+    pub fn fleet(&self) -> Vec<DesiredNode> {
+        self.cases.iter().map(|case| case.desired.clone()).collect()
     }
 
-    /// Plans against a fresh reading and updates the ledgers. Gives the nodes whose approval has lapsed.
-    pub fn compare(&mut self, scheduler: &dyn Scheduler, config: &Config, now: Time) -> Vec<usize> {
-        let mut lapsed = Vec::new();
+    fn compare(&mut self, scheduler: &dyn Scheduler, config: &Config) {
         loop {
-            // Two plans of a large fleet should not be in memory at once.
-            self.plans.clear();
-            let mut plan = scheduler.plan(&self.desired);
-            self.plans = self.desired.iter().map(|node| plan.nodes.remove(&node.name).unwrap_or_default()).collect();
+            let mut plan = scheduler.plan(&self.fleet());
             (self.cluster, self.problems, self.notes) = (plan.cluster, plan.problems, plan.notes);
             let mut moved = false;
-            for (index, member) in self.members.iter_mut().enumerate() {
-                let (node, plan, ledger) = (&self.desired[index], &self.plans[index], &mut member.ledger);
-                if self.kept[index] == Some(Status::Held) {
-                    continue;
-                }
-                let before = (ledger.out, ledger.described && self.kept[index].is_some());
-                if ledger.review(&member.watch, &node.policy, plan) {
-                    lapsed.push(index);
-                }
-                if node.intent != Intent::Keep && plan.changes.is_empty() && plan.unfinished.is_none() {
-                    (ledger.approval, ledger.failure) = (None, None);
-                }
-                moved |= before != (ledger.out, ledger.described && self.kept[index].is_some());
+            for case in &mut self.cases {
+                case.plan = plan.nodes.remove(&case.desired.name).unwrap_or_default();
+                moved |= !case.is_held() && case.follow_scheduler();
             }
             if !moved {
-                break;
-            }
-            // A node that has left the scheduler frees its GPUs for their new name.
-            (self.desired, self.kept) = fleet::desire(&self.members, &config.policy, now);
-        }
-        if config.mode == Mode::Write {
-            self.approve_changed_hardware(scheduler);
-            brake::apply(&mut self.members, &self.plans, &config.safety, now);
-        }
-        self.decide(config, now);
-        lapsed
-    }
-
-    pub(super) fn decide(&mut self, config: &Config, now: Time) {
-        let cases = itertools::izip!(&self.members, &self.desired, &self.kept, &self.plans)
-            .map(|(member, desired, kept, plan)| Case { member, desired, kept: kept.as_ref(), plan });
-        self.steps = decide(&cases.collect::<Vec<_>>(), config.mode, &config.safety, now);
-    }
-
-    /// A scheduler that matches a node's earlier hardware under today's policy holds no value of the
-    /// administrator's and awaits no change of policy. Every difference then comes from the hardware.
-    fn approve_changed_hardware(&mut self, scheduler: &dyn Scheduler) {
-        let mut dealer = Dealer::default();
-        for age in 0.. {
-            let mut then = Vec::new();
-            for (index, (member, plan)) in self.members.iter().zip(&self.plans).enumerate() {
-                if let Some(machine) = member.earlier.get(age)
-                    && member.ledger.approval.is_none()
-                    && !plan.changes.is_empty()
-                {
-                    let DesiredNode { name, policy, .. } = self.desired[index].clone();
-                    then.push((index, dealer.node(name, machine, policy)));
-                }
-            }
-            if then.is_empty() {
                 return;
             }
-            let mut fleet = self.desired.clone();
-            then.iter().for_each(|(index, node)| fleet[*index] = node.clone());
-            let plans = scheduler.plan(&fleet).nodes;
-            for (index, node) in then {
-                let matched = |plan: &NodePlan| {
-                    plan.presence == Presence::Described && plan.changes.is_empty() && plan.refusal.is_none()
-                };
-                if plans.get(&node.name).is_some_and(matched) {
-                    self.members[index].ledger.approve(Cause::Hardware, &self.plans[index]);
-                }
+            let desires = fleet::desire(self.cases.iter().map(|case| &case.node), &config.policy, self.now);
+            for (case, (desired, kept)) in self.cases.iter_mut().zip(desires) {
+                (case.desired, case.kept) = (desired, kept);
             }
         }
     }
 
-    /// Whether the node's fence has to be put up, changed or lifted.
-    pub fn fence_differs(&self, scheduler: &dyn Scheduler, index: usize) -> bool {
-        let wish = &self.steps[index].fence;
-        *wish != Wish::Leave && scheduler.fence_differs(&self.desired[index], wish.fence())
+    /// Plans for the hardware that each node had before, to learn which of its differences the new hardware made.
+    fn compare_earlier_hardware(&mut self, scheduler: &dyn Scheduler) {
+        let is_open_to_doubt = |case: &Case| {
+            case.desired.intent == Intent::Define && case.plan.presence == Presence::Described && !case.plan.matches()
+        };
+        for case in self.cases.iter_mut().filter(|case| is_open_to_doubt(case)) {
+            let stuck = case.plan.refusal.is_some() || (case.plan.needs_idle && case.plan.unfinished.is_some());
+            case.outdated = case.plan.stale_devices || (stuck && !case.node.earlier.is_empty());
+        }
+        let mut dealer = Dealer::default();
+        for age in 0.. {
+            let is_due = |case: &Case| is_open_to_doubt(case) && age < case.node.earlier.len();
+            let due = self.cases.iter().positions(is_due).collect_vec();
+            if due.is_empty() {
+                return;
+            }
+            let mut fleet = self.fleet();
+            for &index in &due {
+                let DesiredNode { name, policy, .. } = fleet[index].clone();
+                fleet[index] = dealer.node(name, &self.cases[index].node.earlier[age], policy);
+            }
+            let plans = scheduler.plan(&fleet).nodes;
+            for index in due {
+                let case = &mut self.cases[index];
+                let (now, Some(then)) = (&case.plan, plans.get(&case.desired.name)) else { continue };
+                case.only_hardware_changed |= then.changes.is_empty() && then.refusal.is_none();
+                case.outdated |= (now.needs_idle && now.changes != then.changes)
+                    || now.problems.iter().any(|problem| !then.problems.contains(problem));
+            }
+        }
     }
 }

@@ -28,11 +28,11 @@ impl Store {
 
     /// Oldest first.
     pub fn history(&self) -> Result<Vec<Entry>> {
-        self.query("SELECT * FROM history ORDER BY id", [], entry)
+        Ok(self.salvage("SELECT * FROM history ORDER BY id", [], entry)?.0)
     }
 
     pub fn history_of(&self, name: &NodeName) -> Result<Vec<Entry>> {
-        self.query("SELECT * FROM history WHERE key = ? ORDER BY id", [name.key()], entry)
+        Ok(self.salvage("SELECT * FROM history WHERE key = ? ORDER BY id", [name.key()], entry)?.0)
     }
 
     pub fn copy_history(&self, from: &NodeName, to: &NodeName) -> Result<()> {
@@ -51,7 +51,7 @@ impl Store {
             return Ok(Vec::new());
         }
         self.atomically(|| {
-            let entries = self.query(UNLOGGED, [], entry)?;
+            let (entries, _) = self.salvage(UNLOGGED, [], entry)?;
             self.execute("UPDATE history SET logged = 1 WHERE NOT logged", [])?;
             Ok(entries)
         })

@@ -12,7 +12,7 @@ use crate::{
     protocol::sha256,
 };
 
-/// A node's machines have these places. Those that were accepted earlier follow, newest first.
+/// A node's machines have these ranks, in the column `place`. Those that were accepted earlier follow, newest first.
 pub const LATEST: u32 = 0;
 pub const ACCEPTED: u32 = 1;
 /// Models that a connection keeps between calls.
@@ -41,12 +41,12 @@ impl Store {
             return Ok(Machine { model, identity });
         }
         let found = self.query("SELECT hardware FROM makes WHERE hash = ?", [hash], |row| column(row, "hardware"));
-        let model: Arc<Hardware> = found?.pop().context("a node's hardware is missing")?;
+        let model: Arc<Hardware> = found?.pop().context("its hardware is missing")?;
         self.models.borrow_mut().0.insert(hash.to_owned(), model.clone());
         Ok(Machine { model, identity })
     }
 
-    /// In order, from this place on.
+    /// In order, from this rank on.
     pub(super) fn machines(&self, key: &str, first: u32) -> Result<Vec<Machine>> {
         let sql = "SELECT make, marks FROM machines WHERE key = ? AND place >= ? ORDER BY place";
         self.query(sql, (key, first), |row| self.machine(row, ""))
@@ -54,7 +54,7 @@ impl Store {
 
     /// Writes only those that have changed.
     pub(super) fn save_machines<'a>(&self, key: &str, all: impl Iterator<Item = &'a Hardware>) -> Result<()> {
-        let mut place = LATEST;
+        let mut rank = LATEST;
         // The latest and the accepted are mostly the same.
         for (count, hardware) in all.dedup_with_count() {
             let Machine { model, identity } = hardware.clone().into();
@@ -63,24 +63,23 @@ impl Store {
                 self.execute(
                     "INSERT INTO machines (key, place, make, marks) VALUES (?1, ?2, ?3, ?4)
                  ON CONFLICT DO UPDATE SET make = ?3, marks = ?4 WHERE (make, marks) != (?3, ?4)",
-                    (key, place, &model, &identity),
+                    (key, rank, &model, &identity),
                 )?;
-                place += 1;
+                rank += 1;
             }
         }
-        self.execute("DELETE FROM machines WHERE key = ? AND place >= ?", (key, place))
+        self.execute("DELETE FROM machines WHERE key = ? AND place >= ?", (key, rank))
     }
 
     /// Gives its hash.
     fn save_model(&self, model: Arc<Hardware>) -> Result<String> {
         let mut models = self.models.borrow_mut();
         models.trim();
-        let hash = match models.0.iter().find(|(_, known)| **known == model) {
-            Some((hash, _)) => hash.clone(),
-            None => sha256(json(&model)?.as_bytes()),
-        };
-        if self.query("SELECT 1 FROM makes WHERE hash = ?", [&hash], |_| Ok(()))?.is_empty() {
-            self.execute("INSERT INTO makes (hash, hardware) VALUES (?, ?)", (&hash, json(&model)?))?;
+        let cached = models.0.iter().find(|(_, known)| **known == model).map(|(hash, _)| hash.clone());
+        let hash = cached.clone().map_or_else(|| json(&model).map(|text| sha256(text.as_bytes())), Ok)?;
+        // One that this connection has not read may be damaged.
+        if cached.is_none() || self.query("SELECT 1 FROM makes WHERE hash = ?", [&hash], |_| Ok(()))?.is_empty() {
+            self.execute("REPLACE INTO makes (hash, hardware) VALUES (?, ?)", (&hash, json(&model)?))?;
         }
         models.0.entry(hash.clone()).or_insert(model);
         Ok(hash)

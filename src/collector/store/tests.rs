@@ -1,5 +1,10 @@
+use std::sync::Arc;
+
 use super::*;
-use crate::hardware::{Minor, sample};
+use crate::{
+    drift::{Node, Time},
+    hardware::{Minor, sample},
+};
 
 #[test]
 fn nodes_come_back_whole_and_share_a_model_for_as_long_as_they_have_it() {
@@ -15,20 +20,20 @@ fn nodes_come_back_whole_and_share_a_model_for_as_long_as_they_have_it() {
         report
     };
     let mut nodes = ["n10", "n9"].map(|name| Node::first(report(name, 0), None, Time(0), &config.safety).0);
-    nodes.iter().for_each(|node| store.save_report(node, &Text::default(), Time(0)).unwrap());
-    let members = store.members().unwrap();
-    assert_eq!(members[0].accepted.hardware(), report("n9", 0).hardware);
-    assert!(Arc::ptr_eq(&members[0].accepted.model, &members[1].accepted.model));
+    nodes.iter().for_each(|node| store.admit(&node.watch.name).and_then(|_| store.save(node)).unwrap());
+    let stored = store.nodes().unwrap().0;
+    assert_eq!(stored[0].accepted.hardware(), report("n9", 0).hardware);
+    assert!(Arc::ptr_eq(&stored[0].accepted.model, &stored[1].accepted.model));
 
     for node in &mut nodes {
-        node.observe(Some(report(node.watch.name.as_str(), 1)), None, Time(1), &config.safety);
+        node.hear(Some(report(node.watch.name.as_str(), 1)), None, (Time(0), Time(1)), &config.safety);
         store.save(node).unwrap();
         // Another connection has nothing cached.
         let read = Store::open(&config).unwrap().node(&node.watch.name).unwrap();
         assert_eq!((read.latest, read.accepted), (node.latest.clone(), node.accepted.clone()));
         assert_eq!((read.earlier.len(), &read.earlier), (1, &node.earlier));
     }
-    assert_eq!(store.members().unwrap()[0].earlier, [report("n9", 0).hardware.into()]);
+    assert_eq!(store.nodes().unwrap().0[0].earlier, [report("n9", 0).hardware.into()]);
     for (node, left) in nodes.iter().zip([2, 1]) {
         store.forget_earlier(&node.watch).unwrap();
         assert_eq!(models(), left);

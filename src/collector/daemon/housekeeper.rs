@@ -12,7 +12,7 @@ use rustls::ServerConfig;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::Trouble;
+use super::trouble::Trouble;
 use crate::{
     collector::{
         config::Config,
@@ -28,30 +28,30 @@ const TICK: Duration = Duration::from_secs(2);
 const PERIOD: Duration = Duration::from_secs(60);
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
-pub struct Steward {
+pub struct Housekeeper {
     /// As it was at the start, since the addresses and folders do not change.
     config: Arc<Config>,
     identity: Identity,
     tls: watch::Sender<Arc<ServerConfig>>,
     shared: Arc<Shared>,
-    standing: watch::Receiver<String>,
+    fleet_status: watch::Receiver<String>,
     saved: Usage,
     warnings: Vec<String>,
     loading: Trouble,
     saving: Trouble,
 }
 
-impl Steward {
+impl Housekeeper {
     pub fn new(
         config: Arc<Config>,
         identity: Identity,
         shared: Arc<Shared>,
-        standing: watch::Receiver<String>,
+        fleet_status: watch::Receiver<String>,
     ) -> (Self, watch::Receiver<Arc<ServerConfig>>) {
         shared.monitor.vitals().certificates.clone_from(&identity.validities);
         let (tls, served) = watch::channel(identity.tls.clone());
         let (saved, [loading, saving]) = (shared.usage(), Default::default());
-        (Self { config, identity, tls, shared, standing, saved, warnings: Vec::new(), loading, saving }, served)
+        (Self { config, identity, tls, shared, fleet_status, saved, warnings: Vec::new(), loading, saving }, served)
     }
 
     pub fn run(mut self, dismissed: &Receiver<()>, pulse: &Pulse) {
@@ -88,7 +88,7 @@ impl Steward {
         for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
             warn!("{warning}. `hwmuster certificate show` says how to replace it");
         }
-        service::status(&[&warnings[..], &[self.standing.borrow().clone()]].concat().join("; "));
+        service::status(&[&warnings[..], &[self.fleet_status.borrow().clone()]].concat().join("; "));
         self.warnings = warnings;
     }
 

@@ -1,0 +1,200 @@
+//! A pass of the definition lane: read the whole scheduler, write what is due, and read it back, until nothing is left.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::environment::{Held, Lanes};
+use crate::{
+    collector::{
+        Entry,
+        reconcile::{Case, Ledger, Status, Survey, definitions},
+    },
+    drift::{EventKind, Service},
+    hardware::{Hostlist, NodeName},
+    scheduler::{Change, ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, WriteOrder},
+};
+
+pub struct Summary {
+    pub statuses: Vec<(NodeName, Status)>,
+    /// Something may become possible without any report or command.
+    pub in_motion: bool,
+    /// Damage in the store, and cluster-wide mistakes and pending changes.
+    pub problems: Vec<String>,
+    /// A cluster-wide change was ordered and is not there.
+    pub cluster_failed: bool,
+    /// The parts of `problems`, with the changes too that go with the next node or that an audit only shows.
+    pub mistakes: Vec<String>,
+    pub cluster_changes: Vec<Change>,
+}
+
+/// A write that has not been read back.
+struct Attempt {
+    fleet: Vec<DesiredNode>,
+    nodes: Vec<NodeName>,
+    cluster: Vec<ClusterChange>,
+    all_of_cluster: bool,
+    outcome: Result<Outcome>,
+    took: Duration,
+}
+
+impl Lanes<'_> {
+    /// `consent` is that of [`definitions::Context`]. The caller holds the definition lock.
+    pub fn pass(&self, _: &Held, consent: Option<Option<&Hostlist>>) -> Result<Summary> {
+        let mut context = definitions::Context { consent, ..Default::default() };
+        let (mut cluster_due, mut cluster_failed) = (matches!(consent, Some(None)), false);
+        let (mut attempt, mut known) = (None::<Attempt>, None::<HashSet<NodeName>>);
+        let mut fenced = self.fence_round(Duration::MAX).map(drop);
+        loop {
+            let config = self.env.config();
+            let read = |kind| self.env.read(kind, &config, Scope::Cluster);
+            let reading = fenced.and_then(|()| config.scheduler.map(read).transpose());
+            let reading = match (reading, &attempt) {
+                (Err(error), Some(attempt)) => return Err(error).context(self.give_up(attempt)),
+                (reading, _) => reading?,
+            };
+            let reading = reading.as_deref().zip(config.scheduler);
+            let mut entries = Vec::new();
+            if let Some((attempt, (scheduler, kind))) = attempt.take().zip(reading) {
+                cluster_failed |= self.read_back(attempt, scheduler, kind, &mut context, &mut entries);
+            }
+
+            // Nodes that report meanwhile gather for the next pass.
+            let (mut nodes, damage) = self.store.nodes()?;
+            let known = known.get_or_insert_with(|| nodes.iter().map(|node| node.watch.name.clone()).collect());
+            nodes.retain(|node| known.contains(&node.watch.name));
+            let before = nodes.iter().map(|node| (node.ledger.clone(), node.watch.service)).collect_vec();
+            let mut survey = Survey::new(nodes, reading.map(|(scheduler, _)| scheduler), &config, self.env.now());
+            survey.entries = entries;
+            let decision = definitions::decide(&mut survey, reading, &config, &context);
+            let asks = survey.cases.iter().zip(&before).any(|(case, (old, _))| case.node.ledger.request != old.request);
+            self.save(&mut survey, &before)?;
+            (context.consent, context.read_back) = Default::default();
+            drop(before);
+
+            let cluster = cluster_due && !survey.cluster.is_empty() && config.mode == Mode::Write;
+            if let Some((scheduler, kind)) =
+                reading.filter(|_| !decision.closes && (cluster || !decision.writes.is_empty()))
+            {
+                let written = attempt.insert(self.write(survey, &decision.writes, cluster, scheduler, kind));
+                context.written.extend(written.nodes.iter().cloned());
+                cluster_due = false;
+                fenced = self.fence_round(Duration::MAX).map(drop);
+            } else if ((asks || decision.closes) && self.fence_round(Duration::MAX)?.moved) || decision.closes {
+                fenced = Ok(());
+            } else {
+                return self.summarise(survey, damage, cluster_failed, config.mode);
+            }
+        }
+    }
+
+    /// Approvals and requests are on disk before anything is done on their strength, and so is what will be written.
+    fn save(&self, survey: &mut Survey, before: &[(Ledger, Service)]) -> Result<()> {
+        let is_new = |(case, (ledger, service)): &(&Case, &(Ledger, Service))| {
+            let node = &case.node;
+            node.ledger != *ledger
+                || node.watch.service != *service
+                || (case.has_caught_up() && !node.earlier.is_empty())
+        };
+        let changed = survey.cases.iter().zip(before).filter(is_new).collect_vec();
+        if changed.is_empty() && survey.entries.is_empty() {
+            return Ok(());
+        }
+        let (store, logs, entries) = (self.store, self.env.logs(), &mut survey.entries);
+        store.atomically(|| {
+            for (case, (_, service)) in changed {
+                let watch = &case.node.watch;
+                store.save_ledger(&watch.name, &case.node.ledger)?;
+                if case.has_caught_up() && !case.node.earlier.is_empty() {
+                    store.forget_earlier(watch)?;
+                }
+                if watch.service != *service && store.save_service(watch)? && watch.is_retired() {
+                    let text =
+                        "is retired, as the scheduler records and the store did not; `hwmuster accept` brings it back";
+                    entries.push(Entry::new(survey.now, Some(&watch.name), EventKind::Ordered.with(text)));
+                }
+            }
+            store.remember(entries, logs)
+        })?;
+        entries.drain(..).for_each(|entry| self.env.announce(&entry));
+        Ok(())
+    }
+
+    fn write(&self, survey: Survey, nodes: &[usize], cluster: bool, scheduler: &dyn Scheduler, kind: Kind) -> Attempt {
+        let (fleet, start) = (survey.fleet(), Instant::now());
+        let cases = nodes.iter().map(|&index| &survey.cases[index]).map(|it| (it, it.starting_fence())).collect_vec();
+        let orders = cases.iter().map(|(case, fence)| NodeOrder {
+            node: &case.desired,
+            changes: &case.plan.changes,
+            fence: fence.as_ref(),
+        });
+        let outcome = scheduler.write(&WriteOrder { fleet: &fleet, nodes: orders.collect(), cluster });
+        let (took, nodes) = (start.elapsed(), cases.iter().map(|(case, _)| case.desired.name.clone()).collect());
+        self.note_outcome(&outcome, kind);
+        Attempt { fleet, nodes, cluster: survey.cluster, all_of_cluster: cluster, outcome, took }
+    }
+
+    /// Compares the scheduler with what was ordered. Says whether a cluster-wide change is missing.
+    fn read_back(
+        &self,
+        attempt: Attempt,
+        scheduler: &dyn Scheduler,
+        kind: Kind,
+        context: &mut definitions::Context,
+        entries: &mut Vec<Entry>,
+    ) -> bool {
+        let (mut plan, now) = (scheduler.plan(&attempt.fleet), self.env.now());
+        let (left, made): (Vec<_>, Vec<_>) = attempt.cluster.iter().partition(|change| plan.cluster.contains(change));
+        let made = made.iter().map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
+        entries.extend(made.map(|event| Entry::new(now, None, event)));
+        let cluster_failed = attempt.all_of_cluster && !left.is_empty();
+        if cluster_failed {
+            let cause =
+                attempt.outcome.as_ref().map_or_else(|error| format!("{error:#}"), |_| "see `hwmuster plan`".into());
+            let text = format!("not every cluster-wide change was made in {kind}: {cause}");
+            entries.push(Entry::new(now, None, EventKind::Failed.with(text)));
+        }
+        let mut failed = cluster_failed;
+        for name in attempt.nodes {
+            let (plan, complaint) =
+                (plan.nodes.remove(&name).unwrap_or_default(), Outcome::complaint(&attempt.outcome, &name));
+            failed |= !plan.changes.is_empty() || (complaint.is_some() && plan.unfinished.is_some());
+            context.read_back.insert(name, (plan, complaint));
+        }
+        self.env.note_order(attempt.took, failed);
+        cluster_failed
+    }
+
+    /// If the scheduler cannot be read after a write, the log still says that it was ordered.
+    fn give_up(&self, attempt: &Attempt) -> String {
+        self.env.note_order(attempt.took, true);
+        let ended = attempt.outcome.as_ref().map_or_else(|error| format!("failed ({error:#})"), |_| "was sent".into());
+        format!("a change to {} {ended} and cannot be read back", Hostlist::fold(&attempt.nodes))
+    }
+
+    fn summarise(&self, mut survey: Survey, damage: Vec<String>, cluster_failed: bool, mode: Mode) -> Result<Summary> {
+        let mut fencings: HashMap<_, _> =
+            self.store.watched()?.into_iter().map(|it| (it.watch.name, it.fencing)).collect();
+        for Case { node, .. } in &mut survey.cases {
+            node.fencing = fencings.remove(&node.watch.name).unwrap_or_default();
+        }
+        if !damage.is_empty() {
+            self.store.atomically(|| self.store.ask_damaged_again())?;
+        }
+        let mistakes = [damage, survey.problems].concat();
+        let waiting = survey.cluster.iter().filter(|change| !change.prerequisite && mode == Mode::Write);
+        let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change));
+        Ok(Summary {
+            statuses: survey.cases.iter().map(|it| (it.node.watch.full_name.clone(), it.status(survey.now))).collect(),
+            in_motion: survey.cases.iter().any(Case::is_in_motion),
+            problems: mistakes.iter().cloned().chain(waiting).collect(),
+            cluster_failed,
+            mistakes,
+            cluster_changes: survey.cluster.into_iter().map(|it| it.change).collect(),
+        })
+    }
+}

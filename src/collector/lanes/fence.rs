@@ -1,0 +1,136 @@
+//! A round of the fence lane: look at the few nodes that may need it, close and open them, and look again.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::environment::{Lanes, Lock};
+use crate::{
+    collector::{
+        Entry,
+        reconcile::{Case, Fencing, Goal, NodeState, Survey, fences},
+    },
+    drift::EventKind,
+    hardware::NodeName,
+    scheduler::{Kind, Mode, Outcome, Scheduler, Scope},
+};
+
+/// How long a fault waits for the lock. Its holder may have been stopped, so the round then closes without it.
+pub const PATIENCE: Duration = Duration::from_millis(400);
+/// Orders between two looks at the store, so that a new fault never queues behind many.
+const BATCH: usize = 256;
+
+#[derive(Default)]
+pub struct Round {
+    /// A fence went up or came down.
+    pub moved: bool,
+    /// A faulty node is being defined, so the next round should follow at once.
+    pub hurry: bool,
+}
+
+impl Lanes<'_> {
+    /// With all the patience in the world, it also waits for every round that began before.
+    pub fn fence_round(&self, patience: Duration) -> Result<Round> {
+        let lock = self.env.lock(self.store, Lock::Fence, patience)?;
+        let (mut round, mut context) = (Round::default(), fences::Context::default());
+        let mut took = None;
+        loop {
+            let (config, watched) = (self.env.config(), self.store.watched()?);
+            let records = records(&watched);
+            let (nodes, at_rest): (Vec<_>, Vec<_>) = watched.into_iter().partition(NodeState::is_watched);
+            let names = nodes.iter().map(|node| node.watch.name.clone()).collect_vec();
+            let kind = config.scheduler.filter(|_| config.mode == Mode::Write && !names.is_empty());
+            let reading = kind.map(|kind| self.env.read(kind, &config, Scope::Nodes(&names))).transpose();
+            let reading = reading.inspect_err(|_| took.into_iter().for_each(|took| self.env.note_order(took, true)))?;
+
+            let mut survey = Survey::new(nodes, reading.as_deref(), &config, self.env.now());
+            let mut orders = Vec::new();
+            if let Some((scheduler, kind)) = reading.as_deref().zip(kind) {
+                context.heard = self.heard.of(&names);
+                if survey.cases.iter().any(Case::is_new_to_brake) {
+                    context.sizes = self.store.group_sizes()?;
+                }
+                orders = fences::decide(&mut survey, scheduler, kind, &config, &context);
+            } else {
+                fences::abstain(&mut survey);
+            }
+            if let Some(took) = took.take() {
+                self.env.note_order(took, survey.cases.iter().any(|case| case.node.fencing.has_failed()));
+            }
+            // A store that cannot be written must not keep a node open.
+            let recorded = self.record(&survey, &records, !at_rest.is_empty());
+            if let Ok(false) = recorded {
+                continue;
+            }
+            let is_move = |entry: &Entry| matches!(entry.event.kind, EventKind::Fenced | EventKind::Unfenced);
+            round.moved |= survey.entries.iter().any(is_move);
+            round.hurry = survey.cases.iter().any(Case::is_arriving);
+            let orders = orders.into_iter().map(|index| &survey.cases[index]);
+            let orders = orders.filter(|case| lock.is_some() || case.goal != Goal::Open).take(BATCH).collect_vec();
+            match reading.as_deref().zip(kind).filter(|_| !orders.is_empty()) {
+                Some((scheduler, kind)) => took = self.give(orders, scheduler, kind, &mut context)?,
+                None => return recorded.map(|_| round),
+            }
+        }
+    }
+
+    /// Stores the decisions, unless another process has changed a record since `records` were read.
+    fn record(&self, survey: &Survey, before: &HashMap<NodeName, Fencing>, tidy: bool) -> Result<bool> {
+        let is_new = |node: &&NodeState| before.get(&node.watch.name).unwrap_or(&Fencing::default()) != &node.fencing;
+        let changed = survey.cases.iter().map(|case| &case.node).filter(is_new).collect_vec();
+        if changed.is_empty() && survey.entries.is_empty() && !tidy {
+            return Ok(true);
+        }
+        let logs = self.env.logs();
+        let stored = self.store.atomically(|| {
+            let mut fresh = self.store.watched()?;
+            if records(&fresh) != *before {
+                return Ok(false);
+            }
+            fresh.retain(|node| !node.is_watched());
+            fresh.iter().try_for_each(|node| self.store.unwatch(&node.watch.name))?;
+            changed.iter().try_for_each(|node| self.store.save_fencing(&node.watch.name, &node.fencing))?;
+            self.store.remember(&survey.entries, logs).map(|()| true)
+        })?;
+        survey.entries.iter().filter(|_| stored).for_each(|entry| self.env.announce(entry));
+        Ok(stored)
+    }
+
+    /// Gives the orders, but leaves a fence as it is if a report or a request has come in since it was judged.
+    fn give(
+        &self,
+        mut orders: Vec<&Case>,
+        scheduler: &dyn Scheduler,
+        kind: Kind,
+        context: &mut fences::Context,
+    ) -> Result<Option<Duration>> {
+        if orders.iter().any(|case| case.plan.fence.is_some()) {
+            let grounds = |node: &NodeState| (node.watch.name.clone(), node.watch.revision, node.ledger.request);
+            let latest: HashSet<_> = self.store.watched()?.iter().map(grounds).collect();
+            orders.retain(|case| case.plan.fence.is_none() || latest.contains(&grounds(&case.node)));
+        }
+        if orders.is_empty() {
+            return Ok(None);
+        }
+        let start = Instant::now();
+        let outcome =
+            scheduler.set_fences(&orders.iter().map(|it| (&it.desired, it.goal.fence().cloned())).collect_vec());
+        let took = start.elapsed();
+        for Case { desired, goal, .. } in orders {
+            let complaint = Outcome::complaint(&outcome, &desired.name);
+            context.tried.entry(desired.name.clone()).or_default().push((goal.clone(), complaint));
+        }
+        self.note_outcome(&outcome, kind);
+        Ok(Some(took))
+    }
+}
+
+/// Those that are not the default.
+fn records(nodes: &[NodeState]) -> HashMap<NodeName, Fencing> {
+    let kept = nodes.iter().filter(|node| node.fencing != Fencing::default());
+    kept.map(|node| (node.watch.name.clone(), node.fencing.clone())).collect()
+}

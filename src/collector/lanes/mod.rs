@@ -1,0 +1,12 @@
+//! The driver of the core: it reads the store and the scheduler, has the core decide, and carries the orders out.
+//!
+//! The collector, the commands and the simulation all run these same two lanes. Locks are taken in the order
+//! definition, fence, store, and the environment is never asked anything within a transaction of the store.
+
+mod definition;
+mod environment;
+mod fence;
+
+pub use definition::Summary;
+pub use environment::{Environment, Heard, Held, Lanes, Lock, lock_file};
+pub use fence::PATIENCE;

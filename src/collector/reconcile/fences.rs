@@ -1,0 +1,282 @@
+//! The fence lane's decisions: which fence each node should have. Only this lane closes and opens nodes.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{
+    limits::{self, GroupSizes, Room},
+    state::{Brake, Cause, Closure, Fencing, Latch, Rollout, Tenure},
+    status::{Standing, UNTIL_RELEASE},
+    survey::{Case, Goal, Survey},
+};
+use crate::{
+    collector::{Entry, config::Config},
+    drift::{Event, EventKind, Health, IN_A_ROW},
+    hardware::NodeName,
+    scheduler::{Fence, FenceKind, Kind, Scheduler},
+};
+
+/// What the lane knows besides the survey.
+#[derive(Default)]
+pub struct Context {
+    pub sizes: GroupSizes,
+    /// The reports that this process has taken in itself. The store's word is not enough to lift a fence, since the
+    /// store may be a backup from before the fault.
+    pub heard: HashMap<NodeName, u32>,
+    /// The orders of this round, each with what the scheduler said against it. None is given twice.
+    pub tried: HashMap<NodeName, Vec<(Goal, Option<String>)>>,
+}
+
+/// Sets each node's goal and record, and gives the nodes whose fence is to be changed now, the most urgent first.
+pub fn decide(
+    survey: &mut Survey,
+    scheduler: &dyn Scheduler,
+    kind: Kind,
+    config: &Config,
+    context: &Context,
+) -> Vec<usize> {
+    let (cases, now) = (&mut survey.cases, survey.now);
+    let before = cases.iter().map(|case| (case.node.fencing.clone(), case.status(now))).collect_vec();
+    let heard = |case: &Case| context.heard.get(&case.desired.name).copied().unwrap_or(0);
+
+    let mut rooms = vec![Room::default(); cases.len()];
+    cases.iter_mut().filter(|case| !case.is_held()).for_each(Case::follow_latch);
+    limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety);
+    let lasting = cases.iter().zip(&rooms).map(|(case, room)| case.lasting_goal(*room, heard(case), scheduler));
+    let lasting = lasting.collect_vec();
+    let want = cases.iter().zip(&lasting).map(|(case, goal)| case.rollout().filter(|_| goal.is_none())).collect_vec();
+    limits::grant_slots(cases, &mut rooms, &want, &config.safety);
+
+    let mut orders = Vec::new();
+    for (index, (case, room, lasting, (old, status))) in
+        itertools::izip!(cases.iter_mut(), rooms, lasting, before).enumerate()
+    {
+        let keeps = lasting.is_none() && !room.for_change && case.keeps_fence(heard(case));
+        case.goal = lasting.unwrap_or_else(|| case.passing_goal(room, keeps));
+        let differs = case.fence_differs(scheduler);
+        let tried = context.tried.get(&case.desired.name).into_iter().flatten().find(|(goal, _)| *goal == case.goal);
+        let closure = match (tried, &old.closure) {
+            _ if !differs => case.closure(),
+            (Some((_, cause)), _) => {
+                let cause = cause.as_deref().unwrap_or("it is not there when read back");
+                Closure::Failed(format!("cannot set its fence in {kind}: {cause}"))
+            }
+            (None, Closure::Failed(_)) => old.closure.clone(),
+            (None, _) => Closure::Ordered,
+        };
+        orders.extend((differs && tried.is_none()).then_some(index));
+        case.record(closure, differs, heard(case));
+
+        let change = case.confirmed_change(&old, differs, kind);
+        let after = case.status(now);
+        let news = after.news(&status).filter(|_| after.standing != Standing::InSync && !after.is_fine());
+        // What the definition lane found is not news again because a fence has gone.
+        let news = news.filter(|_| !matches!(case.node.fencing.closure, Closure::Open | Closure::Ordered));
+        let events = change.into_iter().chain(news);
+        survey.entries.extend(events.map(|event| Entry::new(now, Some(&case.desired.name), event)));
+        case.rest();
+    }
+    orders.sort_by_key(|&index| (!cases[index].is_in_trouble(), cases[index].goal == Goal::Open));
+    orders
+}
+
+/// In a mode that may not fence, the record only mirrors what the definition lane saw.
+pub fn abstain(survey: &mut Survey) {
+    for case in &mut survey.cases {
+        let (revision, shown) = (case.node.watch.revision, case.node.ledger.fence);
+        let Fencing { own, latch, .. } = case.node.fencing;
+        case.node.fencing = Fencing { revision, shown, own, latch, ..Fencing::default() };
+        case.rest();
+    }
+}
+
+impl Case {
+    /// The fence that a write starts the node, or new parts of it, with.
+    pub fn starting_fence(&self) -> Option<Fence> {
+        let (watch, released) = (&self.node.watch, self.node.fencing.latch == Some(Latch::Released));
+        match self.plan.fence {
+            _ if watch.is_retired() => Some(retired()),
+            _ if self.starts_burn_in() && !released => Some(Fence::of_node(FenceKind::BurnIn, UNTIL_RELEASE)),
+            shown => shown.map(kept_whole),
+        }
+    }
+
+    /// It is faulty, and the scheduler may take it in at any moment.
+    pub fn is_arriving(&self) -> bool {
+        self.node.fencing.closure == Closure::Absent && self.node.ledger.writing.is_some() && self.is_in_trouble()
+    }
+
+    pub(super) fn starts_burn_in(&self) -> bool {
+        self.desired.policy.burn_in && self.is_new()
+    }
+
+    fn is_new(&self) -> bool {
+        self.node.ledger.tenure == Tenure::New || self.node.ledger.writing == Some(Cause::New)
+    }
+
+    fn follow_latch(&mut self) {
+        let watch = &self.node.watch;
+        let shown = match self.plan.fence {
+            Some(FenceKind::BurnIn) => Some(Latch::BurnIn),
+            Some(FenceKind::Flapping) if !watch.flapping => Some(Latch::Flapping),
+            _ => None,
+        };
+        let replaced = shown.is_none() && (watch.health() == Health::Faulty || watch.flapping);
+        self.node.fencing.latch = match self.node.fencing.latch {
+            Some(Latch::Released) if !self.is_new() && (self.plan.fence.is_none() || replaced) => None,
+            released @ Some(Latch::Released) => released,
+            _ if self.is_new() => self.starts_burn_in().then_some(Latch::BurnIn),
+            // This is how a latch survives the loss of the store.
+            latch => latch.or(shown),
+        };
+    }
+
+    /// Whether all that the scheduler's fault fence may stand for is in the reports that the store has.
+    fn knows_faults(&self, heard: u32) -> bool {
+        // To a new store, a node whose dead GPU has left the bus looks healthy. It then differs from the scheduler.
+        let inherited = self.node.fencing.own != Some(FenceKind::Fault);
+        if inherited { heard >= IN_A_ROW && self.node.watch.admitted && self.plan.matches() } else { heard > 0 }
+    }
+
+    /// The goal, if an order or the node's health decides it whatever becomes of the definition.
+    fn lasting_goal(&self, room: Room, heard: u32, scheduler: &dyn Scheduler) -> Option<Goal> {
+        let (watch, plan) = (&self.node.watch, &self.plan);
+        let latched = |kind| Goal::Close(Fence::of_node(kind, watch.trouble().unwrap_or(UNTIL_RELEASE.into())));
+        let in_trouble = room.for_fault && self.is_in_trouble();
+        match self.node.fencing.latch {
+            _ if self.is_held() => return Some(Goal::Keep),
+            _ if watch.is_retired() => return Some(Goal::Close(retired())),
+            Some(Latch::BurnIn) => return Some(latched(FenceKind::BurnIn)),
+            Some(Latch::Flapping) => return Some(latched(FenceKind::Flapping)),
+            _ if in_trouble && watch.flapping => return Some(latched(FenceKind::Flapping)),
+            _ => {}
+        }
+        let Some(reason) = watch.trouble().filter(|_| in_trouble) else {
+            let unproven = watch.health() != Health::Healthy || !self.knows_faults(heard);
+            let stays = plan.fence == Some(FenceKind::Fault) && self.node.fencing.latch != Some(Latch::Released);
+            return (stays && unproven).then(|| self.kept_goal());
+        };
+        // One GPU can be fenced alone only where the scheduler ties the right cores and device to it.
+        let alone =
+            watch.admitted && plan.matches() && self.rollout().is_none() && !self.desired.policy.fence_whole_node;
+        let gpus = watch.faults.iter().map(|fault| fault.gpu).collect::<Option<Vec<_>>>().filter(|_| alone);
+        let mut fence = Fence { kind: FenceKind::Fault, reason: reason.into(), gpus: gpus.unwrap_or_default() };
+        let may_narrow = plan.fence != Some(FenceKind::Fault) || self.knows_faults(heard);
+        if !may_narrow && scheduler.fence_differs(&self.desired, Some(&fence)) {
+            fence.gpus.clear();
+        }
+        Some(Goal::Close(fence))
+    }
+
+    /// Whether a fence that has no lasting goal and no rollout slot must stay all the same.
+    fn keeps_fence(&self, heard: u32) -> bool {
+        let (plan, fencing) = (&self.plan, &self.node.fencing);
+        let inherited = fencing.own != plan.fence && fencing.latch != Some(Latch::Released);
+        match plan.fence {
+            None => false,
+            _ if self.is_in_trouble() || self.rollout().is_some() || plan.unfinished.is_some() => true,
+            Some(FenceKind::Change) => inherited && (heard == 0 || self.is_behind()),
+            Some(FenceKind::Retired) => self.is_behind() || !plan.changes.is_empty(),
+            Some(_) => false,
+        }
+    }
+
+    fn passing_goal(&self, room: Room, keeps: bool) -> Goal {
+        let reason = match self.rollout() {
+            _ if keeps => return self.kept_goal(),
+            _ if !room.for_change => return Goal::Open,
+            // It is the trace that keeps a node retired if the store is lost before it is back.
+            _ if self.plan.fence == Some(FenceKind::Retired) => return self.kept_goal(),
+            _ if self.node.watch.health() == Health::Contested => "two boots disagree about its GPUs",
+            Some(Rollout::Hardware) => "its hardware changed: see hwmuster plan",
+            _ => "its definition is being changed",
+        };
+        Goal::Close(Fence::of_node(FenceKind::Change, reason))
+    }
+
+    /// The fence that is there may cover one GPU only, which is not enough while the definition is in doubt.
+    fn kept_goal(&self) -> Goal {
+        let widens = !self.plan.closed && (self.rollout().is_some() || self.is_in_trouble());
+        self.plan.fence.filter(|_| widens).map_or(Goal::Keep, |kind| Goal::Close(kept_whole(kind)))
+    }
+
+    /// Where the node stands while the scheduler shows its goal.
+    fn closure(&self) -> Closure {
+        let (plan, wanted) = (&self.plan, self.rollout());
+        match (&self.goal, plan.fence) {
+            _ if self.is_held() => {
+                if plan.closed && plan.fence.is_some() {
+                    Closure::Closed
+                } else {
+                    Closure::Open
+                }
+            }
+            (Goal::Close(_), Some(_)) => Closure::Closed,
+            (Goal::Keep, Some(_)) => Closure::Kept,
+            _ if plan.closed_by_others && (self.goal != Goal::Open || wanted.is_some() || self.is_in_trouble()) => {
+                Closure::ByOthers
+            }
+            (Goal::Close(_), None) => Closure::Absent,
+            _ if self.node.fencing.brake == Some(Brake::Holding) => Closure::Braked,
+            _ if wanted == Some(Rollout::Hardware) || (wanted.is_some() && plan.unfinished.is_some()) => {
+                Closure::Exposed
+            }
+            _ if wanted.is_some() => Closure::Queued,
+            _ => Closure::Open,
+        }
+    }
+
+    fn record(&mut self, closure: Closure, differs: bool, heard: u32) {
+        let (watch, plan, old) = (&self.node.watch, &self.plan, &self.node.fencing);
+        let own = match self.goal.fence().map(|fence| fence.kind) {
+            Some(FenceKind::Fault) if plan.fence == Some(FenceKind::Fault) => {
+                let is_ours = watch.admitted && self.is_in_trouble() && !differs && old.closure != Closure::Ordered;
+                (self.knows_faults(heard) || (is_ours && old.shown.is_none())).then_some(FenceKind::Fault).or(old.own)
+            }
+            None => old.own.filter(|_| plan.fence.is_some()),
+            kind => kind,
+        };
+        let revision = if closure == Closure::Ordered { old.revision } else { watch.revision };
+        let at_risk = if watch.health() == Health::Faulty { plan.reservations.clone() } else { Vec::new() };
+        self.node.fencing = Fencing { revision, closure, shown: plan.fence, own, at_risk, ..old.clone() };
+    }
+
+    /// The line for an order that has been read back, be it in a later life of the collector.
+    fn confirmed_change(&self, old: &Fencing, differs: bool, scheduler: Kind) -> Option<Event> {
+        let (ordered, shown) = (matches!(old.closure, Closure::Ordered | Closure::Failed(_)), self.plan.fence);
+        let wanted = self.goal.fence().filter(|fence| Some(fence.kind) == shown);
+        let moved = old.shown != shown && (ordered || (wanted.is_some() && !differs && self.node.fencing.own == shown));
+        match shown {
+            Some(kind) if moved || (ordered && !differs && wanted.is_some()) => {
+                let reason = wanted.map(|fence| format!(": {}", fence.reason)).unwrap_or_default();
+                Some(EventKind::Fenced.with(format!("fenced in {scheduler} ({kind}){reason}")))
+            }
+            None if moved && !self.plan.closed_by_others => {
+                Some(EventKind::Unfenced.with(format!("unfenced in {scheduler}")))
+            }
+            _ => None,
+        }
+    }
+
+    /// Forgets a node that needs no more looking at.
+    fn rest(&mut self) {
+        let (node, fencing) = (&self.node, &self.node.fencing);
+        let done = match fencing.closure {
+            Closure::Open => fencing.latch.is_none() && fencing.shown.is_none(),
+            Closure::Closed | Closure::ByOthers | Closure::Absent => node.watch.is_retired(),
+            _ => false,
+        };
+        if done && !node.calls_for_fence_lane() {
+            self.node.fencing = Fencing::default();
+        }
+    }
+}
+
+pub(super) fn retired() -> Fence {
+    Fence::of_node(FenceKind::Retired, "taken out of service")
+}
+
+fn kept_whole(kind: FenceKind) -> Fence {
+    Fence::of_node(kind, "kept from before while its definition is changed")
+}

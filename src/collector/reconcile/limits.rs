@@ -1,0 +1,128 @@
+//! Bounds how many nodes we close: the brake for faults, and rollout slots for changes.
+//!
+//! Both count what the scheduler shows. A node that somebody else has closed fills neither, and gets a fence of ours
+//! besides only while there is room to spare.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{
+    state::{Brake, Latch, Request, Rollout},
+    survey::Case,
+};
+use crate::{
+    drift::{Health, Safety, siblings},
+    scheduler::{Fence, FenceKind, Scheduler},
+};
+
+/// How many nodes in service each [`siblings::group`] has.
+pub type GroupSizes = HashMap<siblings::Group, usize>;
+
+/// Whether a node may be closed for the reason that it has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Room {
+    pub for_fault: bool,
+    pub for_change: bool,
+}
+
+impl Case {
+    /// It would be closed for its faults, and is not closed for good or for its burn-in anyway.
+    pub fn is_in_trouble(&self) -> bool {
+        let watch = &self.node.watch;
+        let exempt = watch.is_retired() || self.node.fencing.latch == Some(Latch::BurnIn);
+        (watch.health() == Health::Faulty || watch.flapping) && !exempt
+    }
+
+    /// The brake has yet to decide on it, for which it needs the size of its group.
+    pub fn is_new_to_brake(&self) -> bool {
+        self.is_in_trouble() && self.node.fencing.brake.is_none() && !self.plan.closed_by_others && !self.is_held()
+    }
+
+    fn shows_fault_fence(&self) -> bool {
+        matches!(self.plan.fence, Some(FenceKind::Fault | FenceKind::Flapping))
+    }
+
+    /// The roll-out for which it is to be closed.
+    pub(super) fn rollout(&self) -> Option<Rollout> {
+        match self.node.ledger.request {
+            _ if self.outdated || self.node.watch.health() == Health::Contested => Some(Rollout::Hardware),
+            Some(Request::Close(rollout)) => Some(rollout),
+            _ => None,
+        }
+    }
+}
+
+/// Lets each newly faulty node pass, or holds it. Once one is held, its group stays braked until `apply`.
+pub(super) fn brake(
+    cases: &mut [Case],
+    rooms: &mut [Room],
+    scheduler: &dyn Scheduler,
+    sizes: &GroupSizes,
+    safety: &Safety,
+) {
+    let probe = Fence::of_node(FenceKind::Fault, "");
+    let mut involved = Vec::new();
+    for (case, room) in cases.iter_mut().zip(rooms) {
+        // Where a fence would close nothing, there is nothing to bound.
+        let in_trouble = case.is_in_trouble();
+        room.for_fault =
+            in_trouble && !case.plan.closed_by_others && !scheduler.fence_differs(&case.desired, Some(&probe));
+        case.node.fencing.brake = match case.node.fencing.brake {
+            _ if !in_trouble || room.for_fault || case.plan.closed_by_others => None,
+            _ if case.shows_fault_fence() => Some(Brake::Passed),
+            decided => decided,
+        };
+        if (in_trouble && !room.for_fault) || case.shows_fault_fence() {
+            involved.push((siblings::group(&case.node.accepted.model), (case, room)));
+        }
+    }
+    for (group, mut cases) in involved.into_iter().into_group_map() {
+        let size = sizes.get(&group).copied().unwrap_or(0);
+        let limit = (size * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
+        let has_passed = |case: &Case| case.shows_fault_fence() || case.node.fencing.brake == Some(Brake::Passed);
+        let mut fences = cases.iter().filter(|(case, _)| has_passed(case)).count();
+        let mut closed = cases.iter().filter(|(case, _)| has_passed(case) && !case.plan.closed_by_others).count();
+        let braked = cases.iter().any(|(case, _)| case.node.fencing.brake == Some(Brake::Holding));
+        cases.sort_by_key(|(case, _)| case.plan.closed_by_others);
+        for (case, room) in cases {
+            if has_passed(case) {
+                room.for_fault = true;
+            } else if case.is_new_to_brake() {
+                room.for_fault = !braked && closed < limit;
+                case.node.fencing.brake = Some(if room.for_fault { Brake::Passed } else { Brake::Holding });
+                (closed, fences) = (closed + usize::from(room.for_fault), fences + usize::from(room.for_fault));
+            } else if case.plan.closed_by_others && !braked && fences < limit {
+                (room.for_fault, fences) = (true, fences + 1);
+            }
+        }
+    }
+}
+
+/// Gives the free rollout slots to the nodes that `want` one. A slot is free again once its fence is seen to be gone.
+pub(super) fn grant_slots(cases: &mut [Case], rooms: &mut [Room], want: &[Option<Rollout>], safety: &Safety) {
+    // By roll-out: all fences, and those that alone keep their node closed. An inherited one may be any roll-out's.
+    let mut taken = HashMap::<Option<Rollout>, [usize; 2]>::new();
+    for (case, want) in cases.iter_mut().zip(want) {
+        let (plan, fencing) = (&case.plan, &mut case.node.fencing);
+        let shown = plan.fence == Some(FenceKind::Change);
+        fencing.slot = match shown {
+            true => fencing.slot.or(*want),
+            false => fencing.slot.filter(|_| want.is_some() && !plan.closed_by_others),
+        };
+        if shown || fencing.slot.is_some() {
+            let [all, alone] = taken.entry(fencing.slot).or_default();
+            (*all, *alone) = (*all + 1, *alone + usize::from(!plan.closed_by_others));
+        }
+    }
+    let inherited = taken.get(&None).copied().unwrap_or_default();
+    let in_turn = itertools::izip!(cases, rooms, want).sorted_by_key(|(case, ..)| case.plan.closed_by_others);
+    for (case, room, &want) in in_turn.filter(|(.., want)| want.is_some()) {
+        let (counts, which) = (taken.entry(want).or_default(), usize::from(!case.plan.closed_by_others));
+        if case.node.fencing.slot.is_none() && counts[which] + inherited[which] < safety.rolling_nodes.get() {
+            case.node.fencing.slot = want;
+            *counts = counts.map(|count| count + 1);
+        }
+        room.for_change = case.node.fencing.slot.is_some();
+    }
+}

@@ -1,0 +1,224 @@
+//! What the store keeps of a node for the two lanes. Each lane writes its own record and only reads the other's.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    drift::{Time, Watch},
+    hardware::{Machine, NodeName},
+    scheduler::{Change, FenceKind},
+};
+
+#[derive(Clone, Debug)]
+pub struct NodeState {
+    pub watch: Watch,
+    pub ledger: Ledger,
+    pub fencing: Fencing,
+    pub accepted: Machine,
+    /// As [`crate::drift::Node::earlier`].
+    pub earlier: Vec<Machine>,
+}
+
+/// The definition lane's record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// The [`Watch::revision`] that `progress` was found for.
+    pub revision: u64,
+    pub progress: Progress,
+    pub tenure: Tenure,
+    /// What a write would do.
+    pub changes: Arc<[Change]>,
+    pub(super) approval: Option<Approval>,
+    /// `changes` have been ordered and not read back.
+    pub(super) writing: Option<Cause>,
+    pub(super) failure: Option<Failure>,
+    pub request: Option<Request>,
+    /// Our fence as this lane last saw it, for a node that the fence lane does not look at.
+    pub fence: Option<FenceKind>,
+}
+
+/// How far the scheduler's definition has followed the accepted hardware and the policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Progress {
+    #[default]
+    Unseen,
+    /// There is no scheduler to compare with.
+    Listed,
+    InSync,
+    Held,
+    NeverHealthy,
+    KnownAs(NodeName),
+    Refused(String),
+    /// The administrator's own definition is wrong.
+    Mistaken(String),
+    Audited,
+    Unapproved,
+    /// Approved, but its reports are not healthy.
+    Deferred,
+    Queued,
+    Draining,
+    Due(Cause),
+    /// Written, and not in effect.
+    Unfinished(String),
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tenure {
+    /// The scheduler has never described the node.
+    #[default]
+    New,
+    Described,
+    /// It is retired, and the scheduler has it no more.
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Approval {
+    pub cause: Cause,
+    pub changes: Arc<[Change]>,
+}
+
+/// Why a node may be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    New,
+    Applied,
+    /// Its accepted hardware changed, and the scheduler held exactly the earlier one.
+    Hardware,
+    Retired,
+    Returned,
+    Unfinished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub cause: String,
+    pub count: u32,
+    pub retry_at: Time,
+}
+
+/// What the definition lane asks of the fence lane. Dropping `Close` says that it is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// The scheduler shows something that may call for a fence, or for lifting one.
+    Look,
+    Close(Rollout),
+}
+
+/// Each has `rolling_nodes` slots of its own, so that a slow roll-out holds up neither a rebooted node nor a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rollout {
+    Approved,
+    Hardware,
+    Joining,
+}
+
+/// The fence lane's record. It is the default for a node that needs no looking at.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fencing {
+    /// The [`Watch::revision`] that `closure` was found for.
+    pub revision: u64,
+    pub closure: Closure,
+    /// Our fence, as the scheduler shows it.
+    pub shown: Option<FenceKind>,
+    /// The fence whose cause this store knows. Another is inherited from a store that was lost or replaced.
+    pub(super) own: Option<FenceKind>,
+    pub(super) latch: Option<Latch>,
+    pub(super) brake: Option<Brake>,
+    pub(super) slot: Option<Rollout>,
+    /// The reservations on faulty hardware, which no fence stops.
+    pub(super) at_risk: Vec<String>,
+}
+
+/// Whether jobs are kept off the node, and if not, why.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Closure {
+    #[default]
+    Open,
+    /// A change of its fence has been ordered and not read back.
+    Ordered,
+    Failed(String),
+    Closed,
+    /// Our fence stays, since its cause is not known to be over.
+    Kept,
+    ByOthers,
+    /// It calls for a fence, and the scheduler does not have the node.
+    Absent,
+    Braked,
+    /// Its change waits for a rollout slot.
+    Queued,
+    /// Its definition is false, and there is no rollout slot to close it in.
+    Exposed,
+}
+
+/// A fence that only `release` lifts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Latch {
+    BurnIn,
+    Flapping,
+    /// `release` was given, and the fence has not been seen to go yet.
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Brake {
+    Passed,
+    Holding,
+}
+
+impl NodeState {
+    /// Whether the fence lane has a reason to look at it, besides its own record.
+    pub(super) fn calls_for_fence_lane(&self) -> bool {
+        let gone = self.watch.is_retired() && self.ledger.tenure == Tenure::Removed;
+        self.ledger.request.is_some() || (!gone && (self.watch.is_suspect() || !self.earlier.is_empty()))
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.calls_for_fence_lane() || self.fencing != Fencing::default()
+    }
+}
+
+impl Fencing {
+    pub fn has_failed(&self) -> bool {
+        matches!(self.closure, Closure::Failed(_))
+    }
+
+    pub fn release(&mut self) {
+        self.latch = Some(Latch::Released);
+    }
+
+    /// Whoever accepts a node has seen what its fault fence was for.
+    pub fn accept(&mut self) {
+        self.own = self.own.or(self.shown.filter(|&kind| kind == FenceKind::Fault));
+    }
+
+    /// Says whether the brake was holding it.
+    pub fn pass_brake(&mut self) -> bool {
+        self.brake.as_mut().is_some_and(|brake| std::mem::replace(brake, Brake::Passed) == Brake::Holding)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::New => "new node",
+            Self::Applied => "approved by apply",
+            Self::Hardware => "its hardware changed",
+            Self::Retired => "retired",
+            Self::Returned => "back from retirement",
+            Self::Unfinished => "an earlier write was not in effect yet",
+        })
+    }
+}
