@@ -58,6 +58,13 @@ impl Finished {
     }
 }
 
+/// Makes a shell script. A child writes it, since a file that another thread's fork holds open cannot be run.
+#[cfg(test)]
+pub fn stand_in(path: &std::path::Path, script: &str) {
+    let write = r#"rm -f "$0"; printf '#!/bin/sh\n%s\n' "$1" >"$0"; chmod +x "$0""#;
+    assert!(Command::new("sh").args(["-c", write]).arg(path).arg(script).status().unwrap().success());
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -168,7 +168,7 @@ pub fn has_plain_ids(value: &str) -> bool {
 }
 
 /// The ids of `4(0-2 x)`, in order and with ranges spelt out.
-fn map_ids(value: &str) -> Vec<String> {
+pub fn map_ids(value: &str) -> Vec<String> {
     let ids = value.split_once('(').map_or("", |(_, ids)| ids.trim_end_matches(')'));
     let range =
         |id: &str| id.split_once('-').and_then(|(low, high)| Some(low.parse::<u16>().ok()?..=high.parse().ok()?));

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Settings, client::Client, settings::HookCommand};
 use crate::scheduler::{Discovery, command};
 
-/// Debian's wrappers read the cell's place from this file when the environment does not give it.
+/// Debian's wrappers read the cell's location from this file when the environment does not give it.
 const DEBIAN_DEFAULTS: &str = "/etc/default/gridengine";
 
 const CHOICES: &str = r#"# slot = "core"                   # or "thread"

@@ -10,6 +10,8 @@ use super::{complex::RECORD, objects::FENCED, state::Values};
 pub struct Edit {
     /// The name that Grid Engine has, or will resolve.
     pub host: String,
+    /// It is no execution host yet.
+    pub is_new: bool,
     pub join: BTreeSet<String>,
     pub leave: BTreeSet<String>,
     pub set: Values,
@@ -22,7 +24,9 @@ pub struct Edit {
 /// in one step, and a record of ours outlasts what it records.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Step<'a> {
-    Fence,
+    /// With the host, if it exists and so may be fenced by another process meanwhile: `-aattr` drops the rest of a
+    /// list at the first host that is a member already.
+    Fence(Option<&'a str>),
     /// This also makes a new execution host.
     Join(&'a str),
     Refresh(&'a [String]),
@@ -41,15 +45,13 @@ impl Edit {
         self.steps().next().is_none()
     }
 
-    pub fn value_list(&self) -> String {
-        self.set.iter().map(|(key, value)| format!("{key}={value}")).join(",")
-    }
-
     fn steps(&self) -> impl Iterator<Item = Step<'_>> {
-        let join = self.join.iter().map(|group| if group == FENCED { Step::Fence } else { Step::Join(group) });
+        let fence = || Step::Fence((!self.is_new).then_some(&self.host));
+        let join = self.join.iter().map(move |group| if group == FENCED { fence() } else { Step::Join(group) });
         let unset =
             self.unset.iter().map(|key| if key.starts_with(RECORD) { Step::Forget(key) } else { Step::Unset(key) });
-        let set = (!self.set.is_empty()).then(|| Step::Set(self.value_list()));
+        let set = (!self.set.is_empty())
+            .then(|| Step::Set(self.set.iter().map(|(key, value)| format!("{key}={value}")).join(",")));
         let refresh = self.refresh.iter().map(|clause| Step::Refresh(clause));
         join.chain(refresh).chain(unset).chain(set).chain(self.leave.iter().map(|group| Step::Leave(group)))
     }
@@ -69,7 +71,7 @@ pub fn clauses<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Vec<Vec<String>
             [verb, "exechost", "complex_values", list].iter().chain(&hosts).map(|&word| word.into()).collect()
         };
         match &step {
-            Step::Fence => group("-aattr", FENCED),
+            Step::Fence(_) => group("-aattr", FENCED),
             Step::Join(name) => group("-aattr", name),
             Step::Refresh(clause) => clause.to_vec(),
             Step::Leave(name) => group("-dattr", name),

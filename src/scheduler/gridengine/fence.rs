@@ -7,13 +7,14 @@ use super::{
     complex::{Complex, DEVICES, FAULTY, FENCE, GPU, number},
     devices::{self, Device},
     edit::Edit,
+    host::Target,
     objects::{FENCED, Object, Quota},
     queues::hooks_cover,
     state::{Host, State},
 };
 use crate::{
     hardware::PciAddress,
-    scheduler::{Fence, FenceKind},
+    scheduler::{DesiredNode, Fence, FenceKind, Intent},
 };
 
 /// What a fence needs and the cell lacks.
@@ -39,20 +40,36 @@ pub fn kind(host: &Host) -> Option<FenceKind> {
 }
 
 pub fn is_closed(host: &Host, state: &State) -> bool {
-    host.groups.contains(FENCED) && Object::Quota(Quota::Fence).is_in(state)
-        || host.activity.instances.iter().all(|instance| instance.disabled)
+    host.groups.contains(FENCED) && Object::Quota(Quota::Fence).is_in(state) || is_disabled(host)
+}
+
+pub fn is_disabled(host: &Host) -> bool {
+    host.activity.instances.iter().all(|instance| instance.disabled)
 }
 
 /// What turns the host's present fence into the wanted one.
-pub fn edit(name: &str, host: &Host, wanted: Option<&Fence>, settings: &Settings, state: &State) -> Edit {
+pub fn edit(
+    node: &DesiredNode,
+    name: &str,
+    host: &Host,
+    wanted: Option<&Fence>,
+    settings: &Settings,
+    state: &State,
+) -> Edit {
     let mut edit = Edit::of(name);
     let devices = host.value(DEVICES).and_then(|list| devices::read_list(list).ok()).unwrap_or_default();
     let named: BTreeSet<_> = wanted.into_iter().flat_map(|fence| fence.gpus.iter().copied()).collect();
     let held_back = hold_back(&mut edit, host, &devices, &named, state);
+    // A write that needs an idle host may be under way, and would replace the count and the list that we rely on.
+    let awaits_write = || {
+        let target = Target::of(node, settings, state, host);
+        node.intent != Intent::Keep && target.needs_idle(&target.edit(name))
+    };
     let alone = !named.is_empty()
         && held_back == named
         && devices.iter().all(Device::has_uuid)
-        && hooks_cover(host, settings, state);
+        && hooks_cover(host, settings, state)
+        && !awaits_write();
     record(&mut edit, host, FENCE, wanted.map(text));
     match (host.groups.contains(FENCED), wanted.is_some() && !alone) {
         (false, true) => edit.join.insert(FENCED.into()),
@@ -73,10 +90,10 @@ fn hold_back(
 ) -> BTreeSet<PciAddress> {
     let healthy = |faulty: &BTreeSet<_>| devices.iter().filter(|device| !faulty.contains(&device.pci)).count();
     let before = devices::read_addresses(host.value(FAULTY).unwrap_or_default());
-    // A count that the administrator has changed is theirs, and stays.
+    // A count that the administrator has changed is theirs, and stays. So does the list, while it is needed.
     let ours = |gpu: &&Complex| host.value(&gpu.name).and_then(number) == Some(healthy(&before) as f64);
     let Some(gpu) = state.complexes.find(GPU).filter(|gpu| gpu.is_counter()).filter(ours) else {
-        record(edit, host, FAULTY, None);
+        record(edit, host, FAULTY, host.value(FAULTY).filter(|_| !named.is_empty()).map(Into::into));
         return BTreeSet::new();
     };
     let after: BTreeSet<_> = devices.iter().map(|device| device.pci).filter(|pci| named.contains(pci)).collect();

@@ -8,7 +8,7 @@ use super::{
     Settings,
     complex::{
         CPU_SLOTS, Complex, DEVICES, EXCLUSIVE, FAULTY, GPU, GPU_MEM, GPU_MODEL, KEYS, RECORD, REQUEST, RETIRED, SLOTS,
-        has_plain_ids, number,
+        has_plain_ids, map_ids, number,
     },
     devices::{self, Device, Offer},
     edit::Edit,
@@ -17,7 +17,7 @@ use super::{
     settings::{Flavour, Slot},
     state::{Host, State},
 };
-use crate::scheduler::{Change, DesiredNode, Presence};
+use crate::scheduler::{Change, DesiredNode, Presence, Sign};
 
 /// Keys that are ours on every host. Any other is ours only while [`KEYS`] lists it.
 const ALWAYS_OURS: [&str; 9] = [SLOTS, GPU, GPU_MODEL, GPU_MEM, DEVICES, REQUEST, FAULTY, KEYS, RETIRED];
@@ -243,6 +243,7 @@ impl<'a> Target<'a> {
         Edit {
             refresh: Vec::new(),
             host: name.to_owned(),
+            is_new: !self.state.hosts.contains_key(name),
             set: differing.map(|(key, (_, value))| (key.clone(), value.clone())).collect(),
             unset: self.managed().into_keys().filter(|&key| !self.values.contains_key(key)).map(Into::into).collect(),
             join: &self.groups - &self.host.groups,
@@ -251,18 +252,36 @@ impl<'a> Target<'a> {
     }
 
     pub fn changes(&self, edit: &Edit) -> Vec<Change> {
-        let set = edit.set.iter().map(|(key, new)| match self.host.value(key) {
-            Some(old) => Change::Alter(format!("{key}={new} (was {old})")),
-            None => Change::Add(format!("{key}={new}")),
-        });
-        let set = match self.presence() {
-            Presence::New if !edit.set.is_empty() => vec![Change::Add(edit.value_list())],
-            _ => set.collect(),
+        let value = |key: &String| {
+            let (old, new) = (self.host.value(key).map(Into::into), edit.set.get(key).cloned());
+            Change::Value { key: key.clone(), old, new }
         };
-        let unset = edit.unset.iter().map(|key| format!("{key}={}", self.host.value(key).unwrap_or_default()));
-        let join = edit.join.iter().map(|group| Change::Add(format!("member of {group}")));
-        let leave = edit.leave.iter().map(|group| format!("member of {group}"));
-        set.into_iter().chain(join).chain(unset.chain(leave).map(Change::Remove)).collect()
+        let set = match self.presence() {
+            Presence::New if !edit.set.is_empty() => vec![Change::Values(edit.set.clone())],
+            _ => edit.set.keys().map(value).collect(),
+        };
+        let member = |sign| move |group: &String| Change::Membership { sign, group: group.clone() };
+        let (join, leave) = (edit.join.iter().map(member(Sign::Add)), edit.leave.iter().map(member(Sign::Remove)));
+        set.into_iter().chain(join).chain(edit.unset.iter().map(value)).chain(leave).collect()
+    }
+
+    /// Whether the hooks' list or our RSMAP has other devices than the node's driver. An index fits any whole GPU.
+    pub fn has_stale_devices(&self, node: &DesiredNode) -> bool {
+        let is_ours =
+            |map: &&str| self.complex(GPU).is_map() && self.host.groups.contains(WITH_GPUS) && !map.contains('[');
+        let written = match (self.host.value(DEVICES).map(devices::read_list), self.current(GPU).filter(is_ours)) {
+            (Some(Ok(list)), _) => list.into_iter().map(|device| (Some(device.pci), device.id)).collect_vec(),
+            (_, Some(map)) => map_ids(map).iter().filter_map(|id| Some((None, id.split(':').next()?.into()))).collect(),
+            _ => return false,
+        };
+        let found = devices::offers(node, true).0.into_iter().map(|offer| offer.device).collect_vec();
+        let is_found = |(pci, id): &(Option<_>, String)| {
+            let is_uuid = id.starts_with("GPU-") || id.starts_with("MIG-");
+            let fits = |it: &Device| if is_uuid { it.id == *id } else { !it.id.starts_with("MIG-") };
+            found.iter().any(|it| pci.is_none_or(|pci| pci == it.pci) && fits(it))
+        };
+        !found.iter().any(|device| is_assumed(node, device))
+            && (written.len() != found.len() || !written.iter().all(is_found))
     }
 
     /// Grid Engine lets a running job go on whatever is written. But a job may hold a device under its old id, or

@@ -66,10 +66,15 @@ impl Activity {
     }
 }
 
-/// By host. A host that is in no queue has no entry.
-pub fn read_activity(client: &Client) -> Result<HashMap<String, Activity>> {
+/// By host, of all or of `only` these. A host that is in no queue has no entry.
+pub fn read_activity(client: &Client, only: Option<&[String]>) -> Result<HashMap<String, Activity>> {
     let mut hosts = HashMap::<_, Activity>::new();
-    for (host, instance) in read_instances(client, &[])? {
+    let instances = match only {
+        None => read_instances(client, &[])?,
+        Some([]) => return Ok(hosts),
+        Some(names) => read_instances(client, &["-q", &names.iter().map(|name| format!("*@{name}")).join(",")])?,
+    };
+    for (host, instance) in instances {
         hosts.entry(host).or_default().instances.push(instance);
     }
     let summary = xml(client, "qrstat", ["-u", "*"])?;
@@ -128,13 +133,15 @@ fn job(node: Node) -> Option<Job> {
     })
 }
 
-fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Reservation)>> {
+pub fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Reservation)>> {
     let mut found = Vec::new();
     for node in parse(xml)?.descendants().filter(|node| node.has_tag_name("ar_summary")) {
         let start = field(node, "start_time").and_then(|time| humantime::parse_rfc3339_weak(time).ok());
         let id = field(node, "id").unwrap_or_default().to_owned();
         let reservation = Reservation { id, imminent: start.is_none_or(|start| start < now + IMMINENT) };
-        let hosts = node.descendants().filter_map(|node| Some(node.attribute("queue_instance")?.split_once('@')?.1));
+        // An attribute, or in newer versions of Open Cluster Scheduler an element.
+        let queues = node.descendants().filter_map(|it| it.attribute("queue_instance").or(field(it, "queue_instance")));
+        let hosts = queues.filter_map(|queue| Some(queue.split_once('@')?.1));
         found.extend(hosts.unique().map(|host| (host.to_owned(), reservation.clone())));
     }
     Ok(found)

@@ -45,12 +45,15 @@ struct GridEngine {
 }
 
 /// Reading needs no manager, so both modes read alike.
-pub fn read(settings: &Settings, _mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
-    let state = State::read(&Client::new(settings), settings)?;
-    Ok(Box::new(GridEngine::new(settings, state)))
+pub fn read(settings: &Settings, _mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
+    Ok(Box::new(GridEngine::read(settings, scope)?))
 }
 
 impl GridEngine {
+    fn read(settings: &Settings, scope: Scope) -> Result<Self> {
+        Ok(Self::new(settings, State::read(&Client::new(settings), settings, scope)?))
+    }
+
     fn new(settings: &Settings, state: State) -> Self {
         let similar = state.hosts.keys().cloned().into_group_map_by(|name| NodeName::key_of(name));
         Self { settings: settings.clone(), client: Client::new(settings), state, similar }
@@ -67,7 +70,7 @@ impl GridEngine {
 
     fn fence_edit(&self, node: &DesiredNode, wanted: Option<&Fence>) -> Option<Edit> {
         let (name, host) = self.host(&node.name)?;
-        Some(fence::edit(name, host, wanted, &self.settings, &self.state))
+        Some(fence::edit(node, name, host, wanted, &self.settings, &self.state))
     }
 
     fn prepare_fences(&self, writer: &mut Writer) -> Result<()> {
@@ -101,36 +104,33 @@ impl Scheduler for GridEngine {
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
-        let mut work = self.planner().work(order.fleet);
+        let work = self.planner().work(order.fleet);
         let mut writer = Writer::new(&self.client);
-        let (mut edits, mut new) = (Vec::new(), Vec::new());
-        for &NodeOrder { node, fence, .. } in &order.nodes {
-            let Some(mut edit) = work.edits.remove(&node.name) else { continue };
-            let host = self.host(&node.name).map(|(_, host)| host);
-            if let Some(fence) = fence.filter(|_| host.and_then(fence::kind).is_none()) {
-                edit.join.insert(FENCED.into());
-                edit.set.insert(complex::FENCE.into(), fence::text(fence));
-            }
-            new.extend(host.is_none().then_some(&node.name));
-            edits.push((&node.name, edit));
-        }
-
-        writer.check_new_names(&new)?;
+        let orders = order.nodes.iter().filter(|it| work.edits.contains_key(&it.node.name)).collect_vec();
+        let names = orders.iter().map(|it| it.node.name.clone()).collect_vec();
+        writer.check_new_names(&names.iter().filter(|name| self.host(name).is_none()).collect_vec())?;
         let refusals = writer.create(&work.objects, &self.state)?;
-        if edits.iter().any(|(_, edit)| edit.join.contains(FENCED)) {
-            self.prepare_fences(&mut writer)?;
-        }
-        // A job can be on its way while the fence goes up.
-        let delicate = edits.iter().filter(|(node, _)| work.plan.nodes[node].needs_idle).collect_vec();
-        if !delicate.is_empty() {
-            let activity = jobs::read_activity(&self.client)?;
-            for (node, edit) in delicate {
-                if let Some(busy) = activity.get(&edit.host).and_then(|activity| activity.busy()) {
-                    writer.outcome.failed.insert((*node).clone(), format!("it is no longer idle: {busy}"));
+
+        // A job may have started since, or a fence have changed, and the count of GPUs with it.
+        let fresh = Self::read(&self.settings, Scope::Nodes(&names))?;
+        let mut due = fresh.planner().work(orders.iter().map(|it| it.node));
+        let mut edits = Vec::new();
+        for &NodeOrder { node, changes, fence } in orders {
+            let plan = &due.plan.nodes[&node.name];
+            if let Err(cause) = plan.check_before_write(changes) {
+                writer.outcome.failed.insert(node.name.clone(), cause);
+            } else if let Some(mut edit) = due.edits.remove(&node.name) {
+                if let Some(fence) = fence.filter(|_| plan.fence.is_none()) {
+                    edit.join.insert(FENCED.into());
+                    edit.set.insert(complex::FENCE.into(), fence::text(fence));
                 }
+                edits.push((&node.name, edit));
             }
         }
-        writer.edit_hosts(edits, &self.state)?;
+        if edits.iter().any(|(_, edit)| edit.join.contains(FENCED)) {
+            fresh.prepare_fences(&mut writer)?;
+        }
+        writer.edit_hosts(edits, &fresh.state)?;
         if order.cluster {
             // A PE must not reach a queue without its quota.
             ensure!(refusals.is_empty(), "{}", refusals.join("; "));

@@ -46,11 +46,11 @@ struct Needs<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn work(&self, fleet: &[DesiredNode]) -> Work {
+    pub fn work<'n>(&self, fleet: impl IntoIterator<Item = &'n DesiredNode>) -> Work {
         let index = HostIndex::new(self.state.hosts.keys().map(String::as_str));
-        let found = fleet.iter().map(|node| (node, index.find(&node.name))).collect_vec();
-        let place = |node: &DesiredNode, host: Option<&str>| host.map_or_else(|| node.name.key(), str::to_owned);
-        let claims = found.iter().filter_map(|(node, host)| Some(place(node, *host.as_ref().ok()?))).counts();
+        let found = fleet.into_iter().map(|node| (node, index.find(&node.name))).collect_vec();
+        let host_key = |node: &DesiredNode, host: Option<&str>| host.map_or_else(|| node.name.key(), str::to_owned);
+        let claims = found.iter().filter_map(|(node, host)| Some(host_key(node, *host.as_ref().ok()?))).counts();
 
         let (mut work, mut needs) = (Work::default(), Needs::default());
         for (node, host) in found {
@@ -59,7 +59,7 @@ impl<'a> Planner<'a> {
                 Ok(_) if ["global", "template"].contains(&node.name.as_str().to_ascii_lowercase().as_str()) => {
                     refused(NodePlan::default(), "Grid Engine keeps this name for itself. Give the agent --node")
                 }
-                Ok(host) if claims[&place(node, host)] > 1 => refused(
+                Ok(host) if claims[&host_key(node, host)] > 1 => refused(
                     NodePlan::default(),
                     "name clash: another node would land on the same host. Correct one name, or give the agent --node",
                 ),
@@ -67,7 +67,9 @@ impl<'a> Planner<'a> {
             };
             work.plan.nodes.insert(node.name.clone(), plan);
         }
-        self.cluster(&mut work, &needs);
+        if !self.state.partial {
+            self.cluster(&mut work, &needs);
+        }
         work
     }
 
@@ -81,6 +83,7 @@ impl<'a> Planner<'a> {
             reservations: host.activity.reservations.iter().map(|ar| format!("reservation {}", ar.id)).collect(),
             fence: fence::kind(host),
             closed: fence::is_closed(host, state),
+            closed_by_others: known.is_some_and(fence::is_disabled),
             ..NodePlan::default()
         };
         if known.is_some() && host.values.is_none() {
@@ -100,6 +103,7 @@ impl<'a> Planner<'a> {
             return refused(plan, &format!("retiring it would break {held}. Wait for the end, or use qrdel"));
         }
         plan.changes = target.changes(&edit);
+        plan.stale_devices = node.intent == Intent::Define && !edit.is_empty() && target.has_stale_devices(node);
         plan.needs_idle = known.is_some() && target.needs_idle(&edit);
         (plan.problems, plan.notes) = (target.problems, target.notes);
         if node.intent == Intent::Define {

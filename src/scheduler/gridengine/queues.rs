@@ -89,11 +89,11 @@ impl QueuePlan {
             };
             let field = Field::of(queue, "pe_list");
             let overrides = field.overrides.iter().map(|&(hosts, list)| (format!("{name}@{hosts}"), list));
-            for (place, list) in [(name.clone(), field.default.as_str())].into_iter().chain(overrides) {
+            for (domain, list) in [(name.clone(), field.default.as_str())].into_iter().chain(overrides) {
                 let missing = sizes.iter().map(|&size| pe_name(size));
                 for pe in missing.filter(|pe| !list.split([' ', ',']).contains(pe.as_str())) {
-                    let change = Change::Add(format!("{pe} in the pe_list of queue {place}"));
-                    self.push(change, &["-aattr", "queue", "pe_list", &pe, &place]);
+                    let change = Change::Add(format!("{pe} in the pe_list of queue {domain}"));
+                    self.push(change, &["-aattr", "queue", "pe_list", &pe, &domain]);
                 }
             }
         }
@@ -137,14 +137,14 @@ impl QueuePlan {
     }
 
     fn set(&mut self, queue: &str, name: &str, field: &Field, wanted: Option<String>) {
-        let place = format!("{queue}@{HOOKED}");
-        let line = |value: &str| format!("{name} of queue {place}: {value}");
+        let domain = format!("{queue}@{HOOKED}");
+        let line = |value: &str| format!("{name} of queue {domain}: {value}");
         match (field.ours(), wanted.as_deref()) {
-            (None, Some(new)) => self.push(Change::Add(line(new)), &["-mattr", "queue", name, new, &place]),
+            (None, Some(new)) => self.push(Change::Add(line(new)), &["-mattr", "queue", name, new, &domain]),
             (Some(old), Some(new)) if old != new => {
-                self.push(Change::Alter(line(&format!("{new} (was {old})"))), &["-mattr", "queue", name, new, &place]);
+                self.push(Change::Alter(line(&format!("{new} (was {old})"))), &["-mattr", "queue", name, new, &domain]);
             }
-            (Some(old), None) => self.push(Change::Remove(line(old)), &["-purge", "queue", name, &place]),
+            (Some(old), None) => self.push(Change::Remove(line(old)), &["-purge", "queue", name, &domain]),
             _ => {}
         }
     }

@@ -8,18 +8,20 @@ use itertools::Itertools;
 use super::{
     Settings,
     client::{Client, HOSTS_PER_CALL},
-    complex::{Complexes, GPU},
+    complex::Complexes,
     jobs::{Activity, read_activity},
     objects::{GROUP_PREFIX, HOOKED, pe_size},
     settings::Flavour,
 };
-use crate::hardware::NodeName;
+use crate::{hardware::NodeName, scheduler::Scope};
 
 /// A host's `complex_values`, or the fields of an object.
 pub type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
+    /// It has only the hosts of a [`Scope::Nodes`].
+    pub partial: bool,
     pub flavour: Flavour,
     pub complexes: Complexes,
     pub hosts: BTreeMap<String, Host>,
@@ -57,14 +59,20 @@ impl Host {
 }
 
 impl State {
-    pub fn read(client: &Client, settings: &Settings) -> Result<Self> {
+    pub fn read(client: &Client, settings: &Settings, scope: Scope) -> Result<Self> {
         // First and alone, so that a frozen qmaster costs one deadline.
-        let names = client.names("-sel")?;
-        let (state, activity) = std::thread::scope(|scope| {
-            let activity = scope.spawn(|| read_activity(client));
+        let mut names = client.names("-sel")?;
+        if let Scope::Nodes(nodes) = scope {
+            let keys: BTreeSet<_> = nodes.iter().map(NodeName::key).collect();
+            names.retain(|name| keys.contains(&NodeName::key_of(name)));
+        }
+        let partial = matches!(scope, Scope::Nodes(_));
+        let only = Some(&names[..]).filter(|names| partial && names.len() <= HOSTS_PER_CALL);
+        let (state, activity) = std::thread::scope(|threads| {
+            let activity = threads.spawn(|| read_activity(client, only));
             (Self::read_configuration(client, settings, &names), activity.join().expect("reading does not panic"))
         });
-        let mut state = state?;
+        let mut state = Self { partial, ..state? };
         for (name, activity) in activity? {
             state.hosts.entry(name).and_modify(|host| host.activity = activity);
         }
@@ -81,7 +89,6 @@ impl State {
         };
         state.flavour = match settings.flavour {
             Some(flavour) => flavour,
-            None if state.complexes.find(GPU).is_some_and(|gpu| !gpu.is_map()) => Flavour::Sge,
             None => Flavour::of_help(&client.run("qconf", ["-help"])?.stdout),
         };
         let shown = client.show_hosts(&names.iter().map(String::as_str).collect_vec())?;

@@ -157,9 +157,12 @@ fn noise_and_assumed_ids_change_nothing() {
             (hardware.gpus[0].memory_mib, hardware.gpus[1].memory_mib) = (Some(40_536), Some(40_536));
             hardware.gpus.iter_mut().for_each(|gpu| (gpu.uuid, gpu.minor_assumed) = (None, true));
         });
-        assert_eq!(cell.plan_of(&from_a_file).changes, []);
+        let assumed = cell.plan_of(&from_a_file);
+        assert!(assumed.changes.is_empty() && !assumed.stale_devices);
         let swapped = cell.plan_of(&node_with("n1", |hardware| hardware.gpus[0].uuid = Some("GPU-new".into())));
-        assert!(swapped.needs_idle && swapped.changes.len() == 1, "{swapped:?}");
+        assert!(swapped.needs_idle && swapped.stale_devices && swapped.changes.len() == 1, "{swapped:?}");
+        let other_cores = cell.plan_of(&node_with("n1", |it| it.gpus[0].local_cpus = it.gpus[1].local_cpus.clone()));
+        assert!(!other_cores.stale_devices);
     }
 }
 
@@ -206,6 +209,11 @@ fn one_gpu_is_fenced_alone_only_where_the_hooks_make_that_sound() {
     assert_eq!(fenced(HOOKED_QUEUE, node_with("n1", |hardware| hardware.gpus[1].uuid = None), |_| {}), (true, 1));
     let by_hand = |host: &mut Host| host.values.as_mut().unwrap().extend([("gpu".into(), "4".into())]);
     assert_eq!(fenced(HOOKED_QUEUE, node("n1"), by_hand), (true, 4));
+    let outdated = |host: &mut Host| {
+        let list = host.values.as_mut().unwrap().get_mut(complex::DEVICES).unwrap();
+        *list = list.replace("GPU-n1-1", "GPU-old");
+    };
+    assert_eq!(fenced(HOOKED_QUEUE, node("n1"), outdated), (true, 1), "a write may be under way");
 }
 
 #[test]
@@ -220,6 +228,7 @@ fn a_persons_disable_closes_a_host_but_is_no_fence_of_ours() {
         (plan.closed, plan.fence, plan.busy.as_deref(), plan.changes.len()),
         (true, None, Some("jobs 12, 13"), 0)
     );
+    assert!(plan.closed_by_others && !cell.plan_of(&node("n2")).closed_by_others);
     assert!(!cell.fence_differs(&node("n1"), None));
     assert!(!cell.fence_differs(&node("n2"), Some(&Fence::of_node(FenceKind::BurnIn, "new"))));
 }
@@ -246,6 +255,35 @@ fn like_hosts_share_their_clauses() {
     let fleet = (1..=200).map(|n| node(&format!("n{n}"))).collect_vec();
     let work = cell("", "", "NONE", PLAIN_QUEUE).planner().work(&fleet);
     assert_eq!(clauses(work.edits.values()).len(), 3);
+}
+
+#[test]
+fn a_reservation_names_its_queues_in_attributes_or_elements() {
+    for queue in
+        ["<granted_slots queue_instance='q@n1'/>", "<exec_queue><queue_instance>q@n1</queue_instance></exec_queue>"]
+    {
+        let xml = format!("<qrstat><ar_summary><id>7</id>{queue}</ar_summary></qrstat>");
+        let found = jobs::parse_reservations(&xml, std::time::UNIX_EPOCH).unwrap();
+        assert_eq!(found.iter().map(|(host, it)| format!("{host} {}", it.id)).join(","), "n1 7");
+    }
+}
+
+#[test]
+fn a_cell_is_read_with_its_flavour_whole_or_in_part() {
+    let dir = tempfile::tempdir().unwrap();
+    let script = format!(
+        r#"case $1 in -help) echo OCS 9.0.8;; -sc) echo '{COUNTED}';; -sel) echo n1.a n2;; -f | -u) echo '<a/>';;
+           -se) for h; do [ $h = -se ] || printf 'hostname %s\ncomplex_values gpu=1\n' $h; done;; esac"#
+    );
+    for program in ["qconf", "qstat", "qrstat"] {
+        crate::scheduler::command::stand_in(&dir.path().join(program), &script);
+    }
+    let (settings, fleet) = (Settings { bin: Some(dir.path().into()), ..Settings::default() }, ["n1", "n3"].map(node));
+    let full = GridEngine::read(&settings, Scope::Cluster).unwrap();
+    assert_eq!((full.state.flavour, &full.edit_of(&fleet[0]).set["gpu"][..]), (Flavour::Ocs, "2"));
+    let narrow = GridEngine::read(&settings, Scope::Nodes(&fleet.clone().map(|node| node.name))).unwrap();
+    assert_eq!(narrow.plan(&fleet), Plan { nodes: full.plan(&fleet).nodes, ..Plan::default() });
+    assert_eq!(narrow.state.hosts.len(), 1);
 }
 
 #[test]
