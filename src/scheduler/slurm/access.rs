@@ -6,27 +6,27 @@ use anyhow::Result;
 
 use super::{
     cluster::Cluster,
-    journal::JOURNAL_FILE,
+    journal::{FENCES_FILE, JOURNAL_FILE},
     managed::{GRES_FILE, NODES_FILE},
     settings::Settings,
     version::Version,
 };
-use crate::scheduler::Mode;
+use crate::scheduler::{Mode, Scope};
 
 pub struct Access {
     /// `SlurmUser`, the one account besides root that may reconfigure Slurm.
     pub user: String,
     pub dir: PathBuf,
     /// Ours in `dir`, whether or not they exist.
-    pub files: [PathBuf; 3],
+    pub files: [PathBuf; 4],
     pub version: Option<Version>,
     /// Why the controller could not be asked.
     pub silence: Option<String>,
 }
 
 pub fn access(settings: &Settings) -> Result<Access> {
-    let Cluster { site, dir, version, live, .. } = Cluster::read(settings, Mode::Audit)?;
+    let Cluster { site, dir, version, live, .. } = Cluster::read(settings, Mode::Audit, Scope::Cluster)?;
     let user = site.settings.get("SlurmUser").unwrap_or("root").to_owned();
-    let files = [NODES_FILE, GRES_FILE, JOURNAL_FILE].map(|name| dir.join(name));
+    let files = [NODES_FILE, GRES_FILE, JOURNAL_FILE, FENCES_FILE].map(|name| dir.join(name));
     Ok(Access { user, dir, files, version, silence: live.err() })
 }

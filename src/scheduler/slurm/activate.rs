@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
+    drain::is_verdict,
     journal::Effect,
     lint,
     live::{LiveNode, now},
@@ -41,8 +42,11 @@ impl Cluster {
         }
         // Left in the line, the drain would come back whenever the controller loses its state.
         for name in self.at_stage(Stage::Tidying) {
-            let text = next.nodes.get_mut(&name).and_then(|definition| definition.drained.take());
-            self.journal.fences.extend(text.map(|text| (name, text)));
+            // If Slurm has overwritten the reason before it was recorded, only the line shows that the drain is ours.
+            let hidden = self.live_node(&name).is_some_and(|node| is_verdict(&node.reason));
+            if !hidden || self.our_drain(&name).is_none() || self.fences.drains.contains_key(&name) {
+                next.nodes.entry(name).and_modify(|definition| definition.drained = None);
+            }
         }
         if next != self.managed {
             self.forget_finished();
@@ -147,7 +151,7 @@ impl Cluster {
 
         self.journal.activating = true;
         self.journal.save(&self.dir)?;
-        // From here on, only a crash leaves the mark in the journal.
+        // From here on, only a crash leaves it set in the journal.
         self.journal.activating = false;
         let told = self.tell_controller(restart);
         if !self.await_loading(told.is_ok()) {

@@ -68,10 +68,10 @@ impl Audit {
     pub fn problems(&self, list: &str, site: &Site, version: Version) -> Vec<String> {
         let names = hosts(list).unwrap_or_default();
         let whole_line = names.first().and_then(|name| site.line_of(name)).is_some_and(|line| line.names == names);
-        let right = self.right_lines.iter().map(|(place, line)| {
+        let right = self.right_lines.iter().map(|(file, line)| {
             let line = if whole_line { line.clone() } else { line.without(&POSITIONAL_KEYS) };
             let named = line.head("Name").is_none() || version >= Version::GRES_NODE_NAME;
-            format!("right line for {place}: {}{line}", if named { format!("NodeName={list} ") } else { String::new() })
+            format!("right line for {file}: {}{line}", if named { format!("NodeName={list} ") } else { String::new() })
         });
         self.mistakes.iter().cloned().chain(right).collect()
     }

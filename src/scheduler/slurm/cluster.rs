@@ -1,17 +1,16 @@
 //! A Slurm cluster as it was read at one moment: the files, our journal and the controller's word.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 
 use super::{
     definition::Dialect,
-    journal::Journal,
+    journal::{FenceRecord, Journal},
     live::{Live, LiveNode, now},
     managed::{Files, GRES_FILE, Managed, NODES_FILE},
     pairs::{Pairs, hosts},
@@ -22,14 +21,20 @@ use super::{
 };
 use crate::{
     hardware::NodeName,
-    scheduler::{Mode, names::HostIndex},
+    scheduler::{Mode, Scope, names::HostIndex},
 };
 
 /// We put our files back this often within `REVERT_MEMORY` seconds, and then stop.
 const REVERT_LIMIT: usize = 2;
 const REVERT_MEMORY: u64 = 7 * 24 * 3600;
+/// For more nodes than this, listing all is as quick.
+const NODES_PER_QUERY: usize = 500;
 
 pub struct Cluster {
+    /// The nodes of a [`Scope::Nodes`].
+    pub scope: Option<Vec<NodeName>>,
+    /// Why our files or the journal could not be read. Only a [`Scope::Nodes`] goes on without them.
+    pub damage: Option<String>,
     pub settings: Settings,
     pub mode: Mode,
     pub tools: Tools,
@@ -45,6 +50,7 @@ pub struct Cluster {
     /// With `render_to`: the copies beside slurm.conf, and when they got there.
     pub deployed: Option<(Managed, u64)>,
     pub journal: Journal,
+    pub fences: FenceRecord,
     /// Or why the controller could not be asked.
     pub live: Result<Live, String>,
     pub names: Names,
@@ -62,16 +68,26 @@ pub struct Names {
 
 impl Cluster {
     /// Fails only if the files cannot be read.
-    pub fn read(settings: &Settings, mode: Mode) -> Result<Self> {
+    pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Self> {
         let conf = settings.find_conf().context("found no slurm.conf. Set SLURM_CONF, or `conf` under [slurm]")?;
         let (site, tools) = (Site::read(&conf)?, Tools::new(settings, conf));
         let dir = settings.render_to.clone().unwrap_or_else(|| site.dir.clone());
-        let journal = Journal::read(&dir)?;
-        let files = journal.written.clone().filter(|_| journal.swapping).map_or_else(|| Files::read(&dir), Ok)?;
-        let managed = files.parse()?;
-        let written = journal.written.as_ref().filter(|&written| *written != files).map(Files::parse).transpose()?;
-        let deployed = settings.render_to.as_ref().map(|_| deployed_in(&site.dir)).transpose()?;
+        let (journal, files) = Journal::read_with_files(&dir);
+        let mut damage = None;
+        let (mut journal, files) = (or_empty(journal, &mut damage), or_empty(files, &mut damage));
+        let managed = or_empty(files.parse(), &mut damage);
+        let written = journal.written.as_ref().filter(|&written| *written != files);
+        let written = or_empty(written.map(Files::parse).transpose(), &mut damage);
+        let deployed = settings.render_to.as_ref().map(|_| or_empty(deployed_in(&site.dir), &mut damage));
+        let (scope, damage) = match (scope, damage) {
+            (Scope::Nodes(nodes), damage) => (Some(nodes.to_vec()), damage.map(|cause| format!("{cause:#}"))),
+            (Scope::Cluster, None) => (None, None),
+            (Scope::Cluster, Some(cause)) => return Err(cause),
+        };
         let mut cluster = Self {
+            scope,
+            damage,
+            fences: FenceRecord::read(&dir, &mut journal),
             settings: settings.clone(),
             mode,
             tools,
@@ -87,18 +103,37 @@ impl Cluster {
             deployed,
             journal,
         };
+        cluster.names = Names::new(&cluster);
         let readable = !cluster.site.slurm.stalls;
         if readable {
             cluster.ask_controller();
         }
         let running = cluster.live.as_ref().ok().map(|live| live.version);
         cluster.version = settings.version.or(running).or_else(|| cluster.tools.installed_version(readable));
-        cluster.names = Names::new(&cluster);
+        cluster.names.extend(cluster.live.iter().flat_map(|live| live.nodes.keys()));
         Ok(cluster)
     }
 
     pub fn ask_controller(&mut self) {
-        self.live = Live::read(&self.tools).map_err(|cause| format!("no answer from slurmctld: {cause:#}"));
+        let live = self.scope.as_ref().map_or_else(|| Live::read(&self.tools), |nodes| self.ask_about(nodes));
+        self.live = live.map_err(|cause| format!("no answer from slurmctld: {cause:#}"));
+    }
+
+    /// A node that is in no file may still be in the controller, under its short or its full name.
+    fn ask_about(&self, nodes: &[NodeName]) -> Result<Live> {
+        let spellings = |node: &NodeName| match self.names.of(node) {
+            Ok(name) if self.line_in(&self.managed, &name).is_some() => vec![name],
+            name => name.into_iter().chain([node.key(), node.to_string()]).collect(),
+        };
+        let names: BTreeSet<_> = nodes.iter().flat_map(spellings).collect();
+        let live = Live::read_nodes(&self.tools, Some(names).filter(|_| nodes.len() <= NODES_PER_QUERY))?;
+        // A dynamic node may have a domain that its agent does not report.
+        let is_missing = |node| !spellings(node).iter().any(|name| live.nodes.contains_key(name));
+        let has_dynamic = self.site.settings.get("MaxNodeCount").is_some();
+        if has_dynamic && live.asked.is_some() && nodes.iter().any(is_missing) {
+            return Live::read_nodes(&self.tools, None);
+        }
+        Ok(live)
     }
 
     pub fn dialect(&self) -> Dialect<'_> {
@@ -121,6 +156,10 @@ impl Cluster {
     }
 }
 
+fn or_empty<T: Default>(read: Result<T>, damage: &mut Option<anyhow::Error>) -> T {
+    read.map_err(|cause| damage.get_or_insert(cause)).unwrap_or_default()
+}
+
 fn deployed_in(dir: &Path) -> Result<(Managed, u64)> {
     let changed = [NODES_FILE, GRES_FILE].into_iter().filter_map(|file| Some(dir.join(file).metadata().ok()?.ctime()));
     Ok((Files::read(dir)?.parse()?, changed.max().unwrap_or(0).unsigned_abs()))
@@ -128,14 +167,21 @@ fn deployed_in(dir: &Path) -> Result<(Managed, u64)> {
 
 impl Names {
     fn new(cluster: &Cluster) -> Self {
-        let Cluster { site, managed, live, .. } = cluster;
-        let all = site.nodes.keys().chain(managed.nodes.keys()).chain(live.iter().flat_map(|live| live.nodes.keys()));
-        let mut aliases = HashMap::new();
+        let Cluster { site, managed, fences, .. } = cluster;
+        let mut names = Self::default();
+        names.extend(site.nodes.keys().chain(managed.nodes.keys()).chain(&fences.retired));
         for line in &site.node_lines {
             let hostnames = line.written.get("NodeHostname").and_then(|list| hosts(list).ok()).unwrap_or_default();
-            aliases.extend(hostnames.iter().map(|host| NodeName::key_of(host)).zip(line.names.iter().cloned()));
+            names.aliases.extend(hostnames.iter().map(|host| NodeName::key_of(host)).zip(line.names.iter().cloned()));
         }
-        Self { known: all.unique().cloned().into_group_map_by(|name| NodeName::key_of(name)), aliases }
+        names
+    }
+
+    fn extend<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        for name in names {
+            let similar = self.known.entry(NodeName::key_of(name)).or_default();
+            similar.extend((!similar.contains(name)).then(|| name.clone()));
+        }
     }
 
     /// For a new node it is the short name, by which slurmd looks for itself. An `Err` is a refusal.

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     hardware::{ModelKey, counted},
     policy::Policy,
-    scheduler::{Change, DesiredNode},
+    scheduler::{Change, DesiredNode, Sign},
 };
 
 /// A change of only these keys harms no job, and concerns only the controller.
@@ -54,6 +54,7 @@ pub struct Draft {
 pub struct Drafter<'a> {
     dialect: Dialect<'a>,
     drafts: HashMap<Likeness<'a>, Result<Draft, String>>,
+    stale: HashMap<(ModelKey, &'a Definition), bool>,
 }
 
 /// All that [`Dialect::draft`] looks at in one node.
@@ -69,7 +70,7 @@ struct Likeness<'a> {
 
 impl<'a> Drafter<'a> {
     pub fn new(dialect: Dialect<'a>) -> Self {
-        Self { dialect, drafts: HashMap::new() }
+        Self { dialect, drafts: HashMap::new(), stale: HashMap::new() }
     }
 
     /// The definition for a node that Slurm calls `name`. What is still right in `existing` stays. `Err` is a refusal.
@@ -92,6 +93,11 @@ impl<'a> Drafter<'a> {
         };
         self.drafts.entry(likeness).or_insert_with_key(|likeness| self.dialect.draft(node, likeness)).clone()
     }
+
+    pub fn has_stale_devices(&mut self, node: &DesiredNode, existing: &'a Definition) -> bool {
+        let key = (ModelKey::of(&node.hardware), existing);
+        *self.stale.entry(key).or_insert_with(|| self.dialect.has_stale_devices(node, existing))
+    }
 }
 
 impl Definition {
@@ -110,14 +116,15 @@ impl Definition {
     }
 
     pub fn changes(old: Option<&Self>, new: Option<&Self>) -> Vec<Change> {
-        let lines = |definition: Option<&Self>| {
-            let node = definition.iter().map(|it| format!("slurm.conf: {}{}", it.node, it.comment())).collect_vec();
-            [node, definition.iter().flat_map(|it| &it.gres).map(|line| format!("gres.conf: {line}")).collect()]
+        let diff = |file: &str, lines: fn(&Self) -> Vec<String>| {
+            let [old, new] = [old, new].map(|definition| definition.map(lines).unwrap_or_default());
+            let sides = (old != new).then_some([(Sign::Remove, old), (Sign::Add, new)]).into_iter().flatten();
+            let signed = sides.flat_map(|(sign, lines)| lines.into_iter().map(move |line| (sign, line)));
+            signed.map(|(sign, line)| Change::Line { sign, file: file.into(), line }).collect_vec()
         };
-        let differing = lines(old).into_iter().zip(lines(new)).filter(|(old, new)| old != new);
-        let diff =
-            |(old, new): (Vec<_>, Vec<_>)| old.into_iter().map(Change::Remove).chain(new.into_iter().map(Change::Add));
-        differing.flat_map(diff).collect()
+        let mut changes = diff("slurm.conf", |it| vec![format!("{}{}", it.node, it.comment())]);
+        changes.extend(diff("gres.conf", |it| it.gres.iter().map(Pairs::to_string).collect()));
+        changes
     }
 
     /// The end of the node's line, which records `kept_cores` where no key does.
@@ -224,6 +231,22 @@ impl Dialect<'_> {
             _ => {}
         }
         Ok(devices)
+    }
+
+    /// Whether the node's driver has another number of devices than `existing`, or other files in Slurm's order.
+    fn has_stale_devices(&self, node: &DesiredNode, existing: &Definition) -> bool {
+        let written = existing.device_files();
+        let has_types = !existing.gres.iter().map(|line| line.get("Type")).all_equal();
+        // The order follows the types, which may have been written with or without the present aliases.
+        [self.settings, &Settings::default()].into_iter().all(|settings| {
+            let mut devices = devices::of(&node.hardware, &Shape::UNKNOWN, settings, self.version);
+            if has_types {
+                devices::group_by_type(&mut devices);
+            }
+            let differ = !written.is_empty() && devices.iter().map(|device| &device.files).ne(&written);
+            let unknown = devices.iter().any(|it| it.assumed || (it.files.is_empty() && it.gpu.mig.is_none()));
+            !unknown && (differ || devices.len() != existing.gpus())
+        })
     }
 
     /// The cores that the policy keeps for each GPU, or as many as Slurm can find: it invalidates a node for more.

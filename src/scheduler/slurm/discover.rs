@@ -12,7 +12,7 @@ use super::{
     settings::Settings,
     version::Version,
 };
-use crate::scheduler::{Discovery, Mode};
+use crate::scheduler::{Discovery, Mode, Scope};
 
 const OPTIONAL_SETTINGS: &str = r#"
 # Before Slurm 24.11, adding a node needs a restart of slurmctld. Without this command, hwmuster says when one is due.
@@ -31,7 +31,7 @@ const OPTIONAL_SETTINGS: &str = r#"
 "#;
 
 pub fn discover(mode: Option<Mode>) -> Result<Discovery> {
-    let cluster = Cluster::read(&Settings::default(), Mode::Audit)?;
+    let cluster = Cluster::read(&Settings::default(), Mode::Audit, Scope::Cluster)?;
     let has_nodes = !cluster.site.nodes.is_empty() || !cluster.managed.nodes.is_empty();
     let quoted = |path: &PathBuf| toml::Value::from(path.to_string_lossy().as_ref()).to_string();
     let mut table = format!("[slurm]\nconf = {}\n", quoted(&cluster.tools.conf));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 
-use super::{cluster::Cluster, live::LiveNode, pairs::fold};
+use super::{cluster::Cluster, live::LiveNode, pairs::fold, version::Version};
 use crate::scheduler::{DesiredNode, Fence, FenceKind, Outcome};
 
 /// How the reasons begin that Slurm gives a node whose slurmd contradicts its definition.
@@ -30,7 +30,8 @@ pub enum Drain<'a> {
 impl Cluster {
     /// `None` for a node that Slurm does not have. While the controller is down, it is what we last did.
     pub fn drain_of(&self, name: &str) -> Option<Drain<'_>> {
-        let recorded = self.journal.fences.get(name).map(String::as_str);
+        let recorded = self.fences.drains.get(name).or_else(|| self.managed.nodes.get(name)?.drained.as_ref());
+        let recorded = recorded.map(String::as_str);
         if self.live.is_err() {
             return self.line_in(&self.managed, name).map(|_| recorded.map_or(Drain::Open, Drain::Ours));
         }
@@ -52,39 +53,38 @@ impl Cluster {
         self.journal.pending.get(name)?.reason.as_deref().filter(|_| overwritten)
     }
 
-    pub fn drain_differs(&self, name: &str, wanted: Option<&str>) -> bool {
-        let recorded = self.journal.fences.get(name).map(String::as_str);
+    pub fn our_drain(&self, name: &str) -> Option<&str> {
+        if let Some(Drain::Ours(text)) = self.drain_of(name) { Some(text) } else { None }
+    }
+
+    pub fn drain_differs(&self, name: &str, wanted: Option<&Fence>) -> bool {
         match self.drain_of(name) {
             Some(Drain::Ours(text)) => {
                 let hidden = self.live_node(name).is_some_and(|node| node.reason != text && !node.is_invalid());
-                wanted != Some(text) || hidden
+                wanted.map(Fence::text).as_deref() != Some(text) || hidden
             }
-            Some(Drain::Open) => wanted.or(recorded).is_some(),
-            // A record that outlived its drain would make us claim a later one.
-            Some(Drain::Theirs) => recorded.is_some(),
-            None => false,
+            Some(Drain::Open) => wanted.is_some(),
+            Some(Drain::Theirs) | None => false,
         }
     }
 
-    pub fn set_drains(mut self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
-        self.live.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let journal_before = self.journal.clone();
-        self.forget_finished();
+    /// A record that outlived its drain would make us claim a later one.
+    pub fn record_differs(&self, name: &str, wanted: Option<&Fence>) -> bool {
+        self.fences.drains.get(name).map(String::as_str) != self.our_drain(name)
+            || self.fences.retired.contains(name) != retires(wanted)
+    }
 
-        let named = |(node, fence): &(&DesiredNode, Option<Fence>)| {
-            Some((self.names.of(&node.name).ok()?, (node.name.clone(), fence.as_ref().map(Fence::text))))
-        };
-        let orders: BTreeMap<_, _> = orders.iter().filter_map(named).collect();
+    pub fn set_drains(mut self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
+        let orders: BTreeMap<_, _> = orders
+            .iter()
+            .filter_map(|(node, fence)| Some((self.names.of(&node.name).ok()?, (&node.name, fence.as_ref()))))
+            .collect();
 
         let mut updates: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
-        for (name, (_, wanted)) in
-            orders.iter().filter(|(name, (_, wanted))| self.drain_differs(name, wanted.as_deref()))
-        {
-            let update = match (self.drain_of(name), wanted, self.live_node(name)) {
-                (Some(Drain::Open | Drain::Ours(_)), Some(text), _) => {
-                    vec!["State=DRAIN".into(), format!("Reason={text}")]
-                }
-                (Some(Drain::Ours(_)), None, Some(node)) if !node.is_invalid() => lifting(node),
+        for (name, (_, wanted)) in orders.iter().filter(|(name, (_, wanted))| self.drain_differs(name, *wanted)) {
+            let update = match (wanted, self.live_node(name), &self.live) {
+                (Some(fence), Some(_), _) => vec!["State=DRAIN".into(), format!("Reason={}", fence.text())],
+                (None, Some(node), Ok(live)) if !node.is_invalid() => lifting(node, live.version),
                 _ => continue,
             };
             updates.entry(update).or_default().push(name);
@@ -95,31 +95,38 @@ impl Cluster {
                 complaints.extend(names.iter().map(|&name| (name, format!("{cause:#}"))));
             }
         }
+        if !updates.is_empty() {
+            self.ask_controller();
+        }
 
-        self.ask_controller();
-        self.live.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let mut outcome = Outcome::default();
-        for (name, (node, wanted)) in &orders {
-            let text = match self.drain_of(name) {
-                Some(Drain::Ours(text)) => Some(text.to_owned()),
-                _ => None,
-            };
-            match text {
-                Some(text) => self.journal.fences.insert(name.clone(), text),
-                None => self.journal.fences.remove(name),
-            };
-            if self.drain_differs(name, wanted.as_deref()) {
+        let (mut outcome, mut recorded) = (Outcome::default(), Vec::new());
+        for (name, &(node, wanted)) in &orders {
+            if self.record_differs(name, wanted) {
+                match self.our_drain(name).map(str::to_owned) {
+                    Some(text) => self.fences.drains.insert(name.clone(), text),
+                    None => self.fences.drains.remove(name),
+                };
+                self.fences.retired.remove(name);
+                self.fences.retired.extend(retires(wanted).then(|| name.clone()));
+                recorded.push(node);
+            }
+            if self.drain_differs(name, wanted) {
                 let invalid = self.live_node(name).is_some_and(LiveNode::is_invalid);
                 let stuck = "Slurm lifts no drain while it finds the node invalid. Restart its slurmd";
                 let cause = if invalid { stuck } else { "Slurm did not change its state. See slurmctld's log" };
                 outcome.failed.insert(node.clone(), complaints.remove(name.as_str()).unwrap_or(cause.into()));
             }
         }
-        // The drains stand even where the record cannot be written.
-        if self.journal != journal_before {
-            outcome.notes.extend(self.journal.save(&self.dir).err().map(|cause| format!("{cause:#}")));
+        if let Some(Err(cause)) = (!recorded.is_empty()).then(|| self.fences.save(&self.dir)) {
+            for node in recorded {
+                outcome
+                    .failed
+                    .entry(node.clone())
+                    .or_insert(format!("it is done in Slurm, but not recorded: {cause:#}"));
+            }
         }
-        Ok(outcome)
+        // Only now, since a retirement is recorded even while the controller is down.
+        self.live.map(|_| outcome).map_err(|cause| anyhow!(cause))
     }
 
     pub fn update_nodes<'a>(&self, names: impl IntoIterator<Item = &'a str>, values: &[String]) -> Result<()> {
@@ -129,9 +136,15 @@ impl Cluster {
     }
 }
 
+fn retires(wanted: Option<&Fence>) -> bool {
+    wanted.is_some_and(|fence| fence.kind == FenceKind::Retired)
+}
+
 /// On a node that has not registered, UNDRAIN works and yet fails, so only reading back tells.
 /// Not RESUME, which would also bring back a node that is down: that is for `ReturnToService` or a person to do.
-fn lifting(node: &LiveNode) -> Vec<String> {
-    let reason = if node.is("NOT_RESPONDING") { NOT_RESPONDING } else { LEFT_DOWN };
-    ["State=UNDRAIN".into()].into_iter().chain(node.is("DOWN").then(|| format!("Reason={reason}"))).collect()
+fn lifting(node: &LiveNode, version: Version) -> Vec<String> {
+    let down = node.is("DOWN").then_some(if node.is("NOT_RESPONDING") { NOT_RESPONDING } else { LEFT_DOWN });
+    // Left in place, our reason would be taken over by a health check's drain, which would then pass for ours.
+    let reason = down.or((version >= Version::UNDRAIN_KEEPS_REASON).then_some("none"));
+    ["State=UNDRAIN".into()].into_iter().chain(reason.map(|reason| format!("Reason={reason}"))).collect()
 }

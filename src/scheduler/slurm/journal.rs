@@ -1,9 +1,10 @@
-//! The record of work in progress, kept beside our files so that any later run can finish or undo it.
+//! The records beside our files: of writes in progress, so that any later run can finish or undo them, and of fences.
+//! Writes and fences run at the same time, so each has its own file.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{File, Permissions},
-    io::{ErrorKind, Write},
+    io::Write,
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -11,9 +12,10 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{definition::Definition, managed::Files, source::read_text};
+use super::{definition::Definition, managed::Files, source::read_if_present};
 
 pub const JOURNAL_FILE: &str = "hwmuster-state.json";
+pub const FENCES_FILE: &str = "hwmuster-fences.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,8 +34,19 @@ pub struct Journal {
     pub pending: BTreeMap<String, Pending>,
     /// When we found that something else had changed our files.
     pub reverts: Vec<u64>,
-    /// The text of each of our drains, since Slurm overwrites the reason of a node that it finds invalid.
+    /// Where earlier versions kept [`FenceRecord::drains`]. It counts until that has its own file.
     pub fences: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FenceRecord {
+    /// The text of each of our drains, since Slurm overwrites the reason of a node that it finds invalid.
+    pub drains: BTreeMap<String, String>,
+    /// The only trace of these nodes' retirement if the collector's store is lost.
+    pub retired: BTreeSet<String>,
+    /// Why the file was taken to be empty.
+    #[serde(skip)]
+    pub damage: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,18 +78,22 @@ pub enum Effect {
 }
 
 impl Journal {
-    pub fn read(dir: &Path) -> Result<Self> {
+    /// The journal and our files as they were at one moment. A swap saves the journal first, which gives it away.
+    pub fn read_with_files(dir: &Path) -> (Result<Self>, Result<Files>) {
         let path = dir.join(JOURNAL_FILE);
-        match read_text(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            read => serde_json::from_str(&read.with_context(|| format!("cannot read {}", path.display()))?)
-                .with_context(|| {
-                    format!(
-                        "{} is damaged. Restart slurmctld and each slurmd that was due, then remove it",
-                        path.display()
-                    )
-                }),
-        }
+        let (text, files) = loop {
+            let (text, files) = (read_if_present(&path), Files::read(dir));
+            if text.as_ref().ok() == read_if_present(&path).as_ref().ok() {
+                break (text, files);
+            }
+        };
+        let next_step = "Restart slurmctld and each slurmd that was due, then remove it";
+        let journal = text.and_then(|text| {
+            serde_json::from_str::<Self>(text.as_deref().unwrap_or("{}"))
+                .with_context(|| format!("{} is damaged. {next_step}", path.display()))
+        });
+        let swapping = journal.as_ref().ok().filter(|it| it.swapping).and_then(|it| it.written.clone());
+        (journal, swapping.map_or(files, Ok))
     }
 
     pub fn save(&self, dir: &Path) -> Result<()> {
@@ -84,10 +101,28 @@ impl Journal {
     }
 }
 
+impl FenceRecord {
+    /// Never fails, since fences must go up whatever the file holds. Once it exists, `journal` drops its own.
+    pub fn read(dir: &Path, journal: &mut Journal) -> Self {
+        let Some(text) = read_if_present(&dir.join(FENCES_FILE)).transpose() else {
+            return Self { drains: journal.fences.clone(), ..Self::default() };
+        };
+        journal.fences.clear();
+        text.and_then(|text| Ok(serde_json::from_str(&text)?)).unwrap_or_else(|cause| {
+            let damage = format!("{FENCES_FILE} is damaged ({cause:#}). Restore it, or the next fence writes it anew");
+            Self { damage: Some(damage), ..Self::default() }
+        })
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        replace(dir, FENCES_FILE, &serde_json::to_string_pretty(self)?)
+    }
+}
+
 /// Puts a file in place whole or not at all, and readable by all, since every user's commands read slurm.conf.
 pub fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
-    // One fixed name, so that crashes leave no litter. The collector's lock keeps writers apart.
-    let draft = dir.join(".hwmuster-draft");
+    // One fixed name for each of the collector's two locks, so that crashes leave no litter.
+    let draft = dir.join(if name == FENCES_FILE { ".hwmuster-fences-draft" } else { ".hwmuster-draft" });
     let write = || {
         // Root may be writing in a folder of SlurmUser's, so a link left there is not followed.
         std::fs::remove_file(&draft).ok();

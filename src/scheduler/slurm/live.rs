@@ -1,7 +1,7 @@
 //! What the running controller says: its nodes, jobs, partitions and reservations.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{
-    pairs::{Pairs, gpu_count, gpus_in, hosts},
+    pairs::{Pairs, fold, gpu_count, gpus_in, hosts},
     shape::Grid,
     tools::Tools,
     version::Version,
@@ -27,6 +27,8 @@ pub struct Live {
     /// When the controller started. From 23.11 a reconfigure counts as a start.
     pub started: u64,
     pub nodes: HashMap<String, LiveNode>,
+    /// The names that were asked for, unless all nodes were.
+    pub asked: Option<BTreeSet<String>>,
     /// The state of each partition.
     pub partitions: HashMap<String, String>,
 }
@@ -54,6 +56,22 @@ pub fn now() -> u64 {
 
 impl Live {
     pub fn read(tools: &Tools) -> Result<Self> {
+        let mut live = Self::read_nodes(tools, None)?;
+        let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
+        let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
+        live.partitions = partitions.lines().filter_map(state).collect();
+        // From the job list, since a node with a suspended job looks idle.
+        let jobs = tools.squeue(&["--states=RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED", "--format=%i %N"])?;
+        for (job, list) in jobs.lines().filter_map(|line| line.split_once(' ')) {
+            for name in hosts(list)? {
+                live.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
+            }
+        }
+        Ok(live)
+    }
+
+    /// Without jobs and partitions.
+    pub fn read_nodes(tools: &Tools, asked: Option<BTreeSet<String>>) -> Result<Self> {
         tools.ping()?;
         let config = tools.scontrol(&["show", "config"])?;
         let setting = |key: &str| {
@@ -63,25 +81,17 @@ impl Live {
         let version: Version = setting("SLURM_VERSION")?.parse()?;
         let started = setting("BOOT_TIME")?.parse().context("`scontrol show config` has no BOOT_TIME in seconds")?;
         let future = (version >= Version::SHOWS_FUTURE_NODES).then_some("--future");
-        let nodes = nodes(&tools.scontrol(&future.into_iter().chain(["--all", "show", "node"]).collect_vec())?);
-        let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
-        let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
-        let mut live = Self { version, started, nodes, partitions: partitions.lines().filter_map(state).collect() };
+        let list = asked.as_ref().map(|names| fold(names.iter().map(String::as_str)));
+        let arguments = future.into_iter().chain(["--all", "show", "node"]).chain(list.as_deref()).collect_vec();
+        let listing = if list.as_deref() == Some("") { String::new() } else { tools.show_nodes(&arguments)? };
+        let mut live = Self { version, started, nodes: nodes(&listing), asked, partitions: HashMap::new() };
         live.add_reservations(&tools.scontrol(&["--oneliner", "show", "reservation"])?, now())?;
-        // From the job list, since a node with a suspended job looks idle.
-        live.add_jobs(
-            &tools.squeue(&["--states=RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED", "--format=%i %N"])?,
-        )?;
         Ok(live)
     }
 
-    fn add_jobs(&mut self, listing: &str) -> Result<()> {
-        for (job, list) in listing.lines().filter_map(|line| line.split_once(' ')) {
-            for name in hosts(list)? {
-                self.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
-            }
-        }
-        Ok(())
+    /// Whether the controller was asked for this node and does not have it.
+    pub fn lacks(&self, name: &str) -> bool {
+        self.asked.as_ref().is_none_or(|asked| asked.contains(name)) && !self.nodes.contains_key(name)
     }
 
     fn add_reservations(&mut self, listing: &str, now: u64) -> Result<()> {
@@ -124,7 +134,8 @@ fn node<'a>(lines: impl Iterator<Item = &'a str>, shared: &mut HashMap<Vec<(&'a 
         match line.trim().split_once('=') {
             Some(("Reason", text)) => {
                 let signed = text.rsplit_once(" [").filter(|(_, by)| by.contains('@') && by.ends_with(']'));
-                node.reason = signed.map_or(text, |(reason, _)| reason).to_owned();
+                // Slurm may append its own reason to the `none` that our lifting leaves.
+                node.reason = signed.map_or(text, |(reason, _)| reason).trim_start_matches("none : ").to_owned();
             }
             Some(("Comment" | "Extra" | "OS", _)) => {}
             _ => {
@@ -222,7 +233,7 @@ mod tests {
     #[test]
     fn a_reservation_makes_a_node_busy_only_if_it_is_near_and_for_jobs() {
         let nodes = nodes("NodeName=n1\nNodeName=n2\nNodeName=n3\n");
-        let mut live = Live { version: Version::NEWEST, started: 0, nodes, partitions: HashMap::new() };
+        let mut live = Live { version: Version::NEWEST, started: 0, nodes, asked: None, partitions: HashMap::new() };
         let listing = "ReservationName=soon StartTime=100 Nodes=n1 Flags=\n\
                        ReservationName=later StartTime=9000 Nodes=n[1-2] Flags=\n\
                        ReservationName=work StartTime=0 Nodes=n3 Flags=MAINT,SPEC_NODES\n";

@@ -1,6 +1,6 @@
 //! The two files that we own. They are the record of what is ours, so everything in them can be read back.
 
-use std::{collections::BTreeMap, fmt::Write, io::ErrorKind, path::Path};
+use std::{collections::BTreeMap, fmt::Write, path::Path};
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
@@ -10,7 +10,7 @@ use super::{
     definition::Definition,
     pairs::{Pairs, fold, hosts},
     settings::Partitions,
-    source::{logical_lines, read_text},
+    source::{logical_lines, read_if_present},
 };
 
 pub const NODES_FILE: &str = "hwmuster-nodes.conf";
@@ -51,10 +51,7 @@ impl GresLine {
 impl Files {
     /// A file that does not exist is empty.
     pub fn read(dir: &Path) -> Result<Self> {
-        let read = |name| match read_text(&dir.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-            read => read.with_context(|| format!("cannot read {}", dir.join(name).display())),
-        };
+        let read = |name| read_if_present(&dir.join(name)).map(Option::unwrap_or_default);
         Ok(Self { nodes: read(NODES_FILE)?, gres: read(GRES_FILE)? })
     }
 

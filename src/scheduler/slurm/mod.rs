@@ -3,7 +3,7 @@
 //! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
 //! - Judging, without I/O: `lint`, `audit`, `plan`, `progress`.
-//! - Acting: `write`, `activate` and `drain`, which keep a `journal` and ask the controller through `live`.
+//! - Acting: `write`, `activate` and `drain`, which keep their records in `journal` and ask the controller through `live`.
 
 mod access;
 mod activate;
@@ -43,8 +43,8 @@ pub use describe::describe;
 pub use settings::Settings;
 pub use version::Version;
 
-pub fn read(settings: &Settings, mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
-    Ok(Box::new(Cluster::read(settings, mode)?))
+pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
+    Ok(Box::new(Cluster::read(settings, mode, scope)?))
 }
 
 pub fn discover(mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
@@ -53,9 +53,9 @@ pub fn discover(mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
 
 impl Cluster {
     /// Each write starts from a fresh reading, since a person may have drained a node or edited a file meanwhile.
-    fn read_for_writing(&self) -> Result<Self> {
+    fn read_for_writing(&self, scope: Scope) -> Result<Self> {
         ensure!(self.mode == Mode::Write, "audit mode changes nothing in Slurm");
-        Self::read(&self.settings, self.mode)
+        Self::read(&self.settings, self.mode, scope)
     }
 }
 
@@ -65,14 +65,17 @@ impl Scheduler for Cluster {
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
-        self.names.of(&node.name).is_ok_and(|name| self.drain_differs(&name, wanted.map(Fence::text).as_deref()))
+        self.names
+            .of(&node.name)
+            .is_ok_and(|name| self.drain_differs(&name, wanted) || self.record_differs(&name, wanted))
     }
 
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
-        self.read_for_writing()?.set_drains(orders)
+        let nodes: Vec<_> = orders.iter().map(|(node, _)| node.name.clone()).collect();
+        self.read_for_writing(Scope::Nodes(&nodes))?.set_drains(orders)
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
-        self.read_for_writing()?.carry_out(order)
+        self.read_for_writing(Scope::Cluster)?.carry_out(order)
     }
 }

@@ -13,7 +13,7 @@ use super::{
     managed::{GRES_FILE, Managed, NODES_FILE, folded},
     pairs::Pairs,
     partitions,
-    source::Place,
+    source::Location,
     version::Version,
 };
 use crate::{
@@ -31,12 +31,23 @@ pub enum Target {
     Remove,
 }
 
+impl Target {
+    pub fn apply(self, name: &str, next: &mut Managed) {
+        match self {
+            Self::AsItIs => None,
+            Self::Define(draft) => next.nodes.insert(name.to_owned(), draft.definition),
+            Self::Remove => next.nodes.remove(name),
+        };
+    }
+}
+
 impl Cluster {
     pub fn compare(&self, fleet: &[DesiredNode]) -> Plan {
-        let (mentions, mut drafter) = (self.site.mentions(), Drafter::new(self.dialect()));
+        let retires = fleet.iter().any(|node| node.intent == Intent::Retire);
+        let mentions = if retires { self.site.mentions() } else { HashMap::new() };
         let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
-        let mut plan = Plan::default();
-        let mut next = self.managed.clone();
+        let (mut plan, mut drafter) = (Plan::default(), Drafter::new(self.dialect()));
+        let mut next = self.scope.is_none().then(|| self.managed.clone());
         let (mut audits, mut audited) = (Vec::new(), HashMap::new());
         for node in fleet {
             let name = match self.names.of(&node.name) {
@@ -46,12 +57,11 @@ impl Cluster {
                     continue;
                 }
             };
-            let mut entry = NodePlan { unfinished: self.unfinished(&name, restart), ..self.observe(&name) };
-            match self.target(node, &name, &mentions, &mut drafter) {
-                Ok(target) => self.add_changes(&mut entry, &name, target, &mut next),
-                Err(refusal) => entry.refusal = Some(refusal),
+            let (mut entry, target) = self.plan_node(node, &name, &mentions, &mut drafter);
+            entry.unfinished = self.unfinished(&name, restart);
+            if let Some(next) = &mut next {
+                target.apply(&name, next);
             }
-            entry.needs_idle |= self.is_in_transit(&name);
             if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
                 // Nodes that are alike and have the same lines get the same verdict.
                 let lines = (self.site.nodes[&name], self.site.gres_positions(&name).collect_vec());
@@ -73,28 +83,66 @@ impl Cluster {
                 entry.notes.extend(audit.notes.iter().cloned());
             });
         }
-        self.add_cluster(&mut plan, next);
+        if let Some(next) = next {
+            self.add_cluster(&mut plan, next);
+        }
         plan
+    }
+
+    /// All of a node's plan but its audit and `unfinished`. `mentions` is [`super::site::Site::mentions`].
+    pub fn plan_node<'a>(
+        &'a self,
+        node: &'a DesiredNode,
+        name: &str,
+        mentions: &HashMap<String, &Location>,
+        drafter: &mut Drafter<'a>,
+    ) -> (NodePlan, Target) {
+        let (mut entry, existing) = (self.observe(name), self.managed.nodes.get(name));
+        let target = self.damage.clone().map_or_else(|| self.target(node, name, mentions, drafter), Err);
+        entry.refusal = target.as_ref().err().cloned();
+        let mut target = target.unwrap_or(Target::AsItIs);
+        match &mut target {
+            Target::AsItIs => {}
+            Target::Remove => {
+                entry.changes = Definition::changes(existing, None);
+                entry.needs_idle = self.site.line_of(name).is_none() && !self.is_unknown_to_controller(name);
+            }
+            Target::Define(Draft { definition, notes }) => {
+                entry.notes.append(notes);
+                if existing != Some(definition) {
+                    let memory = |it: &Definition| it.node.number("RealMemory");
+                    let shrinks = existing.is_some_and(|old| memory(definition) < memory(old));
+                    entry.changes = Definition::changes(existing, Some(definition));
+                    entry.needs_idle =
+                        self.is_deep(name, definition) || (shrinks && !self.is_unknown_to_controller(name));
+                }
+            }
+        }
+        entry.needs_idle |= self.is_in_transit(name);
+        let in_doubt = node.intent == Intent::Define && self.site.line_of(name).is_none() && !entry.matches();
+        entry.stale_devices = in_doubt && existing.is_some_and(|existing| drafter.has_stale_devices(node, existing));
+        (entry, target)
     }
 
     /// What holds for a node whatever is to become of it.
     fn observe(&self, name: &str) -> NodePlan {
-        let described = self.line_in(&self.managed, name).is_some();
+        let retired = self.fences.retired.contains(name);
+        let only_live = self.live_node(name).is_some_and(|node| node.is_dynamic() || self.damage.is_some());
+        let described = only_live || self.line_in(&self.managed, name).is_some();
+        let absent = if retired { Presence::Retired } else { Presence::New };
         let mut entry = NodePlan {
-            presence: if described { Presence::Described } else { Presence::New },
+            presence: if described { Presence::Described } else { absent },
             busy: self.live.as_ref().err().cloned(),
+            fence: if retired { Some(FenceKind::Retired) } else { self.our_drain(name).and_then(FenceKind::of_text) },
+            closed_by_others: self.drain_of(name) == Some(Drain::Theirs),
             ..NodePlan::default()
         };
-        if let Some(Drain::Ours(text)) = self.drain_of(name) {
-            entry.fence = FenceKind::of_text(text);
-        }
         let Some(node) = self.live_node(name) else { return entry };
         entry.busy = node.busy();
         entry.reservations = node.reservations.iter().map(|it| format!("reservation {}", it.name)).collect();
         entry.closed = ["DRAIN", "DOWN", "FAIL", "FUTURE"].iter().any(|state| node.is(state));
         let reason = Text::from(node.reason.as_str());
         if node.is_dynamic() {
-            entry.presence = Presence::Described;
             entry.notes.push("it is a dynamic node, which is in no file and is not checked".into());
         } else if node.is("FUTURE") && reason.as_str().starts_with("NO NETWORK ADDRESS") {
             let next_step = "Add it to DNS or /etc/hosts, or give it a NodeAddr, and restart slurmctld";
@@ -109,12 +157,12 @@ impl Cluster {
         entry
     }
 
-    /// `Err` is a refusal. `mentions` is [`super::site::Site::mentions`].
+    /// `Err` is a refusal.
     pub fn target<'a>(
         &'a self,
         node: &'a DesiredNode,
         name: &str,
-        mentions: &HashMap<String, &Place>,
+        mentions: &HashMap<String, &Location>,
         drafter: &mut Drafter<'a>,
     ) -> Result<Target, String> {
         let (existing, theirs) = (self.managed.nodes.get(name), self.site.line_of(name));
@@ -140,7 +188,7 @@ impl Cluster {
         if self.is_contested() { Err(CONTESTED.into()) } else { Ok(target) }
     }
 
-    fn check_removal(&self, name: &str, mentions: &HashMap<String, &Place>) -> Result<(), String> {
+    fn check_removal(&self, name: &str, mentions: &HashMap<String, &Location>) -> Result<(), String> {
         if let Some(at) = mentions.get(name) {
             return Err(format!("{at} names it, and would be wrong without it. Remove it there first"));
         }
@@ -173,31 +221,8 @@ impl Cluster {
         if missing.is_empty() || self.deployed.is_some() { Ok(()) } else { Err(missing.join(". ")) }
     }
 
-    fn add_changes(&self, entry: &mut NodePlan, name: &str, target: Target, next: &mut Managed) {
-        let existing = self.managed.nodes.get(name);
-        match target {
-            Target::AsItIs => {}
-            Target::Remove => {
-                entry.changes = Definition::changes(existing, None);
-                entry.needs_idle = self.site.line_of(name).is_none() && !self.is_unknown_to_controller(name);
-                next.nodes.remove(name);
-            }
-            Target::Define(Draft { definition, notes }) => {
-                entry.notes.extend(notes);
-                if existing != Some(&definition) {
-                    let memory = |it: &Definition| it.node.number("RealMemory");
-                    let shrinks = existing.is_some_and(|old| memory(&definition) < memory(old));
-                    entry.changes = Definition::changes(existing, Some(&definition));
-                    entry.needs_idle =
-                        self.is_deep(name, &definition) || (shrinks && !self.is_unknown_to_controller(name));
-                    next.nodes.insert(name.to_owned(), definition);
-                }
-            }
-        }
-    }
-
     pub fn is_unknown_to_controller(&self, name: &str) -> bool {
-        self.live.as_ref().is_ok_and(|live| !live.nodes.contains_key(name))
+        self.live.as_ref().is_ok_and(|live| live.lacks(name))
     }
 
     /// Whether giving the node this definition could abort a job, or needs its slurmd to start anew.
@@ -256,7 +281,7 @@ impl Cluster {
         }
 
         let mistakes = lint::check(&self.site, &self.managed, dialect.version);
-        plan.problems.extend(mistakes.fatal.into_iter().chain(mistakes.other));
+        plan.problems.extend(mistakes.fatal.into_iter().chain(mistakes.other).chain(self.fences.damage.clone()));
         if !next.nodes.is_empty() || (self.files_exist && self.site.nodes.is_empty()) {
             let any = |test: fn(&Definition) -> bool| next.nodes.values().any(test);
             plan.problems.extend(lint::missing_lines(

@@ -80,8 +80,12 @@ impl Cluster {
 
     /// Whether only a restart loads the files. A reconfigure would kill an old controller or be ignored by it.
     pub fn needs_restart(&self, live: &Live, managed: &Managed) -> bool {
-        let in_files = self.site.nodes.keys().chain(managed.nodes.keys());
-        let same_nodes = in_files.into_iter().all(|name| live.nodes.contains_key(name)) && self.keeps_nodes(managed);
+        let mut in_files = self.site.nodes.keys().chain(managed.nodes.keys());
+        // Of the nodes that were not asked for, only the journal tells.
+        let unseen = live.asked.is_some()
+            && self.is_unloaded()
+            && self.journal.pending.values().any(|it| matches!(it.effect, Effect::Added | Effect::Removed));
+        let same_nodes = !unseen && !in_files.any(|name| live.lacks(name)) && self.keeps_nodes(managed);
         let mut deep = self.journal.pending.values().filter(|pending| pending.effect == Effect::Deep);
         (live.version < Version::RECONFIGURE_ADDS_NODES && !same_nodes)
             || (live.version < Version::FULL_RECONFIGURE

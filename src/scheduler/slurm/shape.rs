@@ -124,6 +124,13 @@ impl Socket {
 }
 
 impl Shape {
+    /// For listing devices whatever the CPUs are, which Slurm may be unable to express.
+    pub const UNKNOWN: Self = Self {
+        grid: Grid { sockets: 1, cores_per_socket: 1, threads: 1, cpus: 1 },
+        cores: Vec::new(),
+        notes: Vec::new(),
+    };
+
     /// The shape that slurmd finds under these `SlurmdParameters`. An `Err` says why Slurm cannot express the node.
     pub fn of(hardware: &Hardware, parameters: &str, version: Version) -> Result<Self, String> {
         let mut notes = Vec::new();

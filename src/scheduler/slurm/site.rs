@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::{
     managed::{GRES_FILE, NODES_FILE},
     pairs::{Pairs, hosts, items},
-    source::{Line, Place, Source},
+    source::{Line, Location, Source},
 };
 
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct NodeLine {
-    pub at: Place,
+    pub at: Location,
     pub written: Pairs,
     /// With the defaults that hold for it.
     pub effective: Pairs,
@@ -135,7 +135,7 @@ impl Site {
     }
 
     /// For each node, the first line that would be wrong without it.
-    pub fn mentions(&self) -> HashMap<String, &Place> {
+    pub fn mentions(&self) -> HashMap<String, &Location> {
         let switches = self.topology.lines.iter().map(|line| (line, "Nodes"));
         let sleepless = self.slurm.lines.iter().map(|line| (line, "SuspendExcNodes"));
         let mut mentions = HashMap::new();
@@ -157,6 +157,6 @@ impl Site {
     }
 }
 
-fn names_at(list: &str, at: &Place, mistakes: &mut Vec<String>) -> Vec<String> {
+fn names_at(list: &str, at: &Location, mistakes: &mut Vec<String>) -> Vec<String> {
     hosts(list).inspect_err(|cause| mistakes.push(format!("{at}: {cause}. Correct it"))).unwrap_or_default()
 }

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
+
 use super::pairs::Pairs;
 use crate::hardware::Text;
 
@@ -13,14 +15,14 @@ const INCLUDE_LIMIT: usize = 1000;
 
 /// `slurm.conf:12`
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Location {
     file: Text,
     line: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub at: Place,
+    pub at: Location,
     pub pairs: Pairs,
 }
 
@@ -37,7 +39,7 @@ pub struct Source {
 
 #[derive(Debug)]
 pub struct Include {
-    pub at: Place,
+    pub at: Location,
     /// How many of [`Source::lines`] come before it.
     pub position: usize,
     /// It has no folder, so configless mode ships the file.
@@ -66,7 +68,14 @@ impl Source {
     }
 }
 
-pub fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_if_present(path: &Path) -> anyhow::Result<Option<String>> {
+    match read_text(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > SIZE_LIMIT_MIB << 20 {
         return Err(io::Error::other(format!("it is not a plain file of up to {SIZE_LIMIT_MIB} MiB")));
@@ -102,7 +111,7 @@ impl Reader<'_> {
         }
         self.open.push(real);
         for (line, text) in logical_lines(text.trim_start_matches('\u{feff}')) {
-            let at = Place { file: file.clone(), line };
+            let at = Location { file: file.clone(), line };
             match text.split_once(char::is_whitespace) {
                 Some((word, name)) if word.eq_ignore_ascii_case("include") => self.include(at, name.trim()),
                 _ => match text.parse() {
@@ -115,7 +124,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn include(&mut self, at: Place, name: &str) {
+    fn include(&mut self, at: Location, name: &str) {
         let cluster = self.source.lines.iter().find_map(|line| line.pairs.get("ClusterName")).unwrap_or("%c");
         let path = self.dir.join(name.replace("%c", &cluster.to_lowercase()));
         let beside = || path.parent().and_then(|dir| dir.canonicalize().ok()) == self.dir.canonicalize().ok();
@@ -162,7 +171,7 @@ fn content_of(line: &str) -> (String, bool) {
     (content, false)
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }

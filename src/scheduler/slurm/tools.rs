@@ -42,6 +42,13 @@ impl Tools {
         self.run("scontrol", arguments, &self.conf, self.timeout)?.success()
     }
 
+    /// Exit status 1 may only mean that one of the names is unknown. The others are still shown.
+    pub fn show_nodes(&self, arguments: &[&str]) -> Result<String> {
+        let answer = self.run("scontrol", arguments, &self.conf, self.timeout)?;
+        let is_unknown = |line: &str| line.starts_with("Node ") && line.ends_with(" not found");
+        if answer.stdout.lines().any(is_unknown) { Ok(answer.stdout) } else { answer.success() }
+    }
+
     pub fn squeue(&self, arguments: &[&str]) -> Result<String> {
         self.run("squeue", &[&["--all", "--noheader"], arguments].concat(), &self.conf, self.timeout)?.success()
     }

@@ -44,6 +44,7 @@ impl Version {
     /// A reconfigure starts the daemons anew, so it loads everything.
     pub const FULL_RECONFIGURE: Self = Self(23, 11);
     pub const SHARES_NODES_BY_DEFAULT: Self = Self(23, 11);
+    pub const UNDRAIN_KEEPS_REASON: Self = Self(23, 11);
     pub const RESTRICTED_CORES: Self = Self(24, 5);
     pub const RECONFIGURE_ADDS_NODES: Self = Self(24, 11);
     /// `Cores=` must be whole sockets.

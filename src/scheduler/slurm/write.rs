@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    definition::{Draft, Drafter},
+    definition::Drafter,
     drain::{Drain, is_verdict},
     journal::{Effect, Fallback, Pending, replace},
     lint,
@@ -61,24 +61,18 @@ impl Cluster {
         let (mentions, start) = (self.site.mentions(), Instant::now());
         let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
         let mut drafter = Drafter::new(self.dialect());
-        for &NodeOrder { node, fence, .. } in &order.nodes {
+        for &NodeOrder { node, changes, fence } in &order.nodes {
             let edited = self.names.of(&node.name).and_then(|name| {
-                match self.target(node, &name, &mentions, &mut drafter)? {
-                    Target::AsItIs => {}
-                    Target::Define(draft) if self.managed.nodes.get(&name) == Some(&draft.definition) => {}
-                    Target::Remove => {
-                        self.check_idle(&name, self.site.line_of(&name).is_none())?;
-                        next.nodes.remove(&name);
-                    }
-                    Target::Define(Draft { mut definition, .. }) => {
-                        self.check_idle(&name, self.is_deep(&name, &definition))?;
-                        if !self.managed.nodes.contains_key(&name) && self.live_node(&name).is_none() {
-                            self.check_address(&name, &definition.node, start)?;
-                            definition.drained = fence.map(Fence::text);
-                        }
-                        next.nodes.insert(name.clone(), definition);
-                    }
+                let (plan, mut target) = self.plan_node(node, &name, &mentions, &mut drafter);
+                plan.check_before_write(changes)?;
+                if let Target::Define(draft) = &mut target
+                    && !self.managed.nodes.contains_key(&name)
+                    && self.live_node(&name).is_none()
+                {
+                    self.check_address(&name, &draft.definition.node, start)?;
+                    draft.definition.drained = fence.map(Fence::text);
                 }
+                target.apply(&name, &mut next);
                 Ok(name)
             });
             match edited {
@@ -87,11 +81,6 @@ impl Cluster {
             }
         }
         (next, ordered)
-    }
-
-    fn check_idle(&self, name: &str, matters: bool) -> Result<(), String> {
-        let busy = self.live.as_ref().err().cloned().or_else(|| self.live_node(name)?.busy());
-        busy.filter(|_| matters).map_or(Ok(()), |busy| Err(format!("it is not idle after all: {busy}")))
     }
 
     /// Debian's slurmctld stands still for ten seconds, at every start and reconfigure, for each name that it cannot
@@ -170,7 +159,7 @@ impl Cluster {
     /// Makes `next` our files, and records what has to happen before they are in effect.
     pub fn commit(&mut self, next: Managed) -> Result<()> {
         if next != self.managed {
-            // Files that something reverted are no place to go back to.
+            // Files that something reverted are not fit to go back to.
             let sound = self.overwritten.as_ref().filter(|_| !self.keeps_nodes(&self.managed)).unwrap_or(&self.managed);
             let fallback = Fallback { files: sound.render(), pending: self.journal.pending.clone() };
             self.journal.fallback.get_or_insert(fallback);
@@ -228,11 +217,7 @@ impl Cluster {
         }
         let finished = self.journal.pending.keys().filter(|name| self.stage(name).is_none()).cloned().collect_vec();
         for name in finished {
-            if self.journal.pending.remove(&name).is_some_and(|it| it.effect == Effect::Removed)
-                && self.is_unknown_to_controller(&name)
-            {
-                self.journal.fences.remove(&name);
-            }
+            self.journal.pending.remove(&name);
         }
     }
 }

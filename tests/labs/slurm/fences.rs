@@ -42,6 +42,7 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
         healthy.iter().for_each(|report| slurm.send(report));
     }
     slurm.wait_for_state("n3", "IDLE");
+    assert_eq!(host.ok("sinfo -h -n n3 -p all -o %E").trim(), "none", "our reason must not outlast our drain");
     wait_until("n1 is open", || slurm.drained("n1").is_none());
     slurm.given(waiting);
     wait_until("n4 is not drained", || slurm.drained("n4").is_none());
@@ -82,6 +83,7 @@ pub fn burn_in_and_retirement(release: &str) {
         host.run("scontrol ping && sinfo -h -o %N").stdout.ends_with("\nn1,spare\n")
     });
     assert!(!host.read(GRES_FILE).contains("n[1-2]") && slurm.is_running(first));
+    assert!(host.read("/etc/slurm/hwmuster-fences.json").contains("\"n2\""));
 
     slurm.site.admin("accept n2");
     wait_until("n2 is back", || host.read(NODES_FILE).contains("n[1-2]") && !slurm.node("n2", "State").is_empty());

@@ -17,6 +17,6 @@ fn fuzz_slurm_conf_and_gres_conf() {
         let folder = Folder::new(slurm_conf, gres_conf).with(NODES_FILE, ours);
         let dir = folder.0.path().display();
         let settings = toml::from_str(&format!("conf = '{dir}/slurm.conf'\nbin = '{dir}'\nversion = '24.11'")).unwrap();
-        Cluster::read(&settings, Mode::Audit).map(|cluster| cluster.compare(&fleet)).is_ok()
+        Cluster::read(&settings, Mode::Audit, Scope::Cluster).map(|cluster| cluster.compare(&fleet)).is_ok()
     });
 }

@@ -15,12 +15,11 @@ use super::{
     cluster::Cluster,
     definition::Drafter,
     managed::{Files, GRES_FILE, NODES_FILE},
-    plan::Target,
 };
 use crate::{
     hardware::{DevicePath, Hardware, Minor, sample},
     policy::Policy,
-    scheduler::{DesiredNode, Mode, Plan},
+    scheduler::{DesiredNode, Mode, Plan, Scope},
 };
 
 const READY: &str = "GresTypes=gpu\nSelectType=select/cons_tres\nInclude hwmuster-nodes.conf\n";
@@ -52,7 +51,7 @@ impl Folder {
     fn read(&self, version: &str, settings: &str) -> Cluster {
         let dir = self.0.path().display();
         let table = format!("conf = '{dir}/slurm.conf'\nbin = '{dir}'\nversion = '{version}'\n{settings}");
-        Cluster::read(&toml::from_str::<Settings>(&table).unwrap(), Mode::Audit).unwrap()
+        Cluster::read(&toml::from_str::<Settings>(&table).unwrap(), Mode::Audit, Scope::Cluster).unwrap()
     }
 
     /// Puts the fleet into our files, and gives them as text, or the first refusal.
@@ -61,9 +60,7 @@ impl Folder {
         let mut next = cluster.managed.clone();
         let (mentions, mut drafter) = (cluster.site.mentions(), Drafter::new(cluster.dialect()));
         for node in fleet {
-            if let Target::Define(draft) = cluster.target(node, node.name.short(), &mentions, &mut drafter)? {
-                next.nodes.insert(node.name.short().to_owned(), draft.definition);
-            }
+            cluster.target(node, node.name.short(), &mentions, &mut drafter)?.apply(node.name.short(), &mut next);
         }
         cluster.repartition(&mut next, true);
         let Files { nodes, gres } = next.render();

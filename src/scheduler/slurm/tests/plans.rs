@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 
 use super::*;
-use crate::scheduler::{Intent, Presence};
+use crate::scheduler::{Fence, FenceKind, Intent, Presence, Scheduler, command::stand_in};
 
 fn intending(intent: Intent, name: &str) -> DesiredNode {
     DesiredNode { intent, ..gpu_node(name) }
@@ -35,6 +35,46 @@ fn what_changes_and_what_stays() {
     assert!(plan.nodes.values().all(|node| node.busy.is_some()), "without a controller, no node is known to be idle");
     let new = plan.nodes.iter().filter(|(_, node)| node.presence == Presence::New).map(|(name, _)| name.as_str());
     assert_eq!(new.collect_vec(), ["new.example.org", "unheard"]);
+    let stale = |plan: Plan| plan.nodes.into_iter().filter(|(_, it)| it.stale_devices).map(|(name, _)| name).join(" ");
+    assert_eq!(stale(folder.read("24.11", "gpu_types = { nvidia_a100 = 'a' }").compare(&fleet)), "renumbered");
+    let refused = folder.read("24.11", "").compare(&[with_minors("silent", [0, 1, 2, 5], false)]);
+    assert!(refused.nodes.values().all(|node| node.refusal.is_some() && node.stale_devices));
+}
+
+#[test]
+fn a_narrow_reading_agrees_with_a_full_one_and_outlasts_damage() {
+    let folder =
+        Folder::ready("MaxNodeCount=9").with("hwmuster-state.json", r#"{"fences": {"n1": "hwmuster fault: x"}}"#);
+    folder.write("24.11", "", &["n1", "n2", "other"].map(gpu_node)).unwrap();
+    let script = r#"case $* in ping) echo Slurmctld UP;; *config) printf 'SLURM_VERSION=24.11.5\nBOOT_TIME=1';;
+        *'show node'*) for n in $(echo ${5:-n1,n2,other,dyn.a} | sed 's/n.1-2./n1,n2/; s/,/ /g'); do case $n in
+            n?) printf 'NodeName=%s State=IDLE+DRAIN\nReason=Low CPUs\n' $n;;
+            other | dyn.a) echo NodeName=$n State=IDLE+DYNAMIC_NORM;;
+            *) echo Node $n not found; code=1;;
+        esac; done; exit ${code:-0};; esac"#;
+    ["scontrol", "squeue"].iter().for_each(|program| stand_in(&folder.0.path().join(program), script));
+    let full = folder.read("24.11", "");
+    let narrow = |node: &DesiredNode| {
+        Cluster::read(&full.settings, Mode::Write, Scope::Nodes(std::slice::from_ref(&node.name))).unwrap()
+    };
+    let plan = |node: &DesiredNode| narrow(node).plan(std::slice::from_ref(node)).nodes.remove(&node.name).unwrap();
+    let fleet = [with_minors("n1", [1, 0, 2, 3], false), gpu_node("n2"), gpu_node("dyn"), gpu_node("gone")];
+    assert_eq!(full.plan(&fleet).nodes, fleet.iter().map(|node| (node.name.clone(), plan(node))).collect());
+    let [n1, n2, _, gone] = &fleet;
+    assert!(plan(n1).fence == Some(FenceKind::Fault) && plan(n2).closed_by_others);
+
+    let retired = Some(Fence::of_node(FenceKind::Retired, "x"));
+    for file in ["hwmuster-fences.json", "hwmuster-state.json", NODES_FILE] {
+        fs::write(folder.0.path().join(file), "?").unwrap();
+        for (node, presence) in [(n2, Presence::Described), (gone, Presence::Retired)] {
+            assert!(narrow(node).fence_differs(node, retired.as_ref()));
+            assert!(narrow(node).set_fences(&[(node, retired.clone())]).unwrap().failed.is_empty());
+            assert_eq!((plan(node).presence, plan(node).fence), (presence, Some(FenceKind::Retired)));
+            assert_eq!(plan(node).refusal.is_some(), file != "hwmuster-fences.json");
+            narrow(node).set_fences(&[(node, None)]).unwrap();
+            assert!(plan(node).fence.is_none() && !narrow(node).fence_differs(node, None));
+        }
+    }
 }
 
 #[test]
