@@ -149,7 +149,14 @@ pub fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Res
 
 /// Grid Engine copies into its XML whatever a user put in a request, and one job must not make the list unreadable.
 fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a str>) -> Result<String> {
-    let mut text = client.output(program, options.into_iter().chain(["-xml"]))?;
+    let arguments = options.into_iter().chain(["-xml"]).collect_vec();
+    let finished = client.run(program, &arguments)?;
+    // Where `-q` selects no queue instance, qstat fails and may not say a word.
+    let is_empty = finished.stderr.trim().is_empty() || finished.stderr.contains("no queues remaining");
+    if arguments.contains(&"-q") && finished.status.code() == Some(1) && is_empty {
+        return Ok("<none/>".into());
+    }
+    let mut text = finished.success()?;
     text.retain(|c| c == '\n' || c == ' ' || c.is_ascii_graphic());
     Ok(text)
 }
