@@ -4,7 +4,7 @@ use super::{
     cluster::Cluster, journal::Effect, live::Live, managed::Managed, pairs::fold, settings::Partitions,
     version::Version,
 };
-use crate::hardware::Text;
+use crate::{hardware::Text, scheduler::Mode};
 
 /// What a change waits for, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,7 +124,10 @@ impl Cluster {
     /// Why the node's change is not in effect, and the next step. `restart` is [`Self::needs_restart`].
     pub fn unfinished(&self, name: &str, restart: bool) -> Option<String> {
         let by_hand = self.deployed.is_some();
-        Some(match (self.stage(name)?, &self.live) {
+        // Left in the journal, a change that is in effect would seem undone after the controller's next start.
+        let lingers =
+            self.mode == Mode::Write && self.journal.pending.get(name).is_some_and(|it| it.effect == Effect::Deep);
+        Some(match (self.stage(name).or(lingers.then_some(Stage::Tidying))?, &self.live) {
             (Stage::Delivery, _) if by_hand => format!("it is rendered. Deploy the files in {}", self.dir.display()),
             (Stage::Delivery, _) => "the files have not reached the nodes. The collector's log says why".into(),
             (Stage::Controller, Err(cause)) => format!("{cause}. Start it, and it loads the node's lines"),
