@@ -4,7 +4,7 @@ use super::{
     cluster::Cluster, journal::Effect, live::Live, managed::Managed, pairs::fold, settings::Partitions,
     version::Version,
 };
-use crate::hardware::Text;
+use crate::{hardware::Text, scheduler::Mode};
 
 /// What a change waits for, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,8 +80,12 @@ impl Cluster {
 
     /// Whether only a restart loads the files. A reconfigure would kill an old controller or be ignored by it.
     pub fn needs_restart(&self, live: &Live, managed: &Managed) -> bool {
-        let in_files = self.site.nodes.keys().chain(managed.nodes.keys());
-        let same_nodes = in_files.into_iter().all(|name| live.nodes.contains_key(name)) && self.keeps_nodes(managed);
+        let mut in_files = self.site.nodes.keys().chain(managed.nodes.keys());
+        // Of the nodes that were not asked for, only the journal tells.
+        let unseen = live.asked.is_some()
+            && self.is_unloaded()
+            && self.journal.pending.values().any(|it| matches!(it.effect, Effect::Added | Effect::Removed));
+        let same_nodes = !unseen && !in_files.any(|name| live.lacks(name)) && self.keeps_nodes(managed);
         let mut deep = self.journal.pending.values().filter(|pending| pending.effect == Effect::Deep);
         (live.version < Version::RECONFIGURE_ADDS_NODES && !same_nodes)
             || (live.version < Version::FULL_RECONFIGURE
@@ -120,7 +124,10 @@ impl Cluster {
     /// Why the node's change is not in effect, and the next step. `restart` is [`Self::needs_restart`].
     pub fn unfinished(&self, name: &str, restart: bool) -> Option<String> {
         let by_hand = self.deployed.is_some();
-        Some(match (self.stage(name)?, &self.live) {
+        // Left in the journal, a change that is in effect would seem undone after the controller's next start.
+        let lingers =
+            self.mode == Mode::Write && self.journal.pending.get(name).is_some_and(|it| it.effect == Effect::Deep);
+        Some(match (self.stage(name).or(lingers.then_some(Stage::Tidying))?, &self.live) {
             (Stage::Delivery, _) if by_hand => format!("it is rendered. Deploy the files in {}", self.dir.display()),
             (Stage::Delivery, _) => "the files have not reached the nodes. The collector's log says why".into(),
             (Stage::Controller, Err(cause)) => format!("{cause}. Start it, and it loads the node's lines"),
