@@ -1,6 +1,7 @@
 //! What both daemons need of the process that they run in: a log, a runtime, a signal to stop, and systemd's ear.
 
 mod log;
+mod suspend;
 mod watchdog;
 
 use std::process::Command;
@@ -14,6 +15,7 @@ use tokio::{
 
 use crate::hardware::Text;
 pub use log::{LogFormat, fatal, start_log};
+pub use suspend::Unsuspended;
 pub use watchdog::{Pulse, watchdog};
 
 /// Runs a daemon. A probe or a request that still blocks does not delay the exit.
