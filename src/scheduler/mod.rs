@@ -6,6 +6,7 @@
 mod change;
 pub mod command;
 mod desired;
+mod devices;
 mod fence;
 pub mod gridengine;
 pub mod names;

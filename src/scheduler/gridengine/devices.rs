@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use crate::{
-    hardware::{Core, CoreIndex, CpuSet, Hardware, PciAddress, Text, Vendor},
-    scheduler::DesiredNode,
+    hardware::{Core, CpuSet, Gpu, Hardware, PciAddress, Text, Vendor},
+    scheduler::{DesiredNode, devices},
 };
 
 /// What one unit of `gpu` stands for: a GPU, or a MIG instance of the GPU at `pci`.
@@ -16,12 +16,12 @@ pub struct Device {
     pub vendor: Vendor,
     pub pci: PciAddress,
     pub cpus: CpuSet,
-    /// What the vendor's runtime takes: a UUID, or else the place in PCI order among that vendor's GPUs.
+    /// What the vendor's runtime takes: a UUID, or else the index in PCI order among that vendor's GPUs.
     pub id: String,
 }
 
 impl Device {
-    /// A UUID stays true when another GPU drops off the bus; a place in PCI order does not.
+    /// A UUID stays true when another GPU drops off the bus; an index in PCI order does not.
     pub fn has_uuid(&self) -> bool {
         self.id.parse::<u32>().is_err()
     }
@@ -35,39 +35,30 @@ pub struct Offer {
 
 /// A node's devices, and notes on those left out. `named` says that each needs an id of its own.
 pub fn offers(node: &DesiredNode, named: bool) -> (Vec<Offer>, Vec<String>) {
-    let hardware = &node.hardware;
-    let (mut offers, mut notes) = (Vec::new(), Vec::new());
-    for (at, (gpu, share)) in hardware.gpus.iter().zip(&node.shares.of_gpu).enumerate() {
-        let place = hardware.gpus[..at].iter().filter(|other| other.vendor == gpu.vendor).count();
-        let device = |cores: &[CoreIndex], uuid: Option<String>| Device {
-            vendor: gpu.vendor,
-            pci: gpu.pci,
-            cpus: if cores.is_empty() { gpu.local_cpus.clone() } else { hardware.cpus_of(cores) },
-            id: uuid.unwrap_or_else(|| place.to_string()),
-        };
-        let Some(instances) = &gpu.mig else {
-            let device = device(share, uuid(&node.identity.uuids[at]).filter(|_| gpu.vendor == Vendor::Nvidia));
-            offers.push(Offer { device, model: gpu.model.word(), memory_mib: gpu.memory_mib });
-            continue;
-        };
-        let usable = instances.iter().filter(|mig| !named || uuid(&mig.uuid).is_some()).collect_vec();
-        if instances.is_empty() {
-            notes.push(format!("GPU {} is in MIG mode and has no instance, so it is not offered", gpu.pci));
-        } else if usable.len() < instances.len() {
-            notes.push(format!("GPU {} has MIG instances without a UUID, which no job could select", gpu.pci));
-        }
-        for (n, mig) in usable.iter().enumerate() {
-            let part = &share[n * share.len() / usable.len()..(n + 1) * share.len() / usable.len()];
-            let device = device(if share.len() < usable.len() { share } else { part }, uuid(&mig.uuid));
-            let model = format!("MIG_{}_{}", mig.profile.word(), gpu.model.word());
-            offers.push(Offer { device, model, memory_mib: mig.memory_mib });
-        }
-    }
-    (offers, notes)
+    let gpus = &node.hardware.gpus;
+    let mut offered = devices::of(node);
+    offered.retain(|device| device.instance.is_none() || !named || uuid(device).is_some());
+    devices::split_cores(&mut offered, |cores, count, nth| {
+        if cores < count { 0..cores } else { nth * cores / count..(nth + 1) * cores / count }
+    });
+    let notes = gpus.iter().filter_map(|gpu| match gpu.mig.as_ref()?.len() {
+        0 => Some(format!("GPU {} is in MIG mode and has no instance, so it is not offered", gpu.pci)),
+        count => (offered.iter().filter(|device| device.gpu.pci == gpu.pci).count() < count)
+            .then(|| format!("GPU {} has MIG instances without a UUID, which no job could select", gpu.pci)),
+    });
+    let offer = |it: &devices::Device| {
+        let Gpu { vendor, pci, ref local_cpus, ref model, .. } = *it.gpu;
+        let index = || gpus[..it.gpu_index].iter().filter(|other| other.vendor == vendor).count().to_string();
+        let cpus = if it.cores.is_empty() { local_cpus.clone() } else { node.hardware.cpus_of(it.cores) };
+        let slice = it.instance.map(|instance| format!("MIG_{}_", instance.profile.word())).unwrap_or_default();
+        let device = Device { vendor, pci, cpus, id: uuid(it).unwrap_or_else(index) };
+        Offer { device, model: slice + &model.word(), memory_mib: it.memory_mib }
+    };
+    (offered.iter().map(offer).collect(), notes.collect())
 }
 
-fn uuid(text: &Option<Text>) -> Option<String> {
-    let uuid = text.as_ref()?.as_str();
+fn uuid(device: &devices::Device) -> Option<String> {
+    let uuid = device.uuid.filter(|_| device.gpu.vendor == Vendor::Nvidia || device.instance.is_some())?.as_str();
     (is_id(uuid) && (uuid.starts_with("GPU-") || uuid.starts_with("MIG-"))).then(|| uuid.to_owned())
 }
 

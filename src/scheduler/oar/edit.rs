@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{settings::Level, state::ResourceId};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Null,
     Text(String),
@@ -49,7 +49,7 @@ impl Edits {
         let rows = self.inserts.iter().chain(self.updates.iter().map(|(_, values)| values));
         let earlier = std::iter::once(&[][..]).chain(rows.clone().map(Vec::as_slice));
         rows.zip(earlier).flat_map(|(row, earlier)| {
-            row.iter().enumerate().filter(|&(place, value)| earlier.get(place) != Some(value)).map(|(_, value)| value)
+            row.iter().enumerate().filter(|&(index, value)| earlier.get(index) != Some(value)).map(|(_, value)| value)
         })
     }
 
@@ -60,6 +60,10 @@ impl Edits {
             _ => 0,
         });
         counts.max().unwrap_or(0)
+    }
+
+    pub fn new_levels(&self) -> Vec<Level> {
+        Level::ALL.into_iter().filter(|&level| self.new_ids(level) > 0).collect()
     }
 
     /// Replaces each [`Value::NewId`] by a number.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     hardware::{CoreIndex, Gpu, Hardware, PciAddress, Vendor},
-    scheduler::DesiredNode,
+    scheduler::{DesiredNode, devices},
 };
 
 /// What OAR has for one unit.
@@ -120,8 +120,8 @@ pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<S
     };
     let far = cores.iter().copied().filter(|core| !is_fair(core)).collect_vec();
     if !far.is_empty() {
-        let place = elsewhere(hardware, unit.gpu, &far);
-        return Some(format!("is tied to cores {place} (CPUs {})", hardware.cpus_of(&far)));
+        let location = elsewhere(hardware, unit.gpu, &far);
+        return Some(format!("is tied to cores {location} (CPUs {})", hardware.cpus_of(&far)));
     }
     let counted = node.policy.cores_per_gpu.is_some() || node.policy.spread_far_cores;
     (counted && cores.len() != unit.share.len())
@@ -136,4 +136,24 @@ pub fn is_row_of(row: &Row, pci: PciAddress, units: &[Unit], known: &[Known], na
             unit.gpu.pci == pci && known.label.is_some() && known.label == row.get(names.gpu.as_str())
         }),
     }
+}
+
+/// Whether a row of ours names a GPU that the node does not have, or opens another device than its GPU's.
+pub fn has_stale_devices(node: &DesiredNode, rows: &[&Row], names: &Names) -> bool {
+    let offered = devices::of(node);
+    let named = rows.iter().filter(|row| row.is_live()).filter_map(|row| {
+        Some((row.get(names.gpu_pci.as_str())?, names.gpudevice.get().and_then(|column| row.get(column))))
+    });
+    named.dedup().any(|(key, written)| {
+        let assumed = node.hardware.gpus.iter().any(|gpu| gpu.minor_assumed && address_in(key) == Some(gpu.pci));
+        let opens_another = |device: &devices::Device| match written {
+            Some(paths) if paths.starts_with('/') => !device.files.is_empty() && paths != device.files.iter().join(","),
+            // Another vendor's number opens nothing.
+            Some(number) if device.gpu.vendor == Vendor::Nvidia => {
+                device.gpu.minor.is_some_and(|minor| minor.to_string() != number)
+            }
+            _ => false,
+        };
+        !assumed && offered.iter().find(|device| device.key() == key).is_none_or(opens_another)
+    })
 }

@@ -4,17 +4,16 @@ use itertools::Itertools;
 
 use super::{
     edit::{Edits, Value, Values},
-    explain,
     gpus::{self, Known},
     ids::{self, Owners},
     layout::{self, Description, Layout},
     settings::{ADDRESS, CPUSET, DRAIN, FENCE, Level, OWNER, RowForm, Settings, is_reserved},
     slots::{self, Matching, Slot},
-    state::{Row, mark},
+    state::{Row, is_buried, is_defined, mark},
 };
 use crate::{
     hardware::Vendor,
-    scheduler::{Change, DesiredNode, Fence, FenceKind},
+    scheduler::{DesiredNode, Fence, FenceKind},
 };
 
 /// A node beside the rows that OAR has for it.
@@ -28,14 +27,16 @@ pub struct Host<'a> {
     pub known: Vec<Known<'a>>,
     /// We made its rows, so they follow our deal exactly. Somebody else's layout stays for as long as it is valid.
     pub ours: bool,
+    /// A hand-made host that does without `gpudevice` is given none.
+    pub uses_devices: bool,
     /// For each slot, the unit that it should belong to.
     pub unit_of: Vec<Option<usize>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Diff {
+    /// In the order of the slots, and then the surplus rows.
     pub edits: Edits,
-    pub changes: Vec<Change>,
     /// More than descriptions change.
     pub structural: bool,
 }
@@ -50,18 +51,17 @@ impl<'a> Host<'a> {
         let layout = layout::of(node, settings)?;
         let matching = slots::of(node, rows, settings.rows);
         let known = gpus::recognise(node, &layout.units, &matching.slots, &settings.properties, owners);
-        let ours = rows.iter().all(|row| row.is_marked(mark::DEFINED) || !row.is_live())
-            && rows.iter().any(|row| row.is_marked(mark::DEFINED))
-            || rows.is_empty();
+        let ours = rows.is_empty() || is_defined(rows);
+        let uses_devices = ours || gpus::has_devices(&matching.slots, &settings.properties);
         let pairs = || layout.units.iter().zip(&known);
         let valid = !ours
             && pairs().all(|(unit, known)| gpus::mistake(node, unit, &known.cores).is_none())
             && known.iter().flat_map(|known| &known.cores).all_unique();
         let holds = |slot: &Slot| {
-            pairs().position(|(unit, known)| if valid { &known.cores } else { &unit.share }.contains(&slot.core))
+            pairs().position(|(unit, known)| if valid { &known.cores[..] } else { unit.share }.contains(&slot.core))
         };
         let unit_of = matching.slots.iter().map(holds).collect();
-        Ok(Self { node, settings, owners, rows, layout, matching, known, ours, unit_of })
+        Ok(Self { node, settings, owners, rows, layout, matching, known, ours, uses_devices, unit_of })
     }
 
     /// `fence` is what new rows start with.
@@ -75,18 +75,17 @@ impl<'a> Host<'a> {
         let structural = !self.matching.surplus.is_empty() || !slots.iter().zip(&wanted).all(stands);
         self.add_descriptions(&mut wanted, structural);
 
-        let (mut edits, mut changed) = (Edits::default(), Vec::new());
+        let mut edits = Edits::default();
         for (slot, mut values) in slots.iter().zip(wanted) {
             let Some(row) = slot.row else {
                 edits.inserts.push(self.new_row(values, fence));
                 continue;
             };
             values.retain(|value| differs(row, value));
-            changed.push((slot, row, values.clone()));
             if structural && row.get(OWNER) != Some(self.mark()) {
                 values.push((OWNER.into(), self.mark().into()));
             }
-            if row.is_out() && !self.is_buried() {
+            if row.is_out() && !is_buried(self.rows) {
                 values.push(("next_state".into(), "Alive".into()));
             }
             if !values.is_empty() {
@@ -94,13 +93,7 @@ impl<'a> Host<'a> {
             }
         }
         edits.updates.extend(self.matching.surplus.iter().map(|row| (row.id, take_out(row, "a surplus resource"))));
-        Diff { changes: explain::changes(self, &changed), edits, structural }
-    }
-
-    /// A person has made the host Dead, as opposed to a row or two of a host that we retired.
-    pub fn is_buried(&self) -> bool {
-        !self.rows.iter().any(|row| row.is_live())
-            && self.rows.iter().filter(|row| row.is_out()).count() * 2 < self.rows.len()
+        Diff { edits, structural }
     }
 
     fn mark(&self) -> &'static str {
@@ -121,7 +114,6 @@ impl<'a> Host<'a> {
             levels.push((Level::Thread, self.ids(Level::Thread, |index, _| index)));
         }
         let gpu_ids = with_new_ids(Level::Gpu, self.known.iter().map(|known| known.id));
-        let uses_devices = self.ours || gpus::has_devices(slots, names);
         let values = slots.iter().zip(&self.unit_of).enumerate().map(|(index, (slot, &unit))| {
             let mut values: Values = vec![(host.into(), host_name.into())];
             values.extend(levels.iter().map(|(level, ids)| (names.of(*level).into(), ids[index].clone())));
@@ -130,7 +122,7 @@ impl<'a> Host<'a> {
                 written.filter(|list| !list.contains('-')).map_or_else(|| layout::cpuset(&slot.cpus), String::from);
             values.push((CPUSET.into(), Value::Text(cpuset)));
             values.push((names.gpu.to_string(), unit.map_or(Value::Null, |unit| gpu_ids[unit].clone())));
-            if let Some(column) = names.gpudevice.get().filter(|_| uses_devices) {
+            if let Some(column) = names.gpudevice.get().filter(|_| self.uses_devices) {
                 let none = slot.row.and_then(|row| row.get(column)).filter(|&device| device == "-1");
                 values.push((column.into(), unit.map_or(none, |unit| self.device(unit)).into()));
             }
@@ -160,6 +152,7 @@ impl<'a> Host<'a> {
 
     /// A number that is only assumed, or that means nothing to OAR, never replaces one that is there.
     pub fn device(&self, unit: usize) -> Option<&str> {
+        self.settings.properties.gpudevice.get().filter(|_| self.uses_devices)?;
         let (gpu, known) = (self.layout.units[unit].gpu, &self.known[unit]);
         let guessed = gpu.minor_assumed || (gpu.vendor != Vendor::Nvidia && !self.ours);
         let wanted = self.layout.units[unit].device.as_deref();
@@ -219,7 +212,7 @@ impl<'a> Host<'a> {
     fn new_row(&self, properties: Values, fence: Option<&Fence>) -> Values {
         let live = self.rows.iter().filter(|row| row.is_live()).collect_vec();
         let state = match live.iter().map(|row| row.state()).all_equal_value() {
-            _ if self.is_buried() => "Dead",
+            _ if is_buried(self.rows) => "Dead",
             Ok(state) => state,
             Err(_) if live.is_empty() || live.iter().any(|row| row.state() == "Alive") => "Alive",
             Err(_) => "Absent",

@@ -5,7 +5,10 @@ use itertools::Itertools;
 use super::settings::{DeviceForm, ModelForm, Settings, is_reserved};
 use crate::{
     hardware::{CoreIndex, CpuSet, Gpu, PciAddress, Text, Vendor},
-    scheduler::DesiredNode,
+    scheduler::{
+        DesiredNode,
+        devices::{self, Device},
+    },
 };
 
 /// What one `gpu` id stands for: a whole GPU or a MIG instance.
@@ -15,7 +18,7 @@ pub struct Unit<'a> {
     /// The value of `gpu_pci`, by which the id is known again after the devices are renumbered.
     pub key: String,
     pub device: Option<String>,
-    pub share: Vec<CoreIndex>,
+    pub share: &'a [CoreIndex],
     pub descriptions: Vec<Description<'a>>,
 }
 
@@ -45,18 +48,16 @@ pub fn of<'a>(node: &'a DesiredNode, settings: &'a Settings) -> Result<Layout<'a
     {
         return Err(format!("the policy sets the property {name}, which OAR or hwmuster manages. Use another name"));
     }
-    let (mut units, mut notes) = (Vec::new(), Vec::new());
-    for (position, (gpu, share)) in hardware.gpus.iter().zip(&node.shares.of_gpu).enumerate() {
-        match &gpu.mig {
-            None => units.push(whole(node, position, share, settings)?),
-            Some(_) => match instances(gpu, share, settings) {
-                Ok(instances) => units.extend(instances),
-                Err(cause) => {
-                    notes.push(format!("GPU {} is not offered, and its cores serve CPU jobs: {cause}", gpu.pci))
-                }
-            },
-        }
-    }
+    let notes = hardware.gpus.iter().filter_map(|gpu| {
+        Some(format!("GPU {} is not offered, and its cores serve CPU jobs: {}", gpu.pci, obstacle(gpu, settings)?))
+    });
+    let mut devices = devices::of(node);
+    devices.retain(|device| obstacle(device.gpu, settings).is_none());
+    devices::split_cores(&mut devices, |cores, count, nth| {
+        let start = |nth: usize| nth * (cores / count) + nth.min(cores % count);
+        start(nth)..start(nth + 1)
+    });
+    let units: Vec<_> = devices.iter().map(|device| unit(node, device, settings)).try_collect()?;
     if let Some(unit) = units.iter().find(|unit| unit.share.is_empty()) {
         return Err(format!(
             "GPU {} gets no core, and in OAR a GPU is a property of cores. The node has more GPUs than cores for \
@@ -69,17 +70,11 @@ pub fn of<'a>(node: &'a DesiredNode, settings: &'a Settings) -> Result<Layout<'a
         (names.cpu_model.get(), hardware.cpu_model.as_ref().map(plain)),
         (names.memnode.get(), node.usable_memory_mib().map(|mib| mib.to_string())),
     ]);
-    Ok(Layout { units, descriptions, without_gpu: describe(None, settings), notes })
+    Ok(Layout { units, descriptions, without_gpu: describe(None, settings), notes: notes.collect() })
 }
 
-fn whole<'a>(
-    node: &'a DesiredNode,
-    position: usize,
-    share: &[CoreIndex],
-    settings: &'a Settings,
-) -> Result<Unit<'a>, String> {
-    let gpus = &node.hardware.gpus;
-    let gpu = &gpus[position];
+fn unit<'a>(node: &DesiredNode, offered: &Device<'a>, settings: &'a Settings) -> Result<Unit<'a>, String> {
+    let gpu = offered.gpu;
     let known = |device: Option<String>| match settings.properties.gpudevice.get() {
         Some(_) if device.is_none() => {
             Err(format!("the device file of GPU {} is not known. Probe it with its driver loaded", gpu.pci))
@@ -87,40 +82,31 @@ fn whole<'a>(
         _ => Ok(device),
     };
     let device = match (settings.gpudevice_form, gpu.vendor) {
-        (DeviceForm::Path, _) => known(gpu.device.as_ref().map(ToString::to_string))?,
+        (DeviceForm::Path, _) => known(Some(offered.files.iter().join(",")).filter(|files| !files.is_empty()))?,
         (DeviceForm::Minor, Vendor::Nvidia) => known(gpu.minor.map(|minor| minor.to_string()))?,
         // A number opens /dev/nvidiaN, so another vendor's GPU has one only where that can do no harm.
-        (DeviceForm::Minor, _) => gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia).then(|| position.to_string()),
+        (DeviceForm::Minor, _) => {
+            node.hardware.gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia).then(|| offered.gpu_index.to_string())
+        }
     };
-    let descriptions = describe(Some((gpu, model(gpu, settings), gpu.memory_mib)), settings);
-    Ok(Unit { gpu, key: gpu.pci.to_string(), device, share: share.to_vec(), descriptions })
+    let model = [model(gpu, settings)].into_iter().chain(offered.instance.map(|it| plain(&it.profile))).join(" ");
+    let descriptions = describe(Some((gpu, model, offered.memory_mib)), settings);
+    Ok(Unit { gpu, key: offered.key(), device, share: offered.cores, descriptions })
 }
 
-/// Splits a GPU's share evenly among its MIG instances.
-fn instances<'a>(gpu: &'a Gpu, mut share: &[CoreIndex], settings: &'a Settings) -> Result<Vec<Unit<'a>>, &'static str> {
-    let instances = gpu.mig.as_deref().unwrap_or_default();
+/// Why a GPU's MIG instances cannot be offered.
+fn obstacle(gpu: &Gpu, settings: &Settings) -> Option<&'static str> {
+    let instances = gpu.mig.as_ref()?;
     if instances.is_empty() {
-        return Err("it is in MIG mode and has no instance");
+        Some("it is in MIG mode and has no instance")
     } else if settings.gpudevice_form == DeviceForm::Minor {
-        return Err(
+        Some(
             "it is in MIG mode, and a device minor cannot name an instance. That takes gpudevice_form = \"path\" and OAR 2.6 or later",
-        );
-    } else if instances.iter().any(|instance| instance.devices.is_empty()) {
-        return Err("the device files of its MIG instances are not known");
+        )
+    } else {
+        let unknown = instances.iter().any(|instance| instance.devices.is_empty());
+        unknown.then_some("the device files of its MIG instances are not known")
     }
-    let units = instances.iter().enumerate().map(|(index, instance)| {
-        let (own, rest) = share.split_at(share.len().div_ceil(instances.len() - index));
-        share = rest;
-        let model = format!("{} {}", model(gpu, settings), plain(&instance.profile));
-        Unit {
-            gpu,
-            key: format!("{}/{}.{}", gpu.pci, instance.gpu_instance, instance.compute_instance),
-            device: Some(instance.devices.iter().join(",")),
-            share: own.to_vec(),
-            descriptions: describe(Some((gpu, model, instance.memory_mib)), settings),
-        }
-    });
-    Ok(units.collect())
 }
 
 /// The address in a value of `gpu_pci`.

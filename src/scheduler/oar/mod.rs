@@ -1,5 +1,6 @@
 //! OAR: resources are rows of its database, which we read, compare with the hardware and write.
 
+mod cells;
 mod conf;
 mod db;
 mod edit;
@@ -21,16 +22,16 @@ mod write;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{DesiredNode, Discovery, Fence, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
 use conf::{JobManager, OarConf};
 pub use edit::NextIds;
 use plan::Planner;
 pub use settings::{DeviceForm, Level, RowForm, Settings};
 use state::State;
-use write::Batch;
+use write::Writer;
 
 self_cell::self_cell! {
     /// The state with its indexes, which are built once for all the questions of a pass.
@@ -45,26 +46,35 @@ struct Oar {
     conf: OarConf,
     manager: Option<JobManager>,
     reading: Reading,
+    /// Only some hosts were read.
+    partial: bool,
 }
 
-pub fn read(settings: &Settings, mode: Mode, _scope: Scope) -> Result<Box<dyn Scheduler>> {
+pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
     settings.properties.check()?;
     let conf = OarConf::read(&settings.oar_conf)?;
-    let state = db::connect(&conf, mode)?.read()?;
+    let state = db::connect(&conf, mode)?.read(scope, &settings.properties)?;
     let reading = Reading::new((state, settings.clone()), |(state, settings)| Planner::new(state, settings));
-    Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading }))
+    Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading, partial: matches!(scope, Scope::Nodes(_)) }))
 }
 
 pub fn discover() -> Result<Discovery> {
     let path = std::env::var_os("OARCONFFILE").map_or(Settings::default().oar_conf, PathBuf::from);
     let conf = OarConf::read(&path)?;
-    let state = db::connect(&conf, Mode::Audit).and_then(|mut db| db.read()).context("cannot read OAR")?;
+    let state = db::connect(&conf, Mode::Audit)
+        .and_then(|mut db| db.read(Scope::Cluster, &Default::default()))
+        .context("cannot read OAR")?;
     Ok(propose::table(&state, &toml::Value::try_from(std::path::absolute(path)?)?.to_string(), conf.job_manager()))
 }
 
 impl Scheduler for Oar {
     fn plan(&self, fleet: &[DesiredNode]) -> Plan {
-        self.reading.borrow_dependent().plan(fleet, self.manager)
+        let planner = self.reading.borrow_dependent();
+        if self.partial {
+            let nodes = fleet.iter().map(|node| (node.name.clone(), planner.node(node, None).0));
+            return Plan { nodes: nodes.collect(), ..Plan::default() };
+        }
+        planner.plan(fleet, self.manager)
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
@@ -72,36 +82,20 @@ impl Scheduler for Oar {
     }
 
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
-        self.transact(|locked| {
-            let hosts = orders.iter().map(|(node, fence)| (&node.name, locked.fence(node, fence.as_ref())));
-            Batch { hosts: hosts.collect(), ..Batch::default() }
-        })
+        let names = orders.iter().map(|(node, _)| node.name.clone()).collect_vec();
+        let edits = |locked: &Planner, index: usize| Ok(locked.fence(orders[index].0, orders[index].1.as_ref()));
+        Writer::connect(&self.conf, self.reading.borrow_dependent())?.run(&names, edits)
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
-        // Before the lock, which stops OAR's own work.
-        let planner = self.reading.borrow_dependent();
-        let ordered = order.nodes.iter().map(|it| planner.node(it.node, None).0.changes).collect_vec();
-        self.transact(|locked| {
-            let mut batch = Batch::default();
-            for (&NodeOrder { node, fence, .. }, ordered) in order.nodes.iter().zip(ordered) {
-                let (plan, edits) = locked.node(node, fence);
-                let unsafe_now = plan.needs_idle && (plan.busy.is_some() || !plan.closed);
-                if unsafe_now || plan.changes != ordered {
-                    let cause = "its resources changed just before the write";
-                    batch.outcome.failed.insert(node.name.clone(), cause.into());
-                } else if !edits.is_empty() {
-                    batch.hosts.push((&node.name, edits));
-                }
-            }
-            let mut writes = !batch.hosts.is_empty();
-            for node in order.fleet.iter().filter(|_| order.cluster) {
-                let (_, edits) = locked.node(node, None);
-                writes |= !edits.is_empty();
-                batch.columns.extend(locked.missing_columns(&edits));
-            }
-            batch.rule = (writes || order.cluster) && locked.lacks_rule(writes);
-            batch
+        ensure!(!self.partial, "a write needs a reading of the whole cluster");
+        let mut writer = Writer::connect(&self.conf, self.reading.borrow_dependent())?;
+        writer.prepare(order)?;
+        let names = order.nodes.iter().map(|it| it.node.name.clone()).collect_vec();
+        writer.run(&names, |locked, index| {
+            let ordered = &order.nodes[index];
+            let (plan, edits) = locked.node(ordered.node, ordered.fence);
+            plan.check_before_write(ordered.changes).map(|()| edits)
         })
     }
 }

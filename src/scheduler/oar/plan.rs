@@ -1,18 +1,22 @@
 //! Compares the desired fleet with OAR's rows. Pure.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 
 use super::{
+    cells,
     conf::JobManager,
     edit::{Edits, Value},
-    gpus,
+    explain, gpus,
     host::{self, Host},
     ids::Owners,
     rule,
     settings::{DRAIN, DeviceForm, FENCE, Level, OWNER, Settings},
-    state::{ColumnType, Row, State, Use, mark},
+    state::{ColumnType, Row, State, TEXT_LENGTH, Use, is_buried, is_defined, mark},
 };
 use crate::{
     hardware::{NodeName, Text, counted},
@@ -21,13 +25,11 @@ use crate::{
     },
 };
 
-pub const TEXT_LENGTH: usize = 255;
-
 /// The state, indexed for planning.
 pub struct Planner<'a> {
     state: &'a State,
-    settings: &'a Settings,
-    owners: Owners<'a>,
+    pub settings: &'a Settings,
+    owners: Arc<Owners<'a>>,
     by_address: HashMap<&'a str, Vec<&'a Row>>,
     addresses: HostIndex<'a>,
     /// Some sites connect to one name and put the node's own in `host`.
@@ -49,7 +51,7 @@ impl<'a> Planner<'a> {
             .keys()
             .copied()
             .filter(|address| in_service(address) || !kept_keys.contains(&NodeName::key_of(address)));
-        let owners = Owners::of(state, names);
+        let owners = Arc::new(Owners::of(state, names));
         let address_of_alias: HashMap<_, _> =
             compute().filter_map(|row| Some((owners.own(row, names.host.as_str())?, row.address()))).collect();
         let clash = Level::ALL.iter().map(|&level| names.of(level)).find_map(|column| {
@@ -62,6 +64,12 @@ impl<'a> Planner<'a> {
         });
         let (addresses, aliases) = (HostIndex::new(listed), HostIndex::new(address_of_alias.keys().copied()));
         Self { state, settings, owners, by_address, addresses, aliases, address_of_alias, clash }
+    }
+
+    /// For a newer reading of some hosts. What only the other hosts can tell is taken from this one.
+    pub fn refreshed(&self, some_hosts: &'a State) -> Self {
+        let fresh = Self::new(some_hosts, self.settings);
+        Self { owners: self.owners.clone(), clash: fresh.clash.clone().or(self.clash.clone()), ..fresh }
     }
 
     fn rows(&self, node: &DesiredNode) -> Result<&[&'a Row], String> {
@@ -166,12 +174,11 @@ impl<'a> Planner<'a> {
         match node.intent {
             Intent::Keep => {}
             Intent::Retire => {
-                let live = rows.iter().filter(|row| row.is_live());
-                edits.updates = live.map(|row| (row.id, host::take_out(row, "taken out of service"))).collect();
+                let live = rows.iter().copied().filter(|row| row.is_live()).collect_vec();
+                edits.updates = live.iter().map(|row| (row.id, host::take_out(row, "taken out of service"))).collect();
                 plan.needs_idle = !edits.is_empty();
-                let text =
-                    format!("{} will be Dead; their jobs stay on record", counted(edits.updates.len(), "resource"));
-                plan.changes.extend(plan.needs_idle.then_some(Change::Remove(text)));
+                let text = format!("{} will be Dead; their jobs stay on record", counted(live.len(), "resource"));
+                plan.changes.extend(plan.needs_idle.then(|| cells::taken_out(&live, text)));
             }
             Intent::Define => match self.define(node, rows, fence, &mut plan) {
                 Ok(found) => edits = found,
@@ -188,16 +195,14 @@ impl<'a> Planner<'a> {
         fence: Option<&Fence>,
         plan: &mut NodePlan,
     ) -> Result<Edits, String> {
+        plan.stale_devices = is_defined(rows) && gpus::has_stale_devices(node, rows, &self.settings.properties);
         self.clash.clone().map_or(Ok(()), Err)?;
         let host = Host::new(node, rows, self.settings, &self.owners)?;
         let diff = host.diff(fence);
         diff.edits.values().try_for_each(|(column, value)| self.check(column, value))?;
-        plan.changes = diff.changes;
+        plan.changes = explain::changes(&host, &diff.edits);
         plan.needs_idle = diff.structural && !rows.is_empty();
-        if !host.layout.units.is_empty()
-            && !host.ours
-            && !gpus::has_devices(&host.matching.slots, &self.settings.properties)
-        {
+        if !host.layout.units.is_empty() && !host.uses_devices {
             plan.notes.push("its resources have no gpudevice, so its GPUs are matched by locality alone".into());
         }
         plan.notes.extend(host.layout.notes);
@@ -242,6 +247,9 @@ impl<'a> Planner<'a> {
             .map(|used| name(used))
             .join(", ");
         let pending = rows.iter().any(|row| row.is_marked(mark::OUT) && row.next_state() == Some("Dead"));
+        let drain_works = rule::drain_works(&self.state.rules);
+        let holds = |row: &Row| row.is_drained() && drain_works;
+        let mut live = rows.iter().filter(|row| row.is_live()).peekable();
         NodePlan {
             presence: if rows.is_empty() {
                 Presence::New
@@ -262,8 +270,9 @@ impl<'a> Planner<'a> {
                 .filter(|row| retired || !row.is_out())
                 .filter_map(|row| FenceKind::of_text(row.fence()?))
                 .max(),
-            closed: !rows.is_empty()
-                && rows.iter().all(|row| !row.is_live() || row.is_drained() && rule::drain_works(&self.state.rules)),
+            closed: !rows.is_empty() && live.clone().all(|row| holds(row)),
+            closed_by_others: is_buried(rows)
+                || live.peek().is_some() && live.all(|row| holds(row) && row.fence().is_none()),
             ..NodePlan::default()
         }
     }
@@ -285,7 +294,7 @@ impl<'a> Planner<'a> {
             .and_then(|_| Host::new(node, rows, self.settings, &self.owners).ok());
         let names = &self.settings.properties;
         // Without device numbers, nobody can tell which of a socket's ids is the faulty GPU.
-        let host = host.filter(|host| host.ours || gpus::has_devices(&host.matching.slots, names));
+        let host = host.filter(|host| host.uses_devices);
         let covers = |fence: &&Fence, row: &Row| {
             host.as_ref().is_none_or(|host| {
                 fence.gpus.iter().any(|&pci| gpus::is_row_of(row, pci, &host.layout.units, &host.known, names))

@@ -57,8 +57,8 @@ pub fn of<'a>(node: &DesiredNode, rows: &[&'a Row], for_new: RowForm) -> Matchin
     let reaches = slots.iter().map(reach).collect_vec();
     for fits in FITS {
         for (slot, reach) in slots.iter_mut().zip(&reaches).filter(|(slot, _)| slot.row.is_none()) {
-            let Some(place) = rest.iter().position(|(row, cpus)| fits(row, cpus, reach)) else { continue };
-            let (row, cpus) = rest.remove(place);
+            let Some(index) = rest.iter().position(|(row, cpus)| fits(row, cpus, reach)) else { continue };
+            let (row, cpus) = rest.remove(index);
             // Which threads of a core its row lists is the site's choice.
             if (form == RowForm::FirstThread || !row.is_marked(mark::DEFINED))
                 && !cpus.is_empty()

@@ -1,16 +1,19 @@
 //! OAR's database as it was read: plain data, whichever database it came from.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use itertools::Itertools;
 
 use super::settings::{ADDRESS, CPUSET, DRAIN, FENCE, OWNER};
-use crate::hardware::CpuSet;
+use crate::hardware::{CpuSet, NodeName};
 
 pub type ResourceId = i64;
+
+/// Of the text columns that we add.
+pub const TEXT_LENGTH: usize = 255;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -54,7 +57,7 @@ pub struct AdmissionRule {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub id: ResourceId,
-    /// The place of each column in `values`, shared by all rows.
+    /// The index of each column in `values`, shared by all rows.
     pub header: Arc<HashMap<String, usize>>,
     pub values: Vec<Option<Box<str>>>,
 }
@@ -120,6 +123,29 @@ impl Row {
             self.get(CPUSET).unwrap_or_default().split([',', '+', ' ']).filter(|item| !item.is_empty()).join(",");
         list.parse().unwrap_or_default()
     }
+}
+
+/// Of rows with their address and alias: all those of each host that could be one of `nodes`, or clash with one.
+pub fn ids_of_nodes<'a>(
+    rows: impl Iterator<Item = (ResourceId, [&'a str; 2])> + Clone,
+    nodes: &[NodeName],
+) -> Vec<ResourceId> {
+    let keys: HashSet<_> = nodes.iter().map(NodeName::key).collect();
+    let hosts = rows.clone().map(|(_, names)| names).dedup();
+    let similar = hosts.filter(|names| names.iter().any(|name| keys.contains(&NodeName::key_of(name))));
+    let addresses: HashSet<_> = similar.map(|[address, _]| address).collect();
+    rows.filter(|(_, [address, _])| addresses.contains(address)).map(|(id, _)| id).collect()
+}
+
+/// We made the host, as opposed to a person.
+pub fn is_defined(rows: &[&Row]) -> bool {
+    rows.iter().all(|row| row.is_marked(mark::DEFINED) || !row.is_live())
+        && rows.iter().any(|row| row.is_marked(mark::DEFINED))
+}
+
+/// A person has made the host Dead, as opposed to a row or two of a host that we retired.
+pub fn is_buried(rows: &[&Row]) -> bool {
+    !rows.iter().any(|row| row.is_live()) && rows.iter().filter(|row| row.is_out()).count() * 2 < rows.len()
 }
 
 /// OAR's dates are seconds since 1970.

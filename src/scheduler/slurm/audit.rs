@@ -51,7 +51,7 @@ impl Audit {
         let mut auditor = Auditor { node, line, site, version, audit: Self::default(), right };
         let shape = auditor.check_grid(shape);
         auditor.check_memory();
-        let mut devices = devices::of(&node.hardware, &shape, dialect.settings, version);
+        let mut devices = devices::of(node, &shape, dialect.settings, version);
         auditor.check_summary(&mut devices);
         let gres_lines = if site.autodetect(name).is_none() { auditor.check_gres(name, devices, &shape) } else { None };
 

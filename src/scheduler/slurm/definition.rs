@@ -185,7 +185,7 @@ impl Dialect<'_> {
         existing: Option<&Definition>,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Device<'n>>, String> {
-        let mut devices = devices::of(&node.hardware, shape, self.settings, self.version);
+        let mut devices = devices::of(node, shape, self.settings, self.version);
         for gpu in node.hardware.gpus.iter().filter(|gpu| gpu.mig.as_ref().is_some_and(Vec::is_empty)) {
             notes.push(format!("GPU {} is in MIG mode with no instance, and is not offered. Create some", gpu.pci));
         }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{pairs::Pairs, settings::Settings, shape::Shape, version::Version};
-use crate::hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Vendor};
+use crate::{
+    hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Vendor},
+    scheduler::{DesiredNode, devices},
+};
 
 const FIRST_RENDER_NODE: u16 = 128;
 
@@ -22,7 +25,8 @@ pub struct Device<'a> {
 }
 
 /// In PCI order, with instances in place of their parent.
-pub fn of<'a>(hardware: &'a Hardware, shape: &Shape, settings: &Settings, version: Version) -> Vec<Device<'a>> {
+pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version: Version) -> Vec<Device<'a>> {
+    let hardware = &node.hardware;
     let name = |kind: String| {
         let alias = settings.gpu_types.iter().find(|(long, _)| long.as_str().eq_ignore_ascii_case(&kind));
         (version >= Version::GRES_TYPE).then(|| alias.map_or(kind, |(_, short)| short.to_string()))
@@ -30,35 +34,27 @@ pub fn of<'a>(hardware: &'a Hardware, shape: &Shape, settings: &Settings, versio
     // A saved topology often has no render nodes.
     let others = || hardware.gpus.iter().filter(|gpu| gpu.vendor != Vendor::Nvidia);
     let mut guesses = others().all(|gpu| gpu.minor.is_none()).then_some(FIRST_RENDER_NODE..).into_iter().flatten();
-    let mut devices = Vec::new();
     let mut by_locality = BTreeMap::new();
-    for gpu in &hardware.gpus {
+    let device = |devices::Device { gpu, instance, files, .. }: devices::Device<'a>| {
         let sockets =
             by_locality.entry(&gpu.local_cpus).or_insert_with(|| shape.sockets_for(gpu, hardware, version)).clone();
         let model = type_of(gpu);
-        let Some(instances) = &gpu.mig else {
-            let guess = (gpu.vendor != Vendor::Nvidia).then(|| guesses.next().map(Minor)).flatten();
-            let files =
-                gpu.minor.or(guess).iter().map(|&minor| DevicePath::of_gpu(gpu.vendor, minor).to_string()).collect();
-            devices.push(Device {
+        if let Some(instance) = instance {
+            let kind = name(format!("{}_{}", model.split('-').next().unwrap_or_default(), instance.profile.word()));
+            return Device {
                 gpu,
-                kind: name(model),
-                files,
-                assumed: gpu.minor_assumed || guess.is_some(),
+                kind,
+                files: files.iter().map(DevicePath::to_string).collect(),
+                assumed: false,
                 sockets,
-            });
-            continue;
-        };
-        let family = model.split('-').next().unwrap_or_default();
-        devices.extend(instances.iter().map(|instance| Device {
-            gpu,
-            kind: name(format!("{family}_{}", instance.profile.word())),
-            files: instance.devices.iter().map(DevicePath::to_string).collect(),
-            assumed: false,
-            sockets: sockets.clone(),
-        }));
-    }
-    devices
+            };
+        }
+        let guess = (gpu.vendor != Vendor::Nvidia).then(|| guesses.next().map(Minor)).flatten();
+        let files =
+            gpu.minor.or(guess).iter().map(|&minor| DevicePath::of_gpu(gpu.vendor, minor).to_string()).collect();
+        Device { gpu, kind: name(model), files, assumed: gpu.minor_assumed || guess.is_some(), sockets }
+    };
+    devices::of(node).into_iter().map(device).collect()
 }
 
 /// The name that Slurm's own detection gives, so that a site can switch to it and back.
@@ -74,7 +70,7 @@ pub fn group_by_type(devices: &mut [Device]) {
     devices.sort_by_key(|device| kinds.iter().position(|kind| *kind == device.kind));
 }
 
-/// Why a device's place in this list is not its number in the driver. Slurm tells a job only that place.
+/// Why a device's index in this list is not its number in the driver. Slurm tells a job only that index.
 pub fn misnumbering(devices: &[Device], hardware: &Hardware) -> Option<String> {
     let nvidia = devices.iter().filter(|device| device.gpu.vendor == Vendor::Nvidia).collect_vec();
     let files: BTreeSet<_> = nvidia.iter().filter_map(|device| device.files.first().cloned()).collect();

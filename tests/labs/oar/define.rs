@@ -248,3 +248,32 @@ pub fn a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent(relea
     let granted = oar.granted(oar.submit("-p \"gpu_model LIKE '% 7g.40gb'\" -l /gpu=1"));
     assert_eq!(cpuset(&granted), cpus("0-7,16-23"));
 }
+
+pub fn a_large_write_can_be_suspended_between_its_batches(release: &str) {
+    suspend_a_large_write(&Oar::start(release));
+}
+
+/// Ctrl-Z leaves whole hosts and no lock, and the ids that a person takes meanwhile are not given out again.
+pub fn suspend_a_large_write(oar: &Oar) {
+    Site::init(&oar.host, "--scheduler oar --mode write");
+    // With job control, since the kernel stops no orphaned process group.
+    let script = r#"set -em
+        mkdir fleet; for n in $(seq 150); do cp 64-cores-1-gpu.xml fleet/n$n.xml; done
+        sql() { echo "$1" | /labs/oar/sql.sh; }
+        hwmuster import --name-by-file fleet/*.xml --config site/collector.toml >import.log 2>&1 &
+        writer=$!
+        while [ "$(sql 'SELECT count(*) FROM resources')" = 0 ]; do kill -0 $writer; done
+        kill -TSTP $writer
+        until grep -q '^State:.T' /proc/$writer/status; do kill -0 $writer; done
+        sql 'SELECT count(*) FROM resources' >halfway
+        sql "UPDATE resources SET core = 50000 WHERE core = 1"
+        kill -CONT $writer
+        wait -f $writer || true"#;
+    oar.host.write("suspend.sh", script);
+    oar.host.ok("bash suspend.sh");
+    let halfway: usize = oar.host.read("halfway").trim().parse().unwrap();
+    assert!(halfway.is_multiple_of(64) && halfway < 9600, "{halfway}");
+    // Had the server ended a stopped transaction, the rest would have failed.
+    let ids = oar.sql("SELECT count(DISTINCT core), count(DISTINCT gpu), max(core) FROM resources");
+    assert_eq!(ids, format!("9600|150|{}", 50_000 + 9600 - halfway), "{}", oar.host.read("import.log"));
+}

@@ -17,6 +17,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         define::uneven_gpus_threads_and_a_second_push,
         define::a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent,
         define::a_real_job_is_confined_to_its_cpuset,
+        define::a_large_write_can_be_suspended_between_its_batches,
         define::audit_mode_and_plan_write_nothing,
         define::reports_are_kept_while_the_database_is_down_and_one_bad_node_stops_no_other,
     ];

@@ -1,4 +1,4 @@
-//! OAR's database. One connection serves one reading or one transaction, and every call has a deadline.
+//! OAR's database. One connection serves one reading or one write, and every call has a deadline.
 
 mod mysql;
 mod postgres;
@@ -11,10 +11,13 @@ use anyhow::{Result, bail};
 use super::{
     conf::OarConf,
     edit::{Edits, Values},
-    plan::TEXT_LENGTH,
-    state::{ColumnType, State},
+    settings::Names,
+    state::{ColumnType, State, TEXT_LENGTH},
 };
-use crate::scheduler::Mode;
+use crate::{
+    scheduler::{Mode, Scope},
+    service::Unsuspended,
+};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -42,14 +45,22 @@ pub trait Database {
     /// Adds a rule that runs after all the others.
     fn add_rule(&mut self, text: &str) -> Result<()>;
 
-    /// The highest number that the column holds or, by `resource_logs`, ever held.
+    /// The highest number that the column holds.
     fn highest_id(&mut self, column: &str) -> Result<i64>;
+
+    /// The highest number that the column ever held, by `resource_logs`.
+    fn highest_logged_id(&mut self, column: &str) -> Result<i64>;
 
     /// Makes all of one host's edits with their log rows, or none of them. Its new ids have been numbered.
     /// A new row's `unlogged` columns get no log row.
     fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()>;
 
     fn commit(&mut self) -> Result<()>;
+
+    /// How long to leave the tables to others between two transactions. Those that wait for the lock are queued anyway.
+    fn pause(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// One row of an answer, as text.
@@ -72,8 +83,10 @@ pub struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    pub fn read(&mut self) -> Result<State> {
-        read::state(&mut *self.database, self.conf)
+    pub fn read(&mut self, scope: Scope, names: &Names) -> Result<State> {
+        // On MySQL, an answer that is only half received keeps writers out.
+        let _unsuspended = Unsuspended::begin();
+        read::state(&mut *self.database, self.conf, scope, names)
     }
 }
 

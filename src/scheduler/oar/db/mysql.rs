@@ -1,6 +1,6 @@
 //! OAR on MariaDB and MySQL. Values are bound, and names are quoted.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
@@ -12,15 +12,14 @@ use crate::{
     scheduler::oar::{
         conf::Login,
         edit::{Edits, Values},
-        plan::TEXT_LENGTH,
-        state::{ColumnType, ResourceId, unix_now},
+        state::{ColumnType, ResourceId, TEXT_LENGTH, unix_now},
     },
 };
 
 /// OAR needs a lax `sql_mode`, in which a value that does not fit is silently cut, so we set our own. The server gives
-/// up on a lock before we do, and frees ours if we freeze while we hold them.
+/// up on a lock before we do.
 const SESSION: &str = "SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES', autocommit = 1, lock_wait_timeout = 15,
-    innodb_lock_wait_timeout = 15, wait_timeout = 60";
+    innodb_lock_wait_timeout = 15, wait_timeout = 60, net_write_timeout = 5";
 
 /// To OAR's own client, `localhost` means the socket, whatever `DB_PORT` says.
 const SOCKETS: [&str; 2] = ["/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock"];
@@ -56,14 +55,14 @@ fn explained(error: Error) -> anyhow::Error {
     }
 }
 
-fn marks(count: usize) -> String {
+fn placeholders(count: usize) -> String {
     vec!["?"; count].join(", ")
 }
 
 /// The server sorts on `state_num`.
 fn state_number(row: &Values) -> usize {
     let state = row.iter().find(|(column, _)| column == "state").and_then(|(_, state)| state.text());
-    ["Alive", "Absent", "Suspected", "Dead"].iter().position(|name| Some(*name) == state).map_or(0, |place| place + 1)
+    ["Alive", "Absent", "Suspected", "Dead"].iter().position(|name| Some(*name) == state).map_or(0, |index| index + 1)
 }
 
 impl Mysql {
@@ -82,17 +81,23 @@ impl Mysql {
             .read_timeout(Some(DEADLINE))
             .write_timeout(Some(DEADLINE))
             .init(vec![SESSION]);
-        let place = socket.map_or_else(|| format!("{host}:{port}"), String::from);
+        let server = socket.map_or_else(|| format!("{host}:{port}"), String::from);
         let connection = Conn::new(options).map_err(explained);
-        connection.map(Self).with_context(|| format!("cannot log in to its database at {place} as {user}"))
+        connection.map(Self).with_context(|| format!("cannot log in to its database at {server} as {user}"))
     }
 
     fn with(&mut self, sql: &str, values: Vec<Bound>) -> Result<()> {
         self.0.exec_drop(sql, values).map_err(explained)
     }
 
+    fn highest(&mut self, id: &str, source: &str, values: Vec<Bound>) -> Result<i64> {
+        let sql = format!("SELECT coalesce(max(CAST({id} AS SIGNED)), 0) FROM {source} {id} REGEXP '^[0-9]{{1,10}}$'");
+        self.0.exec_first(sql, values).map_err(explained)?.context("no answer")
+    }
+
     fn insert(&mut self, table: &str, columns: &[&str], rows: impl Iterator<Item = Vec<Bound>>) -> Result<()> {
-        let (list, tuple) = (columns.iter().map(|name| quoted(name)).join(", "), format!("({})", marks(columns.len())));
+        let (list, tuple) =
+            (columns.iter().map(|name| quoted(name)).join(", "), format!("({})", placeholders(columns.len())));
         for rows in &rows.chunks(VALUES_AT_ONCE / columns.len()) {
             let rows = rows.collect_vec();
             let tuples = vec![tuple.as_str(); rows.len()].join(", ");
@@ -177,7 +182,8 @@ impl Database for Mysql {
             );
         }
         // BEGIN would release the table locks, and LOCK TABLES would commit after it. This is the way to have both.
-        self.query("SET autocommit = 0")?;
+        // The short timeout frees them if we freeze.
+        self.query("SET autocommit = 0, wait_timeout = 5")?;
         let read_only = read::TABLES.iter().map(|table| format!("{} READ", quoted(table))).join(", ");
         self.query(&format!("LOCK TABLES resources WRITE, resource_logs WRITE, admission_rules WRITE, {read_only}"))
             .map(drop)
@@ -189,14 +195,11 @@ impl Database for Mysql {
     }
 
     fn highest_id(&mut self, column: &str) -> Result<i64> {
-        let highest = |name: &str, table: &str| {
-            format!(
-                "SELECT coalesce(max(CAST({name} AS SIGNED)), 0) FROM {table} WHERE {name} REGEXP '^[0-9]{{1,10}}$'"
-            )
-        };
-        let (held, logged) = (highest(&quoted(column), "resources"), highest("value", "resource_logs"));
-        let ids = self.0.exec::<i64, _, _>(format!("{held} UNION ALL {logged} AND attribute = ?"), (column,));
-        ids.map_err(explained)?.into_iter().max().context("no answer")
+        self.highest(&quoted(column), "resources WHERE", Vec::new())
+    }
+
+    fn highest_logged_id(&mut self, column: &str) -> Result<i64> {
+        self.highest("value", "resource_logs WHERE attribute = ? AND", vec![column.into()])
     }
 
     fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {
@@ -209,6 +212,12 @@ impl Database for Mysql {
     }
 
     fn commit(&mut self) -> Result<()> {
-        ["COMMIT", "UNLOCK TABLES", "SET autocommit = 1"].into_iter().try_for_each(|sql| self.query(sql).map(drop))
+        let steps = ["COMMIT", "UNLOCK TABLES", "SET autocommit = 1, wait_timeout = 60"];
+        steps.into_iter().try_for_each(|sql| self.query(sql).map(drop))
+    }
+
+    /// Our lock keeps readers out too, and without this each query of a reading would wait for another transaction.
+    fn pause(&self) -> Duration {
+        Duration::from_millis(100)
     }
 }

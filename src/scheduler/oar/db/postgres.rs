@@ -20,7 +20,7 @@ use crate::{
 
 /// The server gives up before we do, and frees our locks if we freeze while we hold them.
 const SESSION: &str =
-    "SET lock_timeout = '15s'; SET statement_timeout = '110s'; SET idle_in_transaction_session_timeout = '60s'";
+    "SET lock_timeout = '15s'; SET statement_timeout = '110s'; SET idle_in_transaction_session_timeout = '5s'";
 
 const COLUMNS: &str = "
     SELECT attname, format_type(atttypid, NULL), atttypmod - 4 FROM pg_attribute
@@ -77,6 +77,11 @@ impl Postgres {
     /// Runs a statement whose `$1` is this text.
     fn with(&self, sql: &str, text: &str) -> Result<Vec<tokio_postgres::Row>> {
         within(&self.runtime, DEADLINE, self.client.query_typed(sql, &[(&text, Type::TEXT)]))
+    }
+
+    fn highest(&self, ids: &str, column: &str) -> Result<i64> {
+        let sql = format!("SELECT coalesce(max(id::bigint), 0) FROM ({ids}) ids (id) WHERE id ~ '^[0-9]{{1,10}}$'");
+        Ok(self.with(&sql, column)?.first().context("no answer")?.try_get(0)?)
     }
 
     fn insert(&self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
@@ -165,13 +170,11 @@ impl Database for Postgres {
     }
 
     fn highest_id(&mut self, column: &str) -> Result<i64> {
-        let sql = format!(
-            "SELECT coalesce(max(id::bigint), 0) FROM (
-                 SELECT {}::text FROM resources UNION ALL SELECT value FROM resource_logs WHERE attribute = $1
-             ) ids (id) WHERE id ~ '^[0-9]{{1,10}}$'",
-            quoted(column)
-        );
-        Ok(self.with(&sql, column)?.first().context("no answer")?.try_get(0)?)
+        self.highest(&format!("SELECT {}::text FROM resources", quoted(column)), column)
+    }
+
+    fn highest_logged_id(&mut self, column: &str) -> Result<i64> {
+        self.highest("SELECT value FROM resource_logs WHERE attribute = $1", column)
     }
 
     fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {

@@ -9,10 +9,14 @@ use itertools::Itertools;
 
 use super::{Database, Record, quoted};
 use crate::{
-    hardware::Text,
-    scheduler::oar::{
-        conf::OarConf,
-        state::{AdmissionRule, Row, State, Use, unix_now},
+    hardware::{NodeName, Text},
+    scheduler::{
+        Scope,
+        oar::{
+            conf::OarConf,
+            settings::{ADDRESS, Names},
+            state::{AdmissionRule, Row, State, Use, ids_of_nodes, unix_now},
+        },
     },
 };
 
@@ -36,30 +40,38 @@ const RESERVATIONS: &str = "
 
 const DRAINS: &str = "
     SELECT resource_id, max(date_start) FROM resource_logs JOIN resources USING (resource_id)
-    WHERE attribute = 'drain' AND date_stop = 0 AND drain = 'YES' GROUP BY resource_id";
+    WHERE attribute = 'drain' AND date_stop = 0 AND drain = 'YES'";
 
-pub fn state(db: &mut dyn Database, conf: &OarConf) -> Result<State> {
+pub fn state(db: &mut dyn Database, conf: &OarConf, scope: Scope, names: &Names) -> Result<State> {
     let oar3 = is_oar3(db)?;
     let mut state = State { now: unix_now(), keywords: db.keywords()?, ..State::default() };
     let columns = db.columns()?;
     let header: Arc<HashMap<_, _>> = Arc::new(columns.iter().map(|(name, _)| name.clone()).zip(1..).collect());
     let list = columns.iter().map(|(name, _)| quoted(name)).join(", ");
     state.columns = columns.into_iter().collect();
-    for row in db.query(&format!("SELECT resource_id AS id, {list} FROM resources ORDER BY 1"))? {
+    let host = Some(names.host.as_str()).filter(|&host| state.columns.contains_key(host));
+    let wanted = match scope {
+        Scope::Cluster => "1 = 1".into(),
+        Scope::Nodes(nodes) => rows_of(db, nodes, host.unwrap_or(ADDRESS))?,
+    };
+    for row in db.query(&format!("SELECT resource_id AS id, {list} FROM resources WHERE {wanted} ORDER BY 1"))? {
         state.rows.push(Row { id: row.number(0), header: header.clone(), values: row.0 });
     }
 
     // In the order of a job's life, so that one that moves on between two queries is seen by the later one.
     let waiting = db.query("SELECT min(submission_time) FROM jobs WHERE state = 'Waiting' AND reservation = 'None'")?;
     state.waiting_since = waiting.first().and_then(|row| row.text(0).parse().ok());
-    for row in db.query(RESERVATIONS)? {
+    for row in db.query(&format!("{RESERVATIONS} AND {wanted}"))? {
         let reservation = Use::Reservation { job: row.number(1), start: row.number(2) };
         state.uses.entry(row.number(0)).or_default().push(reservation);
     }
-    for row in db.query(JOBS)? {
+    for row in db.query(&format!("{JOBS} AND {wanted}"))? {
         state.uses.entry(row.number(0)).or_default().push(Use::Job(row.number(1)));
     }
-    state.drained_at = db.query(DRAINS)?.iter().map(|row| (row.number(0), row.number(1))).collect();
+    if state.rows.iter().any(Row::is_drained) {
+        let drains = db.query(&format!("{DRAINS} AND {wanted} GROUP BY resource_id"))?;
+        state.drained_at = drains.iter().map(|row| (row.number(0), row.number(1))).collect();
+    }
 
     let rule = |row: &Record| AdmissionRule { enabled: row.text(0) == "YES", text: row.text(1).into() };
     state.rules = match if oar3 { conf.oar3_rules()? } else { None } {
@@ -68,6 +80,13 @@ pub fn state(db: &mut dyn Database, conf: &OarConf) -> Result<State> {
     };
     state.oar3_levels = oar3.then(|| conf.oar3_levels());
     Ok(state)
+}
+
+/// A condition for the rows that [`ids_of_nodes`] chooses.
+fn rows_of(db: &mut dyn Database, nodes: &[NodeName], alias: &str) -> Result<String> {
+    let rows = db.query(&format!("SELECT resource_id, {ADDRESS}, {} FROM resources", quoted(alias)))?;
+    let ids = ids_of_nodes(rows.iter().map(|row| (row.number(0), [row.text(1), row.text(2)])), nodes);
+    Ok(if ids.is_empty() { "1 = 0".into() } else { format!("resource_id IN ({})", ids.iter().format(", ")) })
 }
 
 fn is_oar3(db: &mut dyn Database) -> Result<bool> {

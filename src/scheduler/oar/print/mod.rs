@@ -62,7 +62,7 @@ pub fn commands(settings: &Settings, fleet: &[DesiredNode]) -> Result<String> {
     }
     for (name, edits) in &hosts {
         writeln!(script, "\nif ! exists {name}; then")?;
-        for level in Level::ALL.into_iter().filter(|&level| edits.new_ids(level) > 0) {
+        for level in edits.new_levels() {
             writeln!(script, "  {}=$(next_id {})", variable(level), names.of(level))?;
         }
         for row in &edits.inserts {

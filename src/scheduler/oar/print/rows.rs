@@ -46,8 +46,8 @@ pub fn option(column: &str, value: &Value) -> Result<String> {
 
 /// One item of a YAML list.
 pub fn yaml(row: &[(String, Value)]) -> String {
-    let lines = properties(row).enumerate().map(|(place, (column, value))| {
-        let (lead, value) = (if place == 0 { '-' } else { ' ' }, value.text().unwrap_or_default());
+    let lines = properties(row).enumerate().map(|(index, (column, value))| {
+        let (lead, value) = (if index == 0 { '-' } else { ' ' }, value.text().unwrap_or_default());
         match value.parse::<u32>() {
             Ok(number) if number.to_string() == value => format!("{lead} {column}: {value}\n"),
             _ => format!("{lead} {column}: '{}'\n", value.replace('\'', "''")),

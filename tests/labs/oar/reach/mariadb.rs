@@ -132,3 +132,7 @@ pub fn audit_mode_reads_what_cannot_be_written(release: &str) {
     oar.host.ok("mariadb-admin shutdown");
     site.admin("plan").exits(1).says("cannot log in to its database");
 }
+
+pub fn a_large_write_can_be_suspended_between_its_batches(release: &str) {
+    super::super::define::suspend_a_large_write(&on_mariadb(release));
+}

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     let on_mariadb = cases![
         mariadb::a_node_is_defined_fenced_and_changed,
         mariadb::a_bad_host_and_a_killed_collector_leave_nothing_half_written,
+        mariadb::a_large_write_can_be_suspended_between_its_batches,
         mariadb::audit_mode_reads_what_cannot_be_written,
         scan::hosts_behind_a_real_sshd_get_jobs,
     ];
