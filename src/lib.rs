@@ -4,6 +4,7 @@
 
 mod affinity;
 mod agent;
+mod checks;
 mod cli;
 mod collector;
 mod doctor;

@@ -47,22 +47,29 @@ pub struct OwnCertificate {
     pub ca: PathBuf,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RawFile {
-    collector: RawCollector,
-    tls: Option<OwnCertificate>,
-    #[serde(default)]
-    safety: Safety,
-    #[serde(default)]
-    policy: Vec<Rule>,
-    #[serde(default)]
-    oar: scheduler::oar::Settings,
-    #[serde(default)]
-    slurm: scheduler::slurm::Settings,
-    #[serde(default)]
-    gridengine: scheduler::gridengine::Settings,
+// Serde cannot both flatten the schedulers' tables and refuse unknown ones.
+macro_rules! raw_file {
+    ($($kind:ident $table:ident $name:literal,)*) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct RawFile {
+            collector: RawCollector,
+            tls: Option<OwnCertificate>,
+            #[serde(default)]
+            safety: Safety,
+            #[serde(default)]
+            policy: Vec<Rule>,
+            $(#[serde(default)] $table: scheduler::$table::Settings,)*
+        }
+
+        impl RawFile {
+            fn schedulers(&self) -> scheduler::Settings {
+                scheduler::Settings { $($table: self.$table.clone(),)* }
+            }
+        }
+    };
 }
+scheduler::with_backends!(raw_file);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -93,12 +100,12 @@ impl Config {
 
     /// Relative paths start at the folder of `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let RawFile { collector, tls, safety, policy, oar, slurm, gridengine } =
-            toml::from_str(text).map_err(|error| {
-                let line =
-                    text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
-                anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
-            })?;
+        let file: RawFile = toml::from_str(text).map_err(|error| {
+            let line =
+                text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+            anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
+        })?;
+        let (schedulers, RawFile { collector, tls, safety, policy, .. }) = (file.schedulers(), file);
         let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));
         for (key, time) in [("resync_interval", resync_interval), ("stale_after", safety.stale_after)] {
             ensure!(
@@ -126,7 +133,7 @@ impl Config {
             }),
             safety,
             policy,
-            schedulers: scheduler::Settings { oar, slurm, gridengine },
+            schedulers,
         })
     }
 

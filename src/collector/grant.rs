@@ -12,7 +12,6 @@ use nix::unistd::{Gid, Group, Uid, User, geteuid};
 use rustix::fs::{CWD, OFlags, openat};
 
 use super::{config::Config, tokens, trust};
-use crate::scheduler::{Kind, Mode, slurm};
 
 pub const CONFIG: &str = "/etc/hwmuster/collector.toml";
 pub const STATE_DIR: &str = "/var/lib/hwmuster";
@@ -33,9 +32,9 @@ pub fn is_packaged(config: &Path) -> bool {
 /// Gives the lines to tell the administrator. It can be repeated, after a change of mode or a restore.
 pub fn grant(config: &Config) -> Result<Vec<String>> {
     let group = Group::from_name(ACCOUNT)?.context("the group hwmuster is missing. Install the package again")?.gid;
-    let writes_slurm = config.scheduler == Some(Kind::Slurm) && config.mode == Mode::Write;
-    let slurm = writes_slurm.then(|| slurm::access(&config.schedulers.slurm)).transpose()?;
-    let name = slurm.as_ref().map_or(ACCOUNT, |slurm| &slurm.user);
+    let needs = config.scheduler.map(|kind| kind.backend(&config.schedulers).service_needs(config.mode));
+    let needs = needs.transpose()?.unwrap_or_default();
+    let name = needs.user.as_deref().unwrap_or(ACCOUNT);
     let user =
         User::from_name(name)?.with_context(|| format!("the collector is to run as {name}, who is no user here"))?;
     let mut lines = vec![format!("The service hwmuster-collector runs as the user {name}.")];
@@ -43,24 +42,16 @@ pub fn grant(config: &Config) -> Result<Vec<String>> {
 
     share_trust(&config.trust_dir, group)?;
     hand_over_state(&config.state_dir, user.uid, group)?;
-    if let Some(slurm) = &slurm {
-        writable.push(&slurm.dir);
-        lines.extend(open_folder(&slurm.dir, &user)?);
-        slurm.files.iter().try_for_each(|path| hand_over(path, Some(user.uid), group, |mode| mode))?;
+    if let Some(dir) = &needs.writable_dir {
+        writable.push(dir);
+        lines.extend(open_folder(dir, &user)?);
     }
-    if config.scheduler == Some(Kind::Oar) {
-        lines.extend(share_file(&config.schedulers.oar.oar_conf, group)?);
+    needs.own_files.iter().try_for_each(|path| hand_over(path, Some(user.uid), group, |mode| mode))?;
+    for path in needs.readable_file.iter().chain(config.own_certificate.iter().map(|own| &own.key)) {
+        lines.extend(share_file(path, group)?);
     }
-    if let Some(own) = &config.own_certificate {
-        lines.extend(share_file(&own.key, group)?);
-    }
-    let shipped = match config.scheduler {
-        Some(Kind::Oar) => Some("collector-oar.conf"),
-        Some(Kind::Gridengine) => Some("collector-gridengine.conf"),
-        Some(Kind::Slurm) => writes_slurm.then_some("collector-slurm.conf"),
-        None => None,
-    };
-    install_drop_ins(shipped, &site_drop_in(&user, &writable)).with_context(|| format!("cannot fill {DROP_INS}"))?;
+    install_drop_ins(needs.drop_in, &site_drop_in(&user, &writable))
+        .with_context(|| format!("cannot fill {DROP_INS}"))?;
     Ok(lines)
 }
 

@@ -64,7 +64,8 @@ pub fn init(request: &Request) -> Result<Vec<String>> {
     account::assume_owner_of(&[&request.dir])?;
     let packaged = grant::is_packaged(&path);
     std::fs::create_dir_all(&request.dir).with_context(|| format!("cannot make {}", request.dir.display()))?;
-    let discover = |kind: Kind| kind.discover(request.mode, &path::absolute(&request.dir)?);
+    let discover =
+        |kind: Kind| kind.backend(&Default::default()).discover(request.mode, &path::absolute(&request.dir)?);
     let found = request.scheduler.map(discover).transpose()?.unwrap_or_default();
     let mode = request.mode.unwrap_or(if found.has_nodes { Mode::Audit } else { Mode::Write });
     let text = configuration(request, &advertise, mode, &found, packaged)?;

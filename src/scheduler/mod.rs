@@ -1,4 +1,5 @@
-//! What the collector needs from a batch scheduler. Each scheduler is one folder that implements [`Scheduler`].
+//! What the collector needs from a batch scheduler. Each scheduler is one folder that implements [`Backend`] and
+//! [`Scheduler`], and one line in `with_backends`.
 //!
 //! A scheduler module says what differs and carries out orders. Whether and when to write, fence and unfence is
 //! decided once for all of them, in `collector::reconcile`.
@@ -14,16 +15,66 @@ pub mod oar;
 mod plan;
 pub mod slurm;
 
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::NodeName;
+use crate::{checks::Checks, hardware::NodeName};
 pub use change::{Cell, Change, Sign};
 pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
 pub use plan::{ClusterChange, NodePlan, Plan, Presence};
+
+/// Calls a macro with every scheduler: its [`Kind`], its module, which names its table of the configuration too, and
+/// its name for people.
+macro_rules! with_backends {
+    ($callback:ident) => {
+        $callback! {
+            Oar oar "OAR",
+            Slurm slurm "Slurm",
+            Gridengine gridengine "Grid Engine",
+        }
+    };
+}
+pub(crate) use with_backends;
+
+/// For a command that [`Backend::examine`] runs.
+const EXAMINE_DEADLINE: Duration = Duration::from_secs(30);
+
+/// All that is peculiar to a kind of scheduler. The `Settings` of its module implement this.
+pub trait Backend {
+    /// Reads the scheduler's state, under a deadline. It writes nothing in either mode.
+    fn read(&self, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>>;
+
+    /// Finds the scheduler as its own tools do, from the default settings. `mode` is the one asked for, if any; `dir`
+    /// is the collector's folder.
+    fn discover(&self, mode: Option<Mode>, dir: &Path) -> Result<Discovery>;
+
+    fn service_needs(&self, mode: Mode) -> Result<ServiceNeeds>;
+
+    /// Checks the version and our rights, after a reading has succeeded, and gives `None` if it cannot go on. `writer`
+    /// is our user in write mode, and `remedy` is for a right on a file.
+    fn examine(&self, checks: &mut Checks, writer: Option<&str>, remedy: &str) -> Option<()>;
+}
+
+/// What `grant` gives the packaged service for a scheduler.
+#[derive(Default)]
+pub struct ServiceNeeds {
+    /// One of the systemd drop-ins that the package ships.
+    pub drop_in: Option<&'static str>,
+    /// In place of the package's own.
+    pub user: Option<String>,
+    pub readable_file: Option<PathBuf>,
+    pub writable_dir: Option<PathBuf>,
+    /// They need not exist.
+    pub own_files: Vec<PathBuf>,
+}
 
 /// A scheduler as it was read at one moment. To see the effect of a write, read it again.
 pub trait Scheduler: Send {
@@ -86,14 +137,6 @@ pub struct Discovery {
     pub advice: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Oar,
-    Slurm,
-    Gridengine,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -104,41 +147,34 @@ pub enum Mode {
     Write,
 }
 
-/// The schedulers' tables of the configuration.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub oar: oar::Settings,
-    pub slurm: slurm::Settings,
-    pub gridengine: gridengine::Settings,
+macro_rules! register {
+    ($($kind:ident $module:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+        #[serde(rename_all = "lowercase")]
+        pub enum Kind { $($kind,)* }
+
+        /// The schedulers' tables of the configuration.
+        #[derive(Clone, Debug, Default)]
+        pub struct Settings { $(pub $module: $module::Settings,)* }
+
+        impl Kind {
+            pub fn backend(self, settings: &Settings) -> &dyn Backend {
+                match self { $(Self::$kind => &settings.$module,)* }
+            }
+        }
+
+        impl fmt::Display for Kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$kind => $name,)* })
+            }
+        }
+    };
 }
+with_backends!(register);
 
 impl Kind {
-    /// Reads the scheduler's state, under a deadline. It writes nothing in either mode.
+    /// As [`Backend::read`], with an error that names the scheduler.
     pub fn read(self, settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
-        let reading = match self {
-            Self::Oar => oar::read(&settings.oar, mode, scope),
-            Self::Slurm => slurm::read(&settings.slurm, mode, scope),
-            Self::Gridengine => gridengine::read(&settings.gridengine, mode, scope),
-        };
-        reading.with_context(|| format!("cannot read {self}"))
-    }
-
-    /// Finds the scheduler as its own tools do. `mode` is the one asked for, if any; `dir` is the collector's folder.
-    pub fn discover(self, mode: Option<Mode>, dir: &Path) -> Result<Discovery> {
-        match self {
-            Self::Oar => oar::discover(),
-            Self::Slurm => slurm::discover(mode, dir),
-            Self::Gridengine => gridengine::discover(),
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Oar => "OAR",
-            Self::Slurm => "Slurm",
-            Self::Gridengine => "Grid Engine",
-        })
+        self.backend(settings).read(mode, scope).with_context(|| format!("cannot read {self}"))
     }
 }

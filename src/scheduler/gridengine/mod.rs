@@ -1,5 +1,6 @@
 //! Grid Engine: each host's slots and GPUs as complex values, and the hooks that hand GPUs to jobs.
 
+mod backend;
 mod client;
 mod complex;
 mod devices;

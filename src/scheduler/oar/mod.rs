@@ -20,12 +20,19 @@ mod state;
 mod tests;
 mod write;
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use super::{
+    Backend, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Mode, Outcome, Plan, Scheduler, Scope, ServiceNeeds,
+    WriteOrder, command,
+};
+use crate::checks::{Checks, Verdict};
 use conf::{JobManager, OarConf};
 pub use edit::NextIds;
 use plan::Planner;
@@ -50,21 +57,42 @@ struct Oar {
     partial: bool,
 }
 
-pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
-    settings.properties.check()?;
-    let conf = OarConf::read(&settings.oar_conf)?;
-    let state = db::connect(&conf, mode)?.read(scope, &settings.properties)?;
-    let reading = Reading::new((state, settings.clone()), |(state, settings)| Planner::new(state, settings));
-    Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading, partial: matches!(scope, Scope::Nodes(_)) }))
-}
+impl Backend for Settings {
+    fn read(&self, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
+        self.properties.check()?;
+        let conf = OarConf::read(&self.oar_conf)?;
+        let state = db::connect(&conf, mode)?.read(scope, &self.properties)?;
+        let reading = Reading::new((state, self.clone()), |(state, settings)| Planner::new(state, settings));
+        Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading, partial: matches!(scope, Scope::Nodes(_)) }))
+    }
 
-pub fn discover() -> Result<Discovery> {
-    let path = std::env::var_os("OARCONFFILE").map_or(Settings::default().oar_conf, PathBuf::from);
-    let conf = OarConf::read(&path)?;
-    let state = db::connect(&conf, Mode::Audit)
-        .and_then(|mut db| db.read(Scope::Cluster, &Default::default()))
-        .context("cannot read OAR")?;
-    Ok(propose::table(&state, &toml::Value::try_from(std::path::absolute(path)?)?.to_string(), conf.job_manager()))
+    fn discover(&self, _mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
+        let path = std::env::var_os("OARCONFFILE").map_or(self.oar_conf.clone(), PathBuf::from);
+        let conf = OarConf::read(&path)?;
+        let state = db::connect(&conf, Mode::Audit)
+            .and_then(|mut db| db.read(Scope::Cluster, &self.properties))
+            .context("cannot read OAR")?;
+        Ok(propose::table(&state, &toml::Value::try_from(std::path::absolute(path)?)?.to_string(), conf.job_manager()))
+    }
+
+    fn service_needs(&self, _mode: Mode) -> Result<ServiceNeeds> {
+        Ok(ServiceNeeds {
+            drop_in: Some("collector-oar.conf"),
+            readable_file: Some(self.oar_conf.clone()),
+            ..ServiceNeeds::default()
+        })
+    }
+
+    /// Reading has logged in with the account of the mode.
+    fn examine(&self, checks: &mut Checks, writer: Option<&str>, _remedy: &str) -> Option<()> {
+        match command::run(Command::new("oarnodes").arg("--version"), EXAMINE_DEADLINE).and_then(|run| run.success()) {
+            Ok(version) => checks.fine("scheduler", version),
+            Err(error) => checks.say(Verdict::Note, "scheduler", format!("OAR's version is unknown: {error:#}")),
+        }
+        let purpose = if writer.is_some() { "writing" } else { "reading" };
+        checks.fine("rights", format!("OAR's database accepts oar.conf's account for {purpose}"));
+        Some(())
+    }
 }
 
 impl Scheduler for Oar {

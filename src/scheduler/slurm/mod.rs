@@ -8,6 +8,7 @@
 mod access;
 mod activate;
 mod audit;
+mod backend;
 mod cluster;
 mod definition;
 mod describe;
