@@ -1,4 +1,4 @@
-//! A GPU's card, and the mark that its cores and links carry too.
+//! A GPU's card, and the badge that its cores and links carry too.
 
 use itertools::Itertools;
 
@@ -26,7 +26,7 @@ const LINE: usize = 16;
 const MOST_LINES: usize = 14;
 
 #[derive(Clone)]
-pub struct Mark {
+pub struct Badge {
     /// Not a number, which would be taken for a minor or for NVML's index.
     pub letter: String,
     pub fill: &'static str,
@@ -34,11 +34,11 @@ pub struct Mark {
     pub faulty: bool,
 }
 
-impl Mark {
+impl Badge {
     pub fn new(index: usize, gpu: &Gpu, subject: &Subject) -> Self {
         let letters = [(index / 26).checked_sub(1), Some(index % 26)].into_iter().flatten();
         let (fill, edge) = COLOURS[index % COLOURS.len()];
-        let letter = letters.map(|place| char::from(b'A' + (place % 26) as u8)).collect();
+        let letter = letters.map(|digit| char::from(b'A' + (digit % 26) as u8)).collect();
         Self { letter, fill, edge, faulty: !faults(gpu, subject).is_empty() }
     }
 }
@@ -58,7 +58,7 @@ fn faults(gpu: &Gpu, subject: &Subject) -> Vec<String> {
 }
 
 pub struct Card {
-    pub mark: Mark,
+    pub badge: Badge,
     pub gone: bool,
     pub model: String,
     pub lines: Vec<Line>,
@@ -72,7 +72,7 @@ pub struct Line {
 }
 
 impl Card {
-    pub fn new(gpu: &Gpu, mark: &Mark, subject: &Subject, width: usize) -> Self {
+    pub fn new(gpu: &Gpu, badge: &Badge, subject: &Subject, width: usize) -> Self {
         let hardware = &subject.report.hardware;
         let facts = [
             words::listed([Some(gpu.pci.to_string()), gpu.memory_mib.map(words::size)]),
@@ -105,7 +105,7 @@ impl Card {
             severity,
         };
         Self {
-            mark: mark.clone(),
+            badge: badge.clone(),
             gone: subject.gone.contains(&gpu.pci),
             model: fit(gpu.model.as_str(), room, 13),
             lines: lines.into_iter().enumerate().map(line).collect(),

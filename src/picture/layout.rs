@@ -43,15 +43,16 @@ impl Flow {
         sources: impl IntoIterator<Item = S>,
         columns: usize,
         gap: usize,
-        make: impl Fn(S, usize) -> T,
+        build: impl Fn(S, usize) -> T,
     ) -> Vec<Placed<T>> {
         let width = (self.width + gap) / columns - gap;
         let mut placed = Vec::new();
-        for row in &sources.into_iter().map(|source| make(source, width)).chunks(columns) {
+        for row in &sources.into_iter().map(|source| build(source, width)).chunks(columns) {
             let row = row.collect_vec();
             let height = row.iter().map(Block::height).max().unwrap_or(0);
-            let place = |(column, it)| Placed { x: self.left + column * (width + gap), y: self.y, width, height, it };
-            placed.extend(row.into_iter().enumerate().map(place));
+            let position =
+                |(column, it)| Placed { x: self.left + column * (width + gap), y: self.y, width, height, it };
+            placed.extend(row.into_iter().enumerate().map(position));
             self.y += height + gap;
         }
         placed

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{gpu::Mark, layout::Block};
+use super::{gpu::Badge, layout::Block};
 use crate::hardware::Gpu;
 
 /// More than any machine has: sixteen GPUs that are all linked to each other.
@@ -24,7 +24,7 @@ pub struct Links {
 
 pub struct End {
     pub x: usize,
-    pub mark: Mark,
+    pub badge: Badge,
     /// How many links it has to the switch.
     pub switched: Option<u32>,
 }
@@ -41,7 +41,7 @@ pub struct Arc {
 
 impl Links {
     /// `None` if no GPU has a link.
-    pub fn new(gpus: &[Gpu], marks: &[Mark], width: usize) -> Option<Self> {
+    pub fn new(gpus: &[Gpu], badges: &[Badge], width: usize) -> Option<Self> {
         gpus.iter().find(|gpu| !gpu.nvlinks.is_empty())?;
         let step = ((width - 40) / gpus.len()).min(WIDEST_STEP);
         let x = |index: usize| (width - step * (gpus.len() - 1)) / 2 + index * step;
@@ -60,12 +60,12 @@ impl Links {
             to: x(to),
             depth: 6 + (to - from) * dip,
             links,
-            colour: marks[from].edge,
-            between: format!("{} and {}", marks[from].letter, marks[to].letter),
+            colour: badges[from].edge,
+            between: format!("{} and {}", badges[from].letter, badges[to].letter),
         });
-        let ends = gpus.iter().zip(marks).enumerate().map(|(index, (gpu, mark))| End {
+        let ends = gpus.iter().zip(badges).enumerate().map(|(index, (gpu, badge))| End {
             x: x(index),
-            mark: mark.clone(),
+            badge: badge.clone(),
             switched: gpu.nvlinks.iter().filter(|link| link.via_switch).map(|link| link.links).max(),
         });
         let ends = ends.collect_vec();

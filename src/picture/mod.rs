@@ -17,7 +17,7 @@ use askama::Template;
 use itertools::Itertools;
 
 use crate::hardware::{CoreKind, PciAddress, Report, Severity, counted};
-use gpu::Mark;
+use gpu::Badge;
 use layout::{Block, Flow, GAP, Placed, fit, legal};
 use links::Links;
 use socket::{Parts, Socket};
@@ -59,7 +59,7 @@ impl Block for Note {
 
 pub fn draw(subject: &Subject) -> Result<String> {
     let (report, hardware) = (subject.report, &subject.report.hardware);
-    let marks = hardware.gpus.iter().enumerate().map(|(index, gpu)| Mark::new(index, gpu, subject)).collect_vec();
+    let badges = hardware.gpus.iter().enumerate().map(|(index, gpu)| Badge::new(index, gpu, subject)).collect_vec();
     let mut parts: BTreeMap<_, Parts> = BTreeMap::new();
     hardware.cores.iter().for_each(|core| parts.entry(Some(core.package)).or_default().cores.push(core));
     for (index, gpu) in hardware.gpus.iter().enumerate() {
@@ -75,14 +75,14 @@ pub fn draw(subject: &Subject) -> Result<String> {
     let note = |text: String, width| Note(fit(&text, width, 11));
     let faults = report.faults().filter(|fault| fault.gpu.is_none()).take(MOST_FAULTS);
     let faults = flow.grid(faults.map(|fault| format!("Fault: {}", fault.message)), 1, GAP, note);
-    let socket = |(package, parts), width| Socket::new(package, &parts, subject, &marks, width);
+    let socket = |(package, parts), width| Socket::new(package, &parts, subject, &badges, width);
     let small =
         parts.values().all(|parts| parts.cores.len() <= 16 && (parts.gpus.len() <= 1 || hardware.package_count() > 4));
     let columns = flow.columns(parts.len(), if small { 260 } else { 520 }, GAP);
     let mut sockets = flow.grid(parts, columns, GAP, socket);
     sockets.extend(flow.grid(shared, 1, GAP, socket));
-    let links = flow.grid(Links::new(&hardware.gpus, &marks, flow.width), 1, GAP, |links, _| links);
-    let legend = flow.grid(legend(subject, &marks), 1, 0, note);
+    let links = flow.grid(Links::new(&hardware.gpus, &badges, flow.width), 1, GAP, |links, _| links);
+    let legend = flow.grid(legend(subject, &badges), 1, 0, note);
 
     let title = format!("{}: {}", report.node, hardware.summary());
     let (heading, facts) = (fit(&title, flow.width, 16), fit(&facts, flow.width, 12));
@@ -91,13 +91,13 @@ pub fn draw(subject: &Subject) -> Result<String> {
 }
 
 /// Explains only what is in this picture, and owns up to what is not.
-fn legend(subject: &Subject, marks: &[Mark]) -> Vec<String> {
+fn legend(subject: &Subject, badges: &[Badge]) -> Vec<String> {
     let hardware = &subject.report.hardware;
     let efficient = hardware.cores.iter().any(|core| core.kind == Some(CoreKind::Efficiency));
     let cells = [
         Some("Each cell is a core, with the number of its first CPU."),
-        (!marks.is_empty()).then_some("Letter and colour name its GPU."),
-        marks.iter().any(|mark| mark.faulty).then_some("A red edge and a slash mean that this GPU has a fault."),
+        (!badges.is_empty()).then_some("Letter and colour name its GPU."),
+        badges.iter().any(|badge| badge.faulty).then_some("A red edge and a slash mean that this GPU has a fault."),
         efficient.then_some("Round cells are efficiency cores."),
     ];
     let coreless = hardware.numa_nodes.iter().filter(|numa| hardware.cores.iter().all(|it| it.numa != Some(numa.id)));

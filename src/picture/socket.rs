@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     Subject,
-    gpu::{Card, Mark},
+    gpu::{Badge, Card},
     layout::{Block, Flow, GAP, Placed, fit, legal},
     words,
 };
@@ -35,7 +35,7 @@ pub struct Cell {
     pub x: usize,
     pub y: usize,
     pub first_cpu: u32,
-    pub owner: Option<Mark>,
+    pub owner: Option<Badge>,
     pub radius: usize,
     pub tip: String,
 }
@@ -56,14 +56,14 @@ pub struct Parts<'a> {
 }
 
 impl Socket {
-    pub fn new(package: Option<u32>, parts: &Parts, subject: &Subject, marks: &[Mark], width: usize) -> Self {
+    pub fn new(package: Option<u32>, parts: &Parts, subject: &Subject, badges: &[Badge], width: usize) -> Self {
         let hardware = &subject.report.hardware;
         let mut flow = Flow::inside(width, GAP, 32);
         let numas = parts.cores.chunk_by(|a, b| a.numa == b.numa).collect_vec();
         let columns = flow.columns(numas.len(), NARROWEST_NUMA, GAP);
-        let numas = flow.grid(numas, columns, GAP, |cores, width| Numa::new(cores, subject, marks, width));
+        let numas = flow.grid(numas, columns, GAP, |cores, width| Numa::new(cores, subject, badges, width));
         let columns = flow.columns(parts.gpus.len(), NARROWEST_CARD, GAP);
-        let card = |&index: &usize, width| Card::new(&hardware.gpus[index], &marks[index], subject, width);
+        let card = |&index: &usize, width| Card::new(&hardware.gpus[index], &badges[index], subject, width);
         let cards =
             flow.grid(by_place(&parts.gpus, hardware, |&index| &hardware.gpus[index].local_cpus), columns, GAP, card);
         let columns = flow.columns(parts.nics.len(), NARROWEST_NIC, GAP);
@@ -89,12 +89,12 @@ impl Socket {
 fn by_place<'a, T>(devices: &'a [T], hardware: &'a Hardware, local: impl Fn(&'a T) -> &'a CpuSet) -> Vec<&'a T> {
     let numa = |device| hardware.cores_in(local(device)).next().map(|core| hardware.core(core).numa);
     let numas = devices.iter().map(numa).collect_vec();
-    let rank = |place: usize| (numas[..place].iter().filter(|other| **other == numas[place]).count(), numas[place]);
-    (0..devices.len()).sorted_by_key(|&place| rank(place)).map(|place| &devices[place]).collect()
+    let rank = |index: usize| (numas[..index].iter().filter(|other| **other == numas[index]).count(), numas[index]);
+    (0..devices.len()).sorted_by_key(|&index| rank(index)).map(|index| &devices[index]).collect()
 }
 
 impl Numa {
-    fn new(cores: &[&Core], subject: &Subject, marks: &[Mark], width: usize) -> Self {
+    fn new(cores: &[&Core], subject: &Subject, badges: &[Badge], width: usize) -> Self {
         let hardware = &subject.report.hardware;
         let label = cores[0].numa.map(|id| {
             let memory = hardware.numa_nodes.iter().find(|numa| numa.id == id).and_then(|numa| numa.memory_mib);
@@ -102,8 +102,8 @@ impl Numa {
         });
         let top = if label.is_some() { 23 } else { 6 };
         let columns = Flow::inside(width, 5, top).columns(cores.len(), CELL, CELL_STEP - CELL);
-        let cells = cores.iter().enumerate().map(|(place, core)| {
-            let owner = hardware.gpus.iter().zip(marks).find(|(gpu, _)| gpu.assigned_cpus.intersects(&core.cpus));
+        let cells = cores.iter().enumerate().map(|(index, core)| {
+            let owner = hardware.gpus.iter().zip(badges).find(|(gpu, _)| gpu.assigned_cpus.intersects(&core.cpus));
             let efficient = core.kind == Some(CoreKind::Efficiency);
             let tip = words::listed([
                 Some(fit(&format!("CPUs {}", core.cpus), 400, 11)),
@@ -112,10 +112,10 @@ impl Numa {
                 owner.map(|(gpu, _)| format!("GPU {}", gpu.pci)),
             ]);
             Cell {
-                x: 6 + place % columns * CELL_STEP,
-                y: top + place / columns * CELL_STEP,
+                x: 6 + index % columns * CELL_STEP,
+                y: top + index / columns * CELL_STEP,
                 first_cpu: core.cpus.iter().next().unwrap_or(0),
-                owner: owner.map(|(_, mark)| mark.clone()),
+                owner: owner.map(|(_, badge)| badge.clone()),
                 radius: if efficient { CELL / 2 } else { 4 },
                 tip,
             }

@@ -31,9 +31,9 @@ pub fn of_mask(machine: &Machine, mask: &CpuSet, allowed: Option<&CpuSet>) -> Op
         // It may be the cgroup's mask and not the GPU's.
         Some(allowed) if allowed.is_subset(mask) => None,
         Some(_) => {
-            let place = |core: &Core| (core.package, core.numa);
-            let places = machine.cores.iter().filter(|core| core.cpus.intersects(mask)).map(place).collect_vec();
-            let cores = machine.cores.iter().filter(|core| places.contains(&place(core)));
+            let domain = |core: &Core| (core.package, core.numa);
+            let domains = machine.cores.iter().filter(|core| core.cpus.intersects(mask)).map(domain).collect_vec();
+            let cores = machine.cores.iter().filter(|core| domains.contains(&domain(core)));
             narrowed(machine, &CpuSet::union_of(cores.map(|core| &core.cpus)))
         }
     }

@@ -207,8 +207,8 @@ fn link_end(device: &Device, index: u32) -> Option<LinkEnd> {
 
 fn mig_instances(parent: &Device) -> Result<Vec<MigInstance>, NvmlError> {
     // The count is of places, and any of them can be empty.
-    let places = (0..parent.mig_device_count()?.min(COUNT_LIMIT)).map(|index| parent.mig_device_by_index(index));
-    places.filter(|place| !matches!(place, Err(NvmlError::NotFound))).map(|place| mig_instance(&place?)).collect()
+    let handles = (0..parent.mig_device_count()?.min(COUNT_LIMIT)).map(|index| parent.mig_device_by_index(index));
+    handles.filter(|handle| !matches!(handle, Err(NvmlError::NotFound))).map(|handle| mig_instance(&handle?)).collect()
 }
 
 fn mig_instance(device: &Device) -> Result<MigInstance, NvmlError> {
