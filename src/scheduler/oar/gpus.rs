@@ -49,8 +49,8 @@ pub fn recognise<'a>(
             .iter()
             .map(|unit| labelled.iter().flat_map(|(slot, row, id)| vec![*id; weight(unit, slot, row)]).collect());
         // The id of a GPU that is gone is not passed on to another one.
-        let unplaced = labelled.iter().filter(|(_, row, _)| key(row).is_none()).map(|(.., id)| *id);
-        let known = ids::keep(&votes.collect_vec(), unplaced).into_iter().map(|label| {
+        let spare = labelled.iter().filter(|(_, row, _)| key(row).is_none()).map(|(.., id)| *id);
+        let known = ids::keep(&votes.collect_vec(), spare).into_iter().map(|label| {
             let rows = || labelled.iter().filter(|(.., id)| Some(*id) == label);
             Known {
                 label,

@@ -9,7 +9,7 @@ use super::{
     layout::{self, Description, Layout},
     settings::{ADDRESS, CPUSET, DRAIN, FENCE, Level, OWNER, RowForm, Settings, is_reserved},
     slots::{self, Matching, Slot},
-    state::{Row, is_buried, is_defined, mark},
+    state::{Row, is_buried, is_defined, marker},
 };
 use crate::{
     hardware::Vendor,
@@ -82,8 +82,8 @@ impl<'a> Host<'a> {
                 continue;
             };
             values.retain(|value| differs(row, value));
-            if structural && row.get(OWNER) != Some(self.mark()) {
-                values.push((OWNER.into(), self.mark().into()));
+            if structural && row.get(OWNER) != Some(self.marker()) {
+                values.push((OWNER.into(), self.marker().into()));
             }
             if row.is_out() && !is_buried(self.rows) {
                 values.push(("next_state".into(), "Alive".into()));
@@ -96,8 +96,8 @@ impl<'a> Host<'a> {
         Diff { edits, structural }
     }
 
-    fn mark(&self) -> &'static str {
-        if self.ours { mark::DEFINED } else { mark::ADOPTED }
+    fn marker(&self) -> &'static str {
+        if self.ours { marker::DEFINED } else { marker::ADOPTED }
     }
 
     /// For each slot, the values that decide what a job gets.
@@ -219,7 +219,7 @@ impl<'a> Host<'a> {
         };
         let mut values: Values = vec![(ADDRESS.into(), self.address().into()), ("state".into(), state.into())];
         values.extend(properties);
-        values.push((OWNER.into(), self.mark().into()));
+        values.push((OWNER.into(), self.marker().into()));
         let inherited = |column: &&String| !is_reserved(column) || *column == "available_upto";
         for column in live.first().into_iter().flat_map(|row| row.header.keys()).filter(inherited).sorted() {
             let managed = values.iter().any(|(name, _)| name == column)
@@ -246,9 +246,9 @@ fn with_new_ids<'a>(level: Level, kept: impl Iterator<Item = Option<&'a str>>) -
 
 /// Rows are never deleted, since OAR deletes the jobs that ran on them too.
 pub fn take_out(row: &Row, reason: &str) -> Values {
-    let made = if row.is_marked(mark::DEFINED) { mark::DEFINED } else { mark::ADOPTED };
+    let made = if row.is_marked(marker::DEFINED) { marker::DEFINED } else { marker::ADOPTED };
     let mut values: Values =
-        vec![("next_state".into(), "Dead".into()), (OWNER.into(), Value::Text(format!("{made} {}", mark::OUT)))];
+        vec![("next_state".into(), "Dead".into()), (OWNER.into(), Value::Text(format!("{made} {}", marker::OUT)))];
     if !row.is_drained() {
         values.push((DRAIN.into(), "YES".into()));
     }

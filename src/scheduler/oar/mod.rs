@@ -112,7 +112,7 @@ impl Scheduler for Oar {
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
         let names = orders.iter().map(|(node, _)| node.name.clone()).collect_vec();
         let edits = |locked: &Planner, index: usize| Ok(locked.fence(orders[index].0, orders[index].1.as_ref()));
-        Writer::connect(&self.conf, self.reading.borrow_dependent())?.run(&names, edits)
+        Writer::connect(&self.conf, self.reading.borrow_dependent())?.run(&names, &edits)
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
@@ -120,7 +120,7 @@ impl Scheduler for Oar {
         let mut writer = Writer::connect(&self.conf, self.reading.borrow_dependent())?;
         writer.prepare(order)?;
         let names = order.nodes.iter().map(|it| it.node.name.clone()).collect_vec();
-        writer.run(&names, |locked, index| {
+        writer.run(&names, &|locked, index| {
             let ordered = &order.nodes[index];
             let (plan, edits) = locked.node(ordered.node, ordered.fence);
             plan.check_before_write(ordered.changes).map(|()| edits)

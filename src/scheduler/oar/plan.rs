@@ -16,7 +16,7 @@ use super::{
     ids::Owners,
     rule,
     settings::{DRAIN, DeviceForm, FENCE, Level, OWNER, Settings},
-    state::{ColumnType, Row, State, TEXT_LENGTH, Use, is_buried, is_defined, mark},
+    state::{ColumnType, Row, State, TEXT_LENGTH, Use, is_buried, is_defined, marker},
 };
 use crate::{
     hardware::{NodeName, Text, counted},
@@ -169,7 +169,7 @@ impl<'a> Planner<'a> {
             Ok(rows) => rows,
             Err(clash) => return (NodePlan { refusal: Some(clash), ..NodePlan::default() }, Edits::default()),
         };
-        let mut plan = self.standing(rows);
+        let mut plan = self.status_of(rows);
         let mut edits = Edits::default();
         match node.intent {
             Intent::Keep => {}
@@ -233,7 +233,7 @@ impl<'a> Planner<'a> {
     }
 
     /// What can be said of a host from its rows alone.
-    fn standing(&self, rows: &[&Row]) -> NodePlan {
+    fn status_of(&self, rows: &[&Row]) -> NodePlan {
         let retired = rows.iter().any(|row| row.is_out()) && !rows.iter().any(|row| row.is_live());
         let uses: BTreeSet<_> = rows.iter().filter_map(|row| self.state.uses.get(&row.id)).flatten().collect();
         let imminent = self.state.now.saturating_add_unsigned(self.settings.reservation_margin.as_secs());
@@ -246,7 +246,7 @@ impl<'a> Planner<'a> {
             .filter(|used| !matches!(used, Use::Reservation { start, .. } if *start > imminent))
             .map(|used| name(used))
             .join(", ");
-        let pending = rows.iter().any(|row| row.is_marked(mark::OUT) && row.next_state() == Some("Dead"));
+        let pending = rows.iter().any(|row| row.is_marked(marker::OUT) && row.next_state() == Some("Dead"));
         let drain_works = rule::drain_works(&self.state.rules);
         let holds = |row: &Row| row.is_drained() && drain_works;
         let mut live = rows.iter().filter(|row| row.is_live()).peekable();

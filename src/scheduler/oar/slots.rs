@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     settings::RowForm,
-    state::{Row, mark},
+    state::{Row, marker},
 };
 use crate::{
     hardware::{CoreIndex, CpuSet},
@@ -60,7 +60,7 @@ pub fn of<'a>(node: &DesiredNode, rows: &[&'a Row], for_new: RowForm) -> Matchin
             let Some(index) = rest.iter().position(|(row, cpus)| fits(row, cpus, reach)) else { continue };
             let (row, cpus) = rest.remove(index);
             // Which threads of a core its row lists is the site's choice.
-            if (form == RowForm::FirstThread || !row.is_marked(mark::DEFINED))
+            if (form == RowForm::FirstThread || !row.is_marked(marker::DEFINED))
                 && !cpus.is_empty()
                 && cpus.is_subset(reach)
             {
@@ -85,7 +85,7 @@ fn form_of(node: &DesiredNode, rows: &[(&Row, CpuSet)]) -> Option<RowForm> {
             [] => None,
             _ if sets.iter().any(|cpus| cpus.len() > 1) => Some(RowForm::Core),
             // Our own rows with one thread are from before SMT was turned on, unless the settings ask for them.
-            [_] if in_use.iter().any(|(row, _)| row.is_marked(mark::DEFINED)) => None,
+            [_] if in_use.iter().any(|(row, _)| row.is_marked(marker::DEFINED)) => None,
             [_] => Some(RowForm::FirstThread),
             _ => Some(RowForm::Thread),
         }

@@ -63,7 +63,7 @@ pub struct Row {
 }
 
 /// The words of a row's `hwmuster` property.
-pub mod mark {
+pub mod marker {
     /// We made the row, and every value that we manage is ours.
     pub const DEFINED: &str = "defined";
     /// Somebody else made the row, and we have repaired its host.
@@ -97,7 +97,7 @@ impl Row {
     }
 
     pub fn is_marked(&self, word: &str) -> bool {
-        self.get(OWNER).is_some_and(|marks| marks.split(' ').any(|mark| mark == word))
+        self.get(OWNER).is_some_and(|markers| markers.split(' ').any(|marker| marker == word))
     }
 
     pub fn is_drained(&self) -> bool {
@@ -106,7 +106,7 @@ impl Row {
 
     /// We took it out of service. It is drained too, since a booting node sets all its rows Alive.
     pub fn is_out(&self) -> bool {
-        self.is_marked(mark::OUT) && (self.state() == "Dead" || self.is_drained())
+        self.is_marked(marker::OUT) && (self.state() == "Dead" || self.is_drained())
     }
 
     pub fn is_live(&self) -> bool {
@@ -139,8 +139,8 @@ pub fn ids_of_nodes<'a>(
 
 /// We made the host, as opposed to a person.
 pub fn is_defined(rows: &[&Row]) -> bool {
-    rows.iter().all(|row| row.is_marked(mark::DEFINED) || !row.is_live())
-        && rows.iter().any(|row| row.is_marked(mark::DEFINED))
+    rows.iter().all(|row| row.is_marked(marker::DEFINED) || !row.is_live())
+        && rows.iter().any(|row| row.is_marked(marker::DEFINED))
 }
 
 /// A person has made the host Dead, as opposed to a row or two of a host that we retired.

@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 
 use super::{
     conf::OarConf,
@@ -17,8 +16,8 @@ use super::{
     edit::{Edits, NextIds},
     plan::Planner,
     rule,
-    settings::Level,
-    state::{Row, mark},
+    settings::{Level, OWNER},
+    state::Row,
 };
 use crate::{
     hardware::NodeName,
@@ -27,41 +26,48 @@ use crate::{
 };
 
 const SERVER_DEADLINE: Duration = Duration::from_secs(3);
-/// A transaction takes no further host after this time.
-const BATCH_TIME: Duration = Duration::from_millis(400);
+/// A transaction takes further hosts for this long after its first. To count the reading and the search for ids too
+/// would leave one host to each transaction on a large table.
+const BATCH_TIME: Duration = Duration::from_millis(300);
 /// How many hosts are read for one transaction.
 const BATCH_HOSTS: usize = 48;
 
 /// The edits for the host with this index, from rows that cannot change any more; or why it is not written.
-type Prepare<'a> = &'a dyn Fn(&Planner, usize) -> Result<Edits, String>;
+type EditsOf<'a> = &'a dyn Fn(&Planner, usize) -> Result<Edits, String>;
 
 pub struct Writer<'a> {
     conf: &'a OarConf,
     connection: Connection<'a>,
     /// From before the lock.
     planner: &'a Planner<'a>,
-    /// To be added, whether or not a host here needs them.
-    columns: Vec<String>,
-    rule: Rule,
+    /// What is added even if no host here needs it.
+    fleet_columns: Vec<String>,
+    fleet_rule: bool,
+    /// A missing admission rule is added with the next host.
+    rule_allowed: bool,
+    added_columns: Vec<String>,
     next: NextIds,
     /// The hosts on which the server has a state to apply.
     pending: Vec<NodeName>,
     outcome: Outcome,
 }
 
-/// When a missing admission rule is added.
-#[derive(PartialEq)]
-enum Rule {
-    Never,
-    WithAHost,
-    Now,
-}
-
 impl<'a> Writer<'a> {
     pub fn connect(conf: &'a OarConf, planner: &'a Planner<'a>) -> Result<Self> {
         let (connection, next) = (db::connect(conf, Mode::Write)?, NextIds(BTreeMap::new()));
-        let (columns, pending, outcome) = Default::default();
-        Ok(Self { conf, connection, planner, columns, rule: Rule::Never, next, pending, outcome })
+        let (fleet_columns, fleet_rule, rule_allowed, added_columns, pending, outcome) = Default::default();
+        Ok(Self {
+            conf,
+            connection,
+            planner,
+            fleet_columns,
+            fleet_rule,
+            rule_allowed,
+            added_columns,
+            next,
+            pending,
+            outcome,
+        })
     }
 
     /// Does what is slow before the lock, which stops OAR's own work.
@@ -70,9 +76,9 @@ impl<'a> Writer<'a> {
         for node in order.fleet.iter().filter(|_| order.cluster) {
             let (_, edits) = self.planner.node(node, None);
             writes |= !edits.is_empty();
-            self.columns.extend(self.planner.missing_columns(&edits));
+            self.fleet_columns.extend(self.planner.missing_columns(&edits));
         }
-        self.rule = if order.cluster && self.planner.lacks_rule(writes) { Rule::Now } else { Rule::WithAHost };
+        (self.fleet_rule, self.rule_allowed) = (order.cluster && self.planner.lacks_rule(writes), true);
         // The first host to need new ids most often needs all kinds, and a later one catches up under the lock.
         let mut edits = order.nodes.iter().map(|it| self.planner.node(it.node, None).1);
         let levels = edits.find_map(|edits| Some(edits.new_levels()).filter(|levels| !levels.is_empty()));
@@ -88,15 +94,11 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    pub fn run(
-        mut self,
-        hosts: &[NodeName],
-        prepare: impl Fn(&Planner, usize) -> Result<Edits, String>,
-    ) -> Result<Outcome> {
+    pub fn run(mut self, hosts: &[NodeName], edits_of: EditsOf) -> Result<Outcome> {
         let mut done = 0;
         loop {
             let unsuspended = Unsuspended::begin();
-            match self.transact(hosts, done, &prepare) {
+            match self.transact(hosts, done, edits_of) {
                 Ok(count) => done += count,
                 Err(error) => {
                     // This frees the locks, so it goes before the guard.
@@ -118,69 +120,71 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes some hosts from `first` on, and says how many.
-    fn transact(&mut self, hosts: &[NodeName], first: usize, prepare: Prepare) -> Result<usize> {
-        let names = &self.planner.settings.properties;
+    fn transact(&mut self, hosts: &[NodeName], first: usize, edits_of: EditsOf) -> Result<usize> {
         let batch = &hosts[first..hosts.len().min(first + BATCH_HOSTS)];
         self.connection.database.lock()?;
-        let start = Instant::now();
-        let state = self.connection.read(Scope::Nodes(batch), names)?;
+        let state = self.connection.read(Scope::Nodes(batch), &self.planner.settings.properties)?;
         let locked = self.planner.refreshed(&state);
-        let mut columns = state.columns.keys().cloned().collect_vec();
-        let mut lacks_rule = self.rule != Rule::Never && locked.lacks_rule(true);
-        // On MySQL this commits, so it is done between hosts.
-        let mut extend_schema = |this: &mut Self, needed: Vec<String>, rule: bool| {
-            let db = &mut this.connection.database;
-            for column in needed {
-                if !columns.contains(&column) {
-                    let added = db.add_column(&column, names.is_numeric(&column));
-                    added.with_context(|| format!("cannot add the property {column}"))?;
-                    columns.push(column);
-                }
-            }
-            if rule && std::mem::take(&mut lacks_rule) {
-                db.add_rule(&rule::text(names.gpu.as_str())).context("cannot add the admission rule")?;
-            }
-            anyhow::Ok(())
-        };
-        let (for_fleet, rule) = (std::mem::take(&mut self.columns), self.rule == Rule::Now);
-        extend_schema(self, for_fleet, rule)?;
+        let for_fleet = self.fleet_columns.drain(..).filter(|column| !state.columns.contains_key(column)).collect();
+        self.extend_schema(&locked, for_fleet, self.fleet_rule)?;
 
-        let (mut count, mut levels, unlogged) = (0, Vec::new(), names.unlogged());
-        while count < batch.len() && (count == 0 || start.elapsed() < BATCH_TIME) {
-            let (name, edits) = (&batch[count], prepare(&locked, first + count));
-            count += 1;
-            let written = match edits {
-                Ok(mut edits) if !edits.is_empty() => {
-                    extend_schema(self, locked.missing_columns(&edits), true)?;
-                    // Somebody may have taken ids since the last transaction.
-                    for level in edits.new_levels() {
-                        if !levels.contains(&level) {
-                            levels.push(level);
-                            self.skip_logged_ids(level)?;
-                            let highest = self.connection.database.highest_id(names.of(level))?;
-                            self.next.0.entry(level).and_modify(|next| *next = (highest + 1).max(*next));
-                        }
-                    }
-                    edits.number(&mut self.next);
-                    self.pending
-                        .extend(edits.values().find(|(column, _)| column == "next_state").map(|_| name.clone()));
-                    self.connection.database.edit(&edits, &unlogged).map_err(|error| format!("{error:#}"))
+        let (mut count, mut checked, mut start) = (0, Vec::new(), None);
+        while count < batch.len() && start.is_none_or(|start: Instant| start.elapsed() < BATCH_TIME) {
+            match edits_of(&locked, first + count) {
+                Ok(edits) if edits.is_empty() => {}
+                Ok(edits) => {
+                    self.extend_schema(&locked, locked.missing_columns(&edits), true)?;
+                    self.write_host(&batch[count], edits, &mut checked)?;
                 }
-                other => other.map(drop),
-            };
-            self.outcome.failed.extend(written.err().map(|cause| (name.clone(), cause)));
+                Err(cause) => drop(self.outcome.failed.insert(batch[count].clone(), cause)),
+            }
+            count += 1;
+            start.get_or_insert_with(Instant::now);
         }
         self.connection.database.commit()?;
         Ok(count)
+    }
+
+    /// Adding a column commits on MySQL, so this is done between hosts.
+    fn extend_schema(&mut self, locked: &Planner, columns: Vec<String>, rule: bool) -> Result<()> {
+        let (db, names) = (&mut self.connection.database, &locked.settings.properties);
+        for column in columns {
+            if !self.added_columns.contains(&column) {
+                db.add_column(&column, names.is_numeric(&column))
+                    .with_context(|| format!("cannot add the property {column}"))?;
+                self.added_columns.push(column);
+            }
+        }
+        if rule && std::mem::take(&mut self.rule_allowed) && locked.lacks_rule(true) {
+            db.add_rule(&rule::text(names.gpu.as_str())).context("cannot add the admission rule")?;
+        }
+        Ok(())
+    }
+
+    /// Somebody may take ids between two transactions. `checked` has the levels that this one has looked at.
+    fn write_host(&mut self, name: &NodeName, mut edits: Edits, checked: &mut Vec<Level>) -> Result<()> {
+        let names = &self.planner.settings.properties;
+        for level in edits.new_levels() {
+            if !checked.contains(&level) {
+                checked.push(level);
+                self.skip_logged_ids(level)?;
+                let highest = self.connection.database.highest_id(names.of(level))?;
+                self.next.0.entry(level).and_modify(|next| *next = (highest + 1).max(*next));
+            }
+        }
+        edits.number(&mut self.next);
+        self.pending.extend(edits.values().find(|(column, _)| column == "next_state").map(|_| name.clone()));
+        if let Err(error) = self.connection.database.edit(&edits, &names.unlogged()) {
+            self.outcome.failed.insert(name.clone(), format!("{error:#}"));
+        }
+        Ok(())
     }
 
     /// A server that is down reads the database when it starts, so only a pending state is worth waiting for.
     fn finish(mut self) -> Result<Outcome> {
         if notify(self.conf).is_ok() && !self.pending.is_empty() {
             let (start, names) = (Instant::now(), &self.planner.settings.properties);
-            let waits = |row: &Row| {
-                row.next_state().is_some() && [mark::DEFINED, mark::ADOPTED].iter().any(|word| row.is_marked(word))
-            };
+            let waits = |row: &Row| row.next_state().is_some() && row.get(OWNER).is_some();
             while start.elapsed() < SERVER_DEADLINE
                 && self.connection.read(Scope::Nodes(&self.pending), names)?.rows.iter().any(waits)
             {

@@ -85,14 +85,14 @@ impl Shape {
             counted(self.gpus, "GPU")
         );
         let processors = self.processors(self.cpusets.unwrap_or(count))?;
-        let processor = |place: usize| processors[place % processors.len()];
+        let processor = |index: usize| processors[index % processors.len()];
         let devices = self.devices()?;
 
         let mut rows = Vec::new();
         for core in 0..cores {
             let own = core * threads..(core + 1) * threads;
             let cpusets = match self.cpu_order {
-                _ if use_threads => own.map(|place| processor(place).to_string()).collect(),
+                _ if use_threads => own.map(|index| processor(index).to_string()).collect(),
                 Some(_) => vec![own.map(processor).unique().join(",")],
                 // Linux numbers the first threads of all cores first, and nothing here tells which the others are.
                 None => vec![processor(core).to_string()],
@@ -144,12 +144,12 @@ impl Shape {
     /// The first sockets take the odd GPUs, and a socket's GPUs share its cores in runs. With fewer GPUs than sockets,
     /// a GPU takes whole sockets.
     fn gpu_of(&self, core: usize) -> Option<usize> {
-        let (socket, place) = (core / self.cores_per_cpu, core % self.cores_per_cpu);
+        let (socket, index) = (core / self.cores_per_cpu, core % self.cores_per_cpu);
         if self.gpus < self.cpus {
             return (self.gpus > 0).then(|| socket * self.gpus / self.cpus);
         }
         let (each, odd) = (self.gpus / self.cpus, self.gpus % self.cpus);
         let (before, own) = (socket * each + socket.min(odd), each + usize::from(socket < odd));
-        Some(before + place * own / self.cores_per_cpu)
+        Some(before + index * own / self.cores_per_cpu)
     }
 }
