@@ -5,6 +5,7 @@ mod changes;
 mod common;
 mod gridengine;
 mod oar;
+mod promises;
 mod slurm;
 mod systemd;
 
@@ -33,6 +34,13 @@ fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [oar::trials(), slurm::trials(), gridengine::trials(), changes::trials(), systemd::trials()];
+    let trials = [
+        oar::trials(),
+        slurm::trials(),
+        gridengine::trials(),
+        changes::trials(),
+        promises::trials(),
+        systemd::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }

@@ -8,7 +8,7 @@ use super::rigs::{Device, Rig, TOPOLOGY};
 use crate::common::{
     data,
     host::Run,
-    nvml::{Nvml, Scenario},
+    nvml::{Error, Nvml, Scenario, Start},
     site::Site,
     wait_until,
 };
@@ -23,6 +23,11 @@ pub struct Cluster<'a> {
 
 pub fn healthy(node: &str) -> Scenario {
     Scenario::of_topology(&data(TOPOLOGY)).on_node(node)
+}
+
+/// A fault that closes the whole node on every scheduler.
+pub fn broken(node: &str) -> Scenario {
+    healthy(node).starting(Start::Fails(Error::VersionMismatch))
 }
 
 pub fn renumbered(scenario: &Scenario) -> Scenario {
@@ -102,6 +107,16 @@ impl<'a> Cluster<'a> {
         wait_until(&format!("{node} is fenced for {text:?}"), || {
             self.rig.fence(node).is_some_and(|fence| fence.contains(text))
         });
+    }
+
+    /// Asserts that the node is fenced for a fault, and that a job for it waits. Gives that job.
+    #[track_caller]
+    pub fn assert_closed_for_fault(&self, node: &str) -> u32 {
+        let fence = self.rig.fence(node);
+        assert!(fence.as_ref().is_some_and(|fence| fence.contains("fault")), "{node} has the fence {fence:?}");
+        let job = self.rig.submit(node);
+        self.rig.assert_waits(job);
+        job
     }
 
     #[track_caller]

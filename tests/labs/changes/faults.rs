@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    cluster::{Cluster, healthy},
+    cluster::{Cluster, broken, healthy},
     rigs::Rig,
 };
 use crate::common::{
@@ -78,7 +78,6 @@ pub fn fences_are_ours_alone_braked_and_outlive_the_store(rig: &dyn Rig) {
     let job = rig.submit("n1");
     cluster.gpu_of("n1", job);
     let definitions = nodes.map(|node| rig.definition(node));
-    let broken = |node| healthy(node).starting(Start::Fails(Error::VersionMismatch));
 
     rig.drain_by_hand("n4");
     cluster.report("n4", &broken("n4"));

@@ -1,10 +1,10 @@
 //! What is decided once for all schedulers, tested on each of them.
 
-mod cluster;
+pub mod cluster;
 mod faults;
 mod hardware;
 mod hostile;
-mod rigs;
+pub mod rigs;
 mod storm;
 
 use crate::{gridengine::rig::Cell, oar::rig::Oar};

@@ -1,0 +1,72 @@
+//! The promises where two things happen at once. A test runs on every scheduler only where the scheduler matters.
+
+mod fences;
+mod identity;
+mod plans;
+mod slow;
+mod store;
+
+use libtest_mimic::Trial;
+
+use crate::{
+    changes::rigs::{NODES, SlurmLab},
+    gridengine::rig::Cell,
+    oar::rig::Oar,
+};
+
+/// Lists each test for what `$start` makes from a release.
+macro_rules! on {
+    ($start:expr, $($module:ident::$test:ident),* $(,)?) => {
+        &[$((
+            concat!("promises::", stringify!($module), "::", stringify!($test)),
+            |release: &str| $module::$test(&$start(release)),
+        )),*]
+    };
+}
+
+/// The same, with the tests that every scheduler gets.
+macro_rules! common_and {
+    ($start:expr, $($more:tt)*) => {
+        on!($start,
+            fences::nodes_that_people_drained_do_not_fill_the_brake,
+            store::a_restored_backup_opens_no_faulty_node,
+            store::a_retirement_outlives_the_store,
+            $($more)*
+        )
+    };
+}
+
+pub fn trials() -> Vec<Trial> {
+    let on = |kind, cases| crate::trials(kind, &["bookworm"], cases);
+    let trials = [
+        on("oar", common_and!(Oar::start, plans::a_planned_gpudevice_is_written)),
+        on(
+            "gridengine",
+            common_and!(
+                |release| Cell::real(release, &NODES[..3].join(" ")),
+                identity::another_model_in_a_slot_is_a_fault_until_accept,
+                identity::a_clone_at_the_boot_gate_is_not_adopted,
+            ),
+        ),
+        on(
+            "slurm",
+            common_and!(
+                SlurmLab::start,
+                identity::a_late_report_of_the_previous_boot_changes_nothing,
+                slow::a_fault_during_the_nodes_own_change_stays_fenced,
+                slow::a_suspended_command_holds_up_no_fence,
+                slow::a_write_cut_off_by_a_kill_is_logged_after_the_restart,
+                store::a_damaged_value_stops_no_fence,
+            ),
+        ),
+        on(
+            "slurm",
+            on!(
+                |release| crate::slurm::rig::lab(release, &[]),
+                fences::a_rollout_that_nobody_finishes_closes_only_rolling_nodes,
+                slow::a_rollout_holds_up_no_fence,
+            ),
+        ),
+    ];
+    trials.into_iter().flatten().collect()
+}
