@@ -4,6 +4,7 @@
 mod common;
 mod generator;
 mod import;
+mod old_files;
 mod scan;
 
 use common::{data, host::Host};
