@@ -36,7 +36,14 @@ impl<'a> Distribution<'a> {
     }
 
     fn unblock(&self) {
-        fs::remove_file(self.0.file("block")).unwrap();
+        fs::remove_file(self.0.file("block")).ok();
+    }
+}
+
+/// A failing test prints a `plan`, which may wait for the write.
+impl Drop for Distribution<'_> {
+    fn drop(&mut self) {
+        self.unblock();
     }
 }
 
