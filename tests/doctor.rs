@@ -73,7 +73,14 @@ fn a_clock_that_differs_from_the_collectors_is_a_problem() {
     let pem = host.file("site/trust/server.pem");
     let (chain, key) =
         (vec![CertificateDer::from_pem_file(&pem).unwrap()], PrivateKeyDer::from_pem_file(&pem).unwrap());
-    let tls = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
+    let tls = Arc::new(
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
+    );
     let listener = TcpListener::bind(&site.address).unwrap();
     std::thread::spawn(move || {
         let mut stream = StreamOwned::new(ServerConnection::new(tls).unwrap(), listener.accept().unwrap().0);
