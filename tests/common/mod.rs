@@ -3,6 +3,7 @@
 
 pub mod host;
 pub mod nvml;
+pub mod release;
 pub mod site;
 
 use std::{

@@ -28,12 +28,16 @@ impl<'a> Site<'a> {
         // An address of its own, so that no other test can take the port before the collector does.
         let ip = format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(2..255));
         let address = TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap().to_string();
+        Self::init_at(host, &address, options)
+    }
+
+    pub fn init_at(host: &'a Host, address: &str, options: &str) -> Self {
         let init = host.run(&format!("hwmuster init --dir site --listen {address} {options}")).exits(0);
         host.ok(&format!("hwmuster token create '{HOSTS}' --config {CONFIG} >credential"));
         for file in fs::read_dir(data("")).unwrap().map(Result::unwrap).filter(|file| file.path().is_file()) {
             fs::copy(file.path(), host.file(file.file_name().to_str().unwrap())).unwrap();
         }
-        Self { host, address, collector: None, init }
+        Self { host, address: address.into(), collector: None, init }
     }
 
     /// A handle on the site that another value has set up, good for the administrator's commands.

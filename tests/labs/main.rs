@@ -8,6 +8,7 @@ mod oar;
 mod promises;
 mod slurm;
 mod systemd;
+mod upgrade;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         gridengine::trials(),
         changes::trials(),
         promises::trials(),
+        upgrade::trials(),
         systemd::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
