@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: bench build deps demo fault-run fuzz lint screenshot test
+.PHONY: bench build deps demo fault-run fuzz lint quick screenshot simulate test
 
 build: deps
 	cargo build --release --locked
@@ -20,6 +20,18 @@ lint:
 
 test:
 	scripts/test.sh
+
+# All that needs no lab. Every test binary but `labs` is named after its file or folder.
+QUICK_TESTS = $(filter-out labs,$(basename $(notdir $(wildcard tests/*.rs))) $(patsubst tests/%/main.rs,%,$(wildcard tests/*/main.rs)))
+
+quick:
+	@scripts/deps.sh build test
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$$(($$(nproc) * 3))} cargo test --locked --no-fail-fast --lib --bins $(QUICK_TESTS:%=--test %)
+
+simulate:
+	HWMUSTER_SIMULATED_FAULTS=$${HWMUSTER_SIMULATED_FAULTS:-1000000} cargo test --locked --profile profiling --lib simulation::the_promises -- --nocapture
 
 # `make bench ONLY=oar` picks benchmarks by a part of their name.
 bench:
