@@ -10,7 +10,7 @@ use crate::{
         nvml::{Nvml, Scenario},
         site::Site,
     },
-    measure::{Cost, Process},
+    measure::{Cost, Process, median},
     table::{Figure, Row, Target},
 };
 
@@ -23,6 +23,7 @@ const PROBES: usize = 10_000;
 const WARM: usize = 1_000;
 /// Fewer than the collector takes from one node in a burst. A restart makes it forget.
 const BETWEEN_RESTARTS: usize = 250;
+const OWN_MEMORY: Target = Target::AtMost(Figure::mib(2));
 /// An idle worker thread ends after 10 s. Then the agent is as it is between two probes.
 const SETTLING: Duration = Duration::from_secs(11);
 
@@ -30,7 +31,15 @@ pub fn at_rest() -> Vec<Row> {
     let host = Host::local();
     let site = Site::init(&host, "").started();
     let one = format!("timeout {} {AGENT} --node n$n 2>>agents.log", WINDOW.as_secs());
+    let watched = host.start("agent", &format!("{AGENT} --node n{}", AGENTS + 1));
     let cost = Cost::of(&host, &format!("for n in $(seq {AGENTS}); do {one} & done; wait"));
+    let process = Process::new(&host, watched.pid);
+    // The middle one of three readings, in case one falls on a probe.
+    let memory = median([(); 3].map(|()| {
+        sleep(Duration::from_secs(1));
+        process.own_memory()
+    }));
+    assert!(watched.log().contains("has the report"), "{}", watched.log());
     let log = host.read("agents.log");
     assert!(log.matches("has the report").count() == AGENTS as usize && !log.contains("try again"), "{log}");
     drop(site);
@@ -38,8 +47,8 @@ pub fn at_rest() -> Vec<Row> {
     vec![
         Row::new("Agent at the default interval: CPU, children included", share)
             .target(Target::AtMost(Figure::Cores(0.001))),
-        Row::new("Agent at the default interval: peak memory of it or a child", Figure::Bytes(cost.peak))
-            .target(Target::AtMost(Figure::mib(10))),
+        Row::new("Agent at the default interval: its own memory", Figure::Bytes(memory)).target(OWN_MEMORY),
+        Row::new("Agent at the default interval: peak resident memory of it or a child", Figure::Bytes(cost.peak)),
     ]
 }
 
@@ -68,7 +77,7 @@ pub fn over_many_probes() -> Vec<Row> {
         sleep(SETTLING);
         let process = Process::new(&host, agent.pid);
         let counts = [process.descriptors(), process.threads(), process.children().len()];
-        (Figure::Bytes(process.resident()), counts.map(|count| Figure::Count(count as u64)))
+        (Figure::Bytes(process.own_memory()), counts.map(|count| Figure::Count(count as u64)))
     };
     wait_for_receipt();
     let ((memory_before, before), (memory, after)) = (probe(1..WARM), probe(WARM..PROBES));
@@ -79,8 +88,8 @@ pub fn over_many_probes() -> Vec<Row> {
     let counts = itertools::izip!(["descriptors", "threads", "children and zombies"], after, before)
         .map(|(what, now, then)| row(what, now).beside(&earlier, then).target(Target::RatioAtMost(1.0)));
     let memory = [
-        row("resident", memory).target(Target::AtMost(Figure::mib(10))),
-        row("resident", memory).beside(&earlier, memory_before).target(Target::RatioAtMost(1.02)),
+        row("its own memory", memory).target(OWN_MEMORY),
+        row("its own memory", memory).beside(&earlier, memory_before).target(Target::RatioAtMost(1.02)),
     ];
     memory.into_iter().chain(counts).collect()
 }

@@ -101,10 +101,12 @@ impl<'a> Process<'a> {
         fields.skip(11).take(4).map(|ticks| TICK * ticks.parse().unwrap()).sum()
     }
 
-    /// Resident bytes now, with those of its living descendants. Shared pages count in full, once for each process.
-    pub fn resident(self) -> u64 {
-        let below: u64 = self.children().into_iter().map(Self::resident).sum();
-        self.bytes("smaps_rollup", "Rss:").unwrap_or_default() + below
+    /// The bytes that the kernel cannot take back, with those of its living descendants: its anonymous pages, which
+    /// include the pages of a program that it has written to. The clean ones are only cached.
+    pub fn own_memory(self) -> u64 {
+        // `Private_Dirty` would count a freshly built program too, until the kernel has written that to disk.
+        let own = self.bytes("smaps_rollup", "Anonymous:").unwrap_or_default();
+        own + self.children().into_iter().map(Self::own_memory).sum::<u64>()
     }
 
     /// The most resident bytes that this process itself has had.
