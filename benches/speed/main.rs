@@ -5,6 +5,7 @@
 mod agent;
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod fence;
 mod fleet;
 mod measure;
 mod probe;
@@ -29,6 +30,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("agent-soak", agent::over_many_probes),
     ("oar", writing::oar),
     ("gridengine", writing::gridengine),
+    ("fence-oar", fence::oar),
+    ("fence-slurm", fence::slurm),
+    ("fence-gridengine", fence::gridengine),
     ("fleet-slurm", fleet::with_slurm),
     ("fleet-largest", fleet::largest),
 ];
