@@ -24,7 +24,7 @@ use crate::{
 
 pub struct Admin<'a>(pub Lanes<'a>);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Order {
     Accept,
     Retire,

@@ -17,6 +17,8 @@ mod monitor;
 pub mod overview;
 mod page;
 pub mod reconcile;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 pub mod tokens;
 pub mod trust;

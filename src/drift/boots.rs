@@ -50,11 +50,12 @@ impl Boots {
         self.previous_seen.is_some_and(|seen| now <= seen.after(safety.stale_after))
     }
 
-    /// `same_gpus` is [`share_a_gpu`] of this report and the latest, which came at `last_seen`.
+    /// `same_gpus` is [`share_a_gpu`] of this report and the latest, which came at `last_seen`. A stranger has none
+    /// of the accepted GPUs.
     pub(super) fn follow(
         &mut self,
         id: Option<Text>,
-        same_gpus: Option<bool>,
+        (same_gpus, is_stranger): (Option<bool>, bool),
         (last_seen, now): (Time, Time),
         safety: &Safety,
         events: &mut Vec<Event>,
@@ -81,16 +82,19 @@ impl Boots {
         if same_gpus != Some(false) && self.returned.replace(id.clone()).as_ref() != Some(&id) {
             return Sender::EarlierBoot;
         }
-        self.ids.swap(0, age);
+        // The node may have rebooted since its clone began.
+        if !is_stranger {
+            self.ids.swap(0, age);
+        }
         (self.previous_seen, self.returned) = (None, None);
         if same_gpus != Some(true) {
-            let other = self.ids[age].clone();
+            let (id, other) = (&self.ids[0], self.ids[age].clone());
             events.push(EventKind::Clash.with(format!(
                 "two machines report under this name (boot ids {id} and {other}). The first keeps it and the second \
                  is refused; give that one its own name"
             )));
             self.twin = Some((other, now));
         }
-        Sender::Reclaiming
+        if is_stranger { Sender::Twin } else { Sender::Reclaiming }
     }
 }

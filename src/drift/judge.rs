@@ -1,9 +1,31 @@
 //! Compares one report with the accepted hardware: what is noise, a fault, a renumbering, or new.
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-use super::{Event, EventKind, Fault};
+use super::{Event, EventKind};
 use crate::hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, counted};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// With `gpu`, tells one fault from another.
+    pub(super) subject: String,
+    /// `None` if the whole node is affected.
+    pub gpu: Option<PciAddress>,
+    pub(super) kind: EventKind,
+    pub reason: String,
+    pub(super) absent_reports: u32,
+}
+
+impl Fault {
+    fn new(subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) -> Self {
+        Self { subject: subject.into(), gpu, kind, reason, absent_reports: 0 }
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        (&self.subject, self.gpu) == (&other.subject, other.gpu)
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Judgement {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::hardware::{Hardware, Report};
 pub use boots::Sender;
 pub use event::{Event, EventKind};
-pub use watch::{Fault, Health, Hold, IN_A_ROW, Service, Watch};
+pub use watch::{Health, Hold, IN_A_ROW, Service, Watch};
 
 /// Seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     Event, EventKind, Node, Safety, Time,
     boots::{Boots, Sender, share_a_gpu},
-    judge::{Judgement, judge},
+    judge::{Fault, Judgement, judge},
 };
-use crate::hardware::{NodeName, PciAddress, Report, Severity, Text};
+use crate::hardware::{NodeName, Report, Severity, Text};
 
 /// Reports in a row that end a fault, or that turn a doubt into one.
 pub const IN_A_ROW: u32 = 3;
@@ -35,21 +35,11 @@ pub struct Watch {
     /// New or different hardware, which waits for `accept`.
     pub differences: Vec<String>,
     pub boots: Boots,
+    /// Two boots disagree about its devices, and either may be the node.
     #[serde(default)]
-    contested: bool,
+    pub contested: bool,
     pub hold: Option<Hold>,
     pub service: Service,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
-    /// With `gpu`, tells one fault from another.
-    subject: String,
-    /// `None` if the whole node is affected.
-    pub gpu: Option<PciAddress>,
-    kind: EventKind,
-    pub reason: String,
-    absent_reports: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,23 +67,12 @@ pub enum Service {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Faulty,
-    /// Two boots disagree about its devices, and either may be the node.
     Contested,
     /// Something is wrong that often passes.
     Doubtful,
     /// Nothing is wrong, but not for enough reports in a row.
     Unproven,
     Healthy,
-}
-
-impl Fault {
-    pub(super) fn new(subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) -> Self {
-        Self { subject: subject.into(), gpu, kind, reason, absent_reports: 0 }
-    }
-
-    fn is(&self, other: &Self) -> bool {
-        (&self.subject, self.gpu) == (&other.subject, other.gpu)
-    }
 }
 
 impl Watch {
@@ -186,7 +165,15 @@ impl Node {
         let (before, mut events) = ((self.watch.bearing(), self.accepted.clone()), Vec::new());
         let said = report.as_ref().unwrap_or(&self.latest);
         let same_gpus = share_a_gpu(&said.hardware, &self.latest.hardware);
-        let sender = self.watch.boots.follow(boot_id, same_gpus, (last_seen, now), safety, &mut events);
+        let is_known = |hardware| share_a_gpu(hardware, &self.accepted);
+        let is_stranger = is_known(&said.hardware) == Some(false) && is_known(&self.latest.hardware) != Some(false);
+        let sender = self.watch.boots.follow(
+            boot_id,
+            (same_gpus, is_stranger && same_gpus != Some(true)),
+            (last_seen, now),
+            safety,
+            &mut events,
+        );
         match sender {
             Sender::Node | Sender::Reclaiming => {
                 self.observe(report, now, safety, &mut events);
@@ -227,9 +214,11 @@ impl Node {
             judgement = Judgement::default();
         }
         // A new boot with none of the known GPUs is what a second machine under this name looks like too.
-        self.watch.contested = self.watch.boots.may_have_rival(now, safety)
-            && share_a_gpu(&self.accepted, &self.latest.hardware) == Some(false);
-        if self.watch.contested {
+        let shares = share_a_gpu(&self.accepted, &self.latest.hardware);
+        let is_stranger = shares == Some(false) && self.watch.boots.may_have_rival(now, safety);
+        // A driver that does not answer settles nothing.
+        self.watch.contested = is_stranger || (self.watch.contested && judgement.doubt.is_some());
+        if is_stranger {
             let silence = humantime::format_duration(safety.stale_after);
             let doubt = format!("every GPU is another one, which counts once the earlier boot is silent for {silence}");
             judgement.differences.push(doubt);

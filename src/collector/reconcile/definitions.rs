@@ -74,7 +74,7 @@ pub fn decide(
         case.node.ledger.request = turn.map(Request::Close).or(looks.then_some(Request::Look));
         let (plan, ledger) = (&case.plan, &case.node.ledger);
         let safe = !plan.needs_idle || (turn.is_some() && plan.closed && plan.busy.is_none());
-        let rested = ledger.failure.as_ref().is_none_or(|failure| now >= failure.retry_at);
+        let rested = ledger.failure.as_ref().is_none_or(|it| now >= it.retry_at || it.unfinished != plan.unfinished);
         let cause = case.cause().filter(|_| acts);
         found.push((
             cause,
@@ -158,7 +158,12 @@ impl Case {
             let complaint = complaint.clone().filter(|_| left.is_some() || plan.unfinished.is_some());
             let count = ledger.failure.as_ref().map_or(0, |failure| failure.count.saturating_add(1));
             let retry_at = now.after((FIRST_RETRY * (1 << count.min(16))).min(LONGEST_RETRY));
-            ledger.failure = complaint.or(left.clone()).map(|cause| Failure { cause, count, retry_at });
+            ledger.failure = complaint.or(left.clone()).map(|cause| Failure {
+                cause,
+                count,
+                retry_at,
+                unfinished: plan.unfinished.clone(),
+            });
             // A person who approved a change is asked again. Any other write is retried, ever more rarely.
             ledger.approval.take_if(|approval| approval.cause == Cause::Applied && ledger.failure.is_some());
         }

@@ -188,7 +188,7 @@ impl Case {
             _ if !room.for_change => return Goal::Open,
             // It is the trace that keeps a node retired if the store is lost before it is back.
             _ if self.plan.fence == Some(FenceKind::Retired) => return self.kept_goal(),
-            _ if self.node.watch.health() == Health::Contested => "two boots disagree about its GPUs",
+            _ if self.node.watch.contested => "two boots disagree about its GPUs",
             Some(Rollout::Hardware) => "its hardware changed: see hwmuster plan",
             _ => "its definition is being changed",
         };

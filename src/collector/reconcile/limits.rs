@@ -46,7 +46,7 @@ impl Case {
     /// The roll-out for which it is to be closed.
     pub(super) fn rollout(&self) -> Option<Rollout> {
         match self.node.ledger.request {
-            _ if self.outdated || self.node.watch.health() == Health::Contested => Some(Rollout::Hardware),
+            _ if self.outdated || self.node.watch.contested => Some(Rollout::Hardware),
             Some(Request::Close(rollout)) => Some(rollout),
             _ => None,
         }

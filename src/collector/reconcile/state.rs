@@ -101,6 +101,8 @@ pub(super) struct Failure {
     pub cause: String,
     pub count: u32,
     pub retry_at: Time,
+    /// What the write was left waiting for. Once that is another thing, there is no need to wait for `retry_at`.
+    pub unfinished: Option<String>,
 }
 
 /// What the definition lane asks of the fence lane. Dropping `Close` says that it is done.

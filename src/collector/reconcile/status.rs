@@ -78,7 +78,7 @@ impl Status {
             }
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
             (Closure::Closed, InSync, _) if latched.is_some() => Self::fenced(fencing, UNTIL_RELEASE),
-            (Closure::Closed | Closure::Kept, InSync, _) if watch.health() == Health::Contested => {
+            (Closure::Closed | Closure::Kept, InSync, _) if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
             }
             (Closure::Kept, InSync, _) => Self::new(
@@ -87,6 +87,9 @@ impl Status {
                 "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
                  `hwmuster release`",
             ),
+            (Closure::Closed | Closure::Ordered, InSync, _) if fencing.shown.is_some() => {
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, "its fence is being lifted") }
+            }
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
             _ => Self::of_progress(progress, &ledger.changes),
         }

@@ -88,6 +88,10 @@ impl<'a> Host<'a> {
             if row.is_out() && !is_buried(self.rows) {
                 values.push(("next_state".into(), "Alive".into()));
             }
+            // It shares the fence of the rows that it joins. Its own would look like the whole host's retirement.
+            if row.is_out() && row.fence().is_some() && self.rows.iter().any(|row| row.is_live()) {
+                values.push((FENCE.into(), fence.map(Fence::text).into()));
+            }
             if !values.is_empty() {
                 edits.updates.push((row.id, values));
             }

@@ -234,7 +234,7 @@ impl<'a> Planner<'a> {
 
     /// What can be said of a host from its rows alone.
     fn status_of(&self, rows: &[&Row]) -> NodePlan {
-        let retired = rows.iter().any(|row| row.is_out()) && !rows.iter().any(|row| row.is_live());
+        let retired = rows.iter().any(|row| row.is_out()) && !rows.iter().any(|row| row.is_live()) && !is_buried(rows);
         let uses: BTreeSet<_> = rows.iter().filter_map(|row| self.state.uses.get(&row.id)).flatten().collect();
         let imminent = self.state.now.saturating_add_unsigned(self.settings.reservation_margin.as_secs());
         let name = |used: &Use| match used {
@@ -250,6 +250,9 @@ impl<'a> Planner<'a> {
         let drain_works = rule::drain_works(&self.state.rules);
         let holds = |row: &Row| row.is_drained() && drain_works;
         let mut live = rows.iter().filter(|row| row.is_live()).peekable();
+        // A surplus row that somebody has revived says "retired" too, which must not be taken for the host's.
+        let kind = |row: &&Row| FenceKind::of_text(row.fence()?);
+        let retiring = live.clone().all(|row| kind(row).map_or(row.is_drained(), |kind| kind == FenceKind::Retired));
         NodePlan {
             presence: if rows.is_empty() {
                 Presence::New
@@ -268,7 +271,8 @@ impl<'a> Planner<'a> {
             fence: rows
                 .iter()
                 .filter(|row| retired || !row.is_out())
-                .filter_map(|row| FenceKind::of_text(row.fence()?))
+                .filter_map(kind)
+                .map(|kind| if kind == FenceKind::Retired && !retiring { FenceKind::Change } else { kind })
                 .max(),
             closed: !rows.is_empty() && live.clone().all(|row| holds(row)),
             closed_by_others: is_buried(rows)

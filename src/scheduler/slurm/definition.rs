@@ -239,7 +239,7 @@ impl Dialect<'_> {
         let has_types = !existing.gres.iter().map(|line| line.get("Type")).all_equal();
         // The order follows the types, which may have been written with or without the present aliases.
         [self.settings, &Settings::default()].into_iter().all(|settings| {
-            let mut devices = devices::of(&node.hardware, &Shape::UNKNOWN, settings, self.version);
+            let mut devices = devices::of(node, &Shape::UNKNOWN, settings, self.version);
             if has_types {
                 devices::group_by_type(&mut devices);
             }

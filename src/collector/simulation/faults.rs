@@ -1,0 +1,402 @@
+//! All that goes wrong: in the hardware, in the scheduler, by people's hands, and on the collector's host.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Result;
+
+use super::{
+    machine::{CardState, Driver, GPUS, Machine},
+    model::Definition,
+    process::Process,
+    run::Run,
+    world::{NAMES, NODES},
+};
+use crate::{
+    collector::{admin::Order, config::Config, lanes::Lock},
+    drift::Hold,
+    hardware::Hostlist,
+    scheduler::Kind,
+};
+
+/// The command's place among the processes.
+const COMMAND: usize = 2;
+const TABLES: [&str; 3] = ["nodes", "machines", "makes"];
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    LoseGpu,
+    RemoveGpu,
+    BreakDriver,
+    Repair,
+    Reboot,
+    Renumber,
+    Swap,
+    SwapAll,
+    SwapKind,
+    Clone,
+    Reserve,
+    Drain,
+    Resume,
+    RestartSlurmd,
+    SchedulerDown,
+    SchedulerSlow,
+    SchedulerFlaky,
+    EditPolicy,
+    EditMode,
+    EditBadly,
+    Apply,
+    Accept,
+    Retire,
+    Hold,
+    Release,
+    StopCommand,
+    KillCommand,
+    KillCollector,
+    FillDisk,
+    DamageRow,
+    Backup,
+    Restore,
+    LoseStore,
+}
+
+/// Each with its weight.
+const FAULTS: &[(Fault, u32)] = {
+    use Fault::*;
+    &[
+        (LoseGpu, 8),
+        (RemoveGpu, 3),
+        (BreakDriver, 3),
+        (Repair, 24),
+        (Reboot, 4),
+        (Renumber, 8),
+        (Swap, 3),
+        (SwapAll, 1),
+        (SwapKind, 1),
+        (Clone, 2),
+        (Reserve, 2),
+        (Drain, 4),
+        (Resume, 9),
+        (RestartSlurmd, 5),
+        (SchedulerDown, 1),
+        (SchedulerSlow, 1),
+        (SchedulerFlaky, 1),
+        (EditPolicy, 4),
+        (EditMode, 1),
+        (EditBadly, 1),
+        (Apply, 9),
+        (Accept, 6),
+        (Retire, 1),
+        (Hold, 1),
+        (Release, 5),
+        (StopCommand, 3),
+        (KillCommand, 1),
+        (KillCollector, 3),
+        (FillDisk, 1),
+        (DamageRow, 1),
+        (Backup, 2),
+        (Restore, 1),
+        (LoseStore, 1),
+    ]
+};
+
+/// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
+pub struct Site {
+    pub kind: Kind,
+    audits: bool,
+    is_broken: bool,
+    brake: usize,
+    rolling: usize,
+    reserved: usize,
+    rack: u8,
+    burn_in: bool,
+    whole_node: bool,
+    faults: Vec<Fault>,
+    has_backup: bool,
+    /// The last boot id or serial number that was given out.
+    number: u32,
+}
+
+impl Site {
+    pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
+        let rarity = random.u8(2..6);
+        let prone = FAULTS.iter().filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
+        let faults = prone.flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight as usize)).collect();
+        let (brake, rolling, burn_in) = (random.usize(1..4), random.usize(1..3), random.u8(..6) == 0);
+        let (audits, is_broken, reserved, rack, whole_node, has_backup) = Default::default();
+        Self {
+            kind,
+            audits,
+            is_broken,
+            brake,
+            rolling,
+            reserved,
+            rack,
+            burn_in,
+            whole_node,
+            faults,
+            has_backup,
+            number: 100,
+        }
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        let Self { brake, rolling, reserved, rack, burn_in, whole_node, .. } = self;
+        let (kind, mode) = (serde_json::to_string(&self.kind)?, if self.audits { "audit" } else { "write" });
+        let text = format!(
+            "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'head:1'\nscheduler = {kind}\nmode = '{mode}'\n\
+             [safety]\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
+             brake_minimum = {brake}\nrolling_nodes = {rolling}\n\
+             [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
+             fence_whole_node = {whole_node}\n{}",
+            if self.is_broken { "cores_per_gpus = 2" } else { "" }
+        );
+        Config::parse(&text, Path::new("/collector.toml"))
+    }
+
+    pub fn policy(&self) -> Definition {
+        [("reserved".into(), self.reserved.to_string()), ("rack".into(), self.rack.to_string())].into()
+    }
+
+    pub fn mend(&mut self) {
+        (self.audits, self.is_broken) = (false, false);
+    }
+
+    fn fresh_number(&mut self) -> u32 {
+        self.number += 10;
+        self.number
+    }
+}
+
+impl Run {
+    pub fn inject(&mut self) {
+        let (fault, node) = {
+            let random = &mut self.server.world.get().random;
+            (*random.choice(&self.site.faults).unwrap(), random.usize(..NODES))
+        };
+        let is_local = (fault as u8) <= Fault::RestartSlurmd as u8
+            || (Fault::Accept as u8..=Fault::Release as u8).contains(&(fault as u8));
+        self.world().note(|| format!("FAULT {fault:?} {}", if is_local { NAMES[node] } else { "" }));
+        self.strike_machine(fault, node);
+        self.strike_scheduler(fault, node);
+        self.strike_as_administrator(fault, node);
+        self.strike_server(fault, node);
+    }
+
+    fn strike_machine(&mut self, fault: Fault, node: usize) {
+        let world = &mut *self.server.world.get();
+        let (before, slot, number) =
+            (world.machines[node].clone(), world.random.usize(..GPUS), self.site.fresh_number());
+        let machine = &mut world.machines[node];
+        match fault {
+            Fault::LoseGpu => machine.gpus[slot].state = CardState::Lost,
+            // With no GPU left, a driver has nothing to say.
+            Fault::RemoveGpu => machine.gpus[0].state = CardState::Gone,
+            Fault::BreakDriver => machine.driver = Driver::Broken,
+            Fault::Repair => {
+                machine.driver = Driver::Works;
+                machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
+            }
+            Fault::Reboot => machine.driver = if world.random.bool() { Driver::Starting } else { Driver::Works },
+            Fault::Renumber => machine.gpus.iter_mut().for_each(|card| card.minor ^= 1),
+            Fault::Swap | Fault::SwapKind => {
+                let card = &mut machine.gpus[slot];
+                (card.serial, card.state) = (number + 1, CardState::Works);
+                card.other_kind ^= matches!(fault, Fault::SwapKind);
+            }
+            // Nothing could tell these new GPUs from those of a clone.
+            Fault::SwapAll if self.clones[node].is_some() => return,
+            Fault::SwapAll => *machine = Machine::new(number),
+            Fault::Clone if world.fits(node) && !world.oracle.nodes[node].past_is_lost => {
+                return self.clones[node] = Some((Machine::new(number), world.random.u32(..3)));
+            }
+            _ => return,
+        }
+        let reboots = match fault {
+            Fault::Reboot | Fault::SwapAll | Fault::SwapKind => true,
+            _ => world.random.u8(..3) == 0,
+        };
+        if reboots {
+            machine.boot = number;
+            let host = &mut world.hosts[node];
+            host.jobs = Default::default();
+            host.restart_slurmd();
+            // `scontrol reboot ASAP nextstate=resume`
+            if world.kind == Kind::Slurm && world.random.u8(..4) == 0 {
+                host.erase_fence(world.kind);
+            }
+            // No report outlasts the exchange of all GPUs.
+            self.late.retain(|(_, other, _)| *other != node);
+            if world.random.u8(..3) == 0
+                && !matches!(fault, Fault::SwapAll)
+                && world.oracle.nodes[node].said.as_ref().is_some_and(|it| it.0.boot == before.boot)
+            {
+                self.late.push((world.now + world.random.u64(..3000), node, before));
+            }
+        }
+        self.next_report[node] = self.next_report[node].min(world.now + world.random.u64(..500));
+    }
+
+    fn strike_scheduler(&mut self, fault: Fault, node: usize) {
+        let world = &mut *self.server.world.get();
+        let (until, host) = (world.now + world.random.u64(..8000), &mut world.hosts[node]);
+        match fault {
+            Fault::Reserve => host.reserved_until = Some(until),
+            Fault::Drain => host.drain_by_hand(world.kind),
+            Fault::Resume => {
+                if world.kind != Kind::Gridengine || !host.drained_by_hand {
+                    host.erase_fence(world.kind);
+                }
+                host.drained_by_hand = false;
+            }
+            Fault::RestartSlurmd => host.restart_slurmd(),
+            Fault::SchedulerDown => world.down_until = until,
+            Fault::SchedulerSlow => world.slow_until = until,
+            Fault::SchedulerFlaky => world.flaky_until = until,
+            _ => {}
+        }
+    }
+
+    fn strike_as_administrator(&mut self, fault: Fault, node: usize) {
+        let chance = self.world().random.u8(..);
+        let until = self.world().time().after(std::time::Duration::from_secs(u64::from(chance % 16)));
+        let site = &mut self.site;
+        match fault {
+            Fault::Apply => return self.apply((chance < 64).then_some(node)),
+            Fault::Accept => return self.order(node, Order::Accept),
+            Fault::Retire => return self.order(node, Order::Retire),
+            Fault::Release => return self.order(node, Order::Release),
+            Fault::Hold => return self.order(node, Order::Hold(Hold { until: (chance < 200).then_some(until) })),
+            Fault::EditPolicy => {
+                site.mend();
+                match chance % 4 {
+                    0 => site.rack = site.rack.wrapping_add(1),
+                    1 => site.whole_node ^= true,
+                    _ => site.reserved ^= 1,
+                }
+            }
+            Fault::EditMode => site.audits ^= true,
+            Fault::EditBadly => site.is_broken ^= true,
+            _ => return,
+        }
+        site.config().into_iter().for_each(|config| self.server.world.get().config = Arc::new(config));
+        self.server.news[Lock::Definition as usize].set(true);
+    }
+
+    /// Says whether a command can start.
+    fn is_terminal_free(&self) -> bool {
+        self.processes[COMMAND].is_none() && !self.site.is_broken
+    }
+
+    pub fn apply(&mut self, only: Option<usize>) {
+        if !self.is_terminal_free() {
+            return;
+        }
+        self.world().note(|| format!("hwmuster apply {}", only.map_or("", |node| NAMES[node])));
+        for memory in &mut self.world().oracle.nodes[only.map_or(0..NODES, |node| node..node + 1)] {
+            memory.approved.push(self.site.policy());
+            memory.waived = true;
+        }
+        let hosts = only.map(|node| NAMES[node].parse::<Hostlist>().unwrap());
+        self.start(Process::command(&self.server, move |admin| admin.apply(hosts.as_ref()).map(drop)));
+    }
+
+    pub fn order(&mut self, node: usize, order: Order) {
+        // Nobody accepts a clone's hardware, or what the boot before had.
+        let is_unclear = self.clones[node].is_some() || self.late.iter().any(|it| it.1 == node);
+        if !self.is_terminal_free() || (matches!(order, Order::Accept) && is_unclear) {
+            return;
+        }
+        self.world().note(|| format!("hwmuster {order:?} {}", NAMES[node]));
+        {
+            let memory = &mut self.world().oracle.nodes[node];
+            match order {
+                Order::Accept => (memory.retired, memory.recalled) = (false, true),
+                Order::Release => memory.waived = true,
+                Order::Retire | Order::Hold(_) => {}
+            }
+        }
+        let hosts = NAMES[node].parse::<Hostlist>().unwrap();
+        self.start(Process::command(&self.server, move |admin| admin.order(order, &hosts).map(drop)));
+    }
+
+    fn start(&mut self, command: Process) {
+        self.processes[COMMAND] = Some(command);
+        self.server.news[Lock::Definition as usize].set(true);
+    }
+
+    fn strike_server(&mut self, fault: Fault, node: usize) {
+        let now = self.world().now;
+        let until = now + self.world().random.u64(..12_000);
+        let copy = |from: &str, to: &str| {
+            TABLES.map(|it| format!("DELETE FROM {to}{it}; INSERT INTO {to}{it} SELECT * FROM {from}{it};")).concat()
+        };
+        match fault {
+            Fault::StopCommand => self.processes[COMMAND].iter_mut().for_each(|command| command.wakes_at = until),
+            Fault::KillCommand => self.processes[COMMAND] = None,
+            Fault::KillCollector => self.kill_collector(now + (until - now) / 4),
+            Fault::FillDisk => {
+                self.fill_disk(true);
+                self.full_until = Some(until);
+            }
+            _ if self.full_until.is_some() => {}
+            Fault::DamageRow => {
+                let values = [
+                    ("nodes", "watch"),
+                    ("nodes", "ledger"),
+                    ("nodes", "fencing"),
+                    ("nodes", "reported"),
+                    ("machines", "marks"),
+                ];
+                let (table, column) = self.world().random.choice(values).unwrap();
+                self.world().note(|| format!("{} has its {column} damaged", NAMES[node]));
+                self.sql(&format!("UPDATE {table} SET {column} = '{{' WHERE key = '{}'", NAMES[node]));
+                self.forget(node);
+            }
+            Fault::Backup => {
+                self.sql(
+                    &TABLES.map(|it| format!("CREATE TABLE IF NOT EXISTS old_{it} AS SELECT * FROM {it};")).concat(),
+                );
+                self.sql(&copy("", "old_"));
+                self.site.has_backup = true;
+            }
+            Fault::Restore | Fault::LoseStore => {
+                self.kill_collector(now + (until - now) / 4);
+                self.processes[COMMAND] = None;
+                let restores = matches!(fault, Fault::Restore) && self.site.has_backup;
+                self.sql(&if restores {
+                    copy("old_", "")
+                } else {
+                    TABLES.map(|it| format!("DELETE FROM {it};")).concat()
+                });
+                (0..NODES).for_each(|node| self.forget(node));
+                // An `accept` that the backup was taken in the middle of is carried out again.
+                for head in self
+                    .server
+                    .store
+                    .heads()
+                    .unwrap()
+                    .iter()
+                    .filter(|it| it.watch.service == crate::drift::Service::Recalled)
+                {
+                    let memory = &mut self.world().oracle.nodes[super::world::index(&head.watch.name)];
+                    (memory.retired, memory.recalled) = (false, true);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn kill_collector(&mut self, restart_at: u64) {
+        (self.processes[Lock::Definition as usize], self.processes[Lock::Fence as usize]) = (None, None);
+        self.restart_at = Some(restart_at);
+    }
+
+    /// Without the past, nothing tells a clone or a late report from the node.
+    fn forget(&mut self, node: usize) {
+        self.clones[node] = None;
+        self.late.retain(|(_, other, _)| *other != node);
+        let memory = &mut self.server.world.get().oracle.nodes[node];
+        (memory.forgotten, memory.past_is_lost) = (true, true);
+        memory.unlogged.clear();
+    }
+}

@@ -1,0 +1,316 @@
+//! One run: a small cluster, a hundred faults, and then calm, in which everything has to come right.
+
+use std::{
+    fmt,
+    path::Path,
+    rc::Rc,
+    sync::{Arc, Mutex},
+};
+
+use rusqlite::Connection;
+
+use super::{
+    faults::Site,
+    machine::{CardState, Driver, Machine},
+    process::{Process, Server},
+    world::{NAMES, NODES, Shared, World},
+};
+use crate::{
+    collector::{
+        admin::Order,
+        intake::{self, Aftermath, Rejection, Submission},
+        inventory::{self, Listing},
+        lanes::{Heard, Lock},
+        reconcile::Standing,
+        store::{MIGRATIONS, Store},
+    },
+    scheduler::{FenceKind, Kind},
+};
+
+pub const FAULTS_PER_RUN: u64 = 100;
+/// Times are in milliseconds.
+const REPORT_INTERVAL: std::ops::Range<u64> = 1000..5000;
+const CONVERGENCE: u64 = 900_000;
+const TRACE_LINES: usize = 70;
+
+pub struct Run {
+    seed: u64,
+    pub server: Rc<Server>,
+    /// The definition lane, the fence lane and a command.
+    pub processes: [Option<Process>; 3],
+    pub heard: Rc<Heard>,
+    pub site: Site,
+    pub next_report: [u64; NODES],
+    /// Each node's second machine, with the reports that it has yet to make.
+    pub clones: [Option<(Machine, u32)>; NODES],
+    /// Reports that are held up on their way, with the time at which they arrive.
+    pub late: Vec<(u64, usize, Machine)>,
+    pub restart_at: Option<u64>,
+    pub full_until: Option<u64>,
+    pub is_calm: bool,
+    steps: u64,
+}
+
+pub struct Failure {
+    pub seed: u64,
+    what: String,
+    pub trace: Vec<String>,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HWMUSTER_SIMULATED_SEED={} breaks {}", self.seed, self.what)
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("HWMUSTER_SIMULATED_SEED={} panics", self.seed);
+            // Unwinding a coroutine during a panic would abort.
+            std::mem::forget(std::mem::take(&mut self.processes));
+        }
+    }
+}
+
+impl Run {
+    pub fn new(seed: u64, traces: bool) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let site = Site::new([Kind::Oar, Kind::Slurm, Kind::Gridengine][(seed % 3) as usize], &mut random);
+        let next_report = std::array::from_fn(|_| if random.u8(..5) == 0 { random.u64(..60_000) } else { 0 });
+        let world = World {
+            now: 0,
+            kind: site.kind,
+            config: Arc::new(site.config().unwrap()),
+            machines: std::array::from_fn(|node| Machine::new(10 * node as u32)),
+            hosts: Default::default(),
+            restarts_slurmd: random.bool(),
+            is_disk_full: false,
+            down_until: 0,
+            slow_until: 0,
+            flaky_until: 0,
+            in_flight: Vec::new(),
+            call: None,
+            oracle: Default::default(),
+            trace: traces.then(Vec::new),
+            random,
+        };
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(&MIGRATIONS.concat()).unwrap();
+        let (world, store) = (Shared(Arc::new(Mutex::new(world))), Store::new(db, Path::new("simulated")));
+        let server = Rc::new(Server { world, store, locks: Default::default(), news: Default::default() });
+        let (processes, heard, clones, late, full_until) = Default::default();
+        Self {
+            seed,
+            server,
+            processes,
+            heard,
+            site,
+            next_report,
+            clones,
+            late,
+            restart_at: Some(0),
+            full_until,
+            is_calm: false,
+            steps: 0,
+        }
+    }
+
+    pub fn world(&self) -> std::sync::MutexGuard<'_, World> {
+        self.server.world.get()
+    }
+
+    /// Gives the number of steps.
+    pub fn finish(mut self) -> Result<u64, Failure> {
+        let mut time = 4000;
+        for _ in 0..FAULTS_PER_RUN {
+            self.run_until(time)?;
+            self.inject();
+            // Faults come in bursts, so that they meet each other, and with pauses, so that deadlines run out.
+            let longest = [30, 300, 1500, 6000][self.world().random.usize(..4)];
+            time += self.world().random.u64(..longest);
+        }
+        self.calm_down();
+        let end = time + CONVERGENCE;
+        while let Some((node, listing)) = self.tend() {
+            time += 4000;
+            if time > end {
+                self.world().breaks("P6", node, format!("does not come right: {:?}", listing.map(|it| it.status)));
+            }
+            self.run_until(time)?;
+        }
+        for node in 0..NODES {
+            let unlogged = self.world().oracle.nodes[node].unlogged.pop();
+            unlogged
+                .into_iter()
+                .for_each(|change| self.world().breaks("P5", node, format!("has no line for its write {change}")));
+        }
+        self.run_until(time + 1).map(|()| self.steps)
+    }
+
+    fn run_until(&mut self, end: u64) -> Result<(), Failure> {
+        loop {
+            let has_news = |process: &Process| process.rests.is_some_and(|lane| self.server.news[lane as usize].get());
+            let wakings =
+                self.processes.each_ref().map(|it| it.as_ref().map(|it| if has_news(it) { 0 } else { it.wakes_at }));
+            let others = self.next_report.into_iter().chain(self.late.iter().map(|it| it.0)).chain(self.restart_at);
+            let effect = self.world().in_flight.iter().map(|it| it.0).min();
+            let next =
+                wakings.into_iter().flatten().chain(others).chain(self.full_until).chain(effect).fold(end, u64::min);
+            let now = {
+                let world = &mut *self.server.world.get();
+                world.now = world.now.max(next);
+                let is_away = self.restart_at.is_some() || world.now < world.down_until.max(world.flaky_until);
+                world.oracle.excuse_until(if is_away { world.now } else { 0 });
+                world.check_step(&self.server.store);
+                world.schedule(!self.is_calm);
+                world.now
+            };
+            if self.full_until.take_if(|until| *until <= now).is_some() {
+                self.fill_disk(false);
+            } else if self.restart_at.take_if(|time| *time <= now).is_some() {
+                self.world().note(|| "the collector starts".into());
+                self.heard = Rc::default();
+                self.processes[Lock::Definition as usize] =
+                    Some(Process::definition_lane(&self.server, self.heard.clone()));
+                self.processes[Lock::Fence as usize] = Some(Process::fence_lane(&self.server, self.heard.clone()));
+            } else if let Some(due) = self.late.iter().position(|it| it.0 <= now) {
+                let (_, node, machine) = self.late.remove(due);
+                self.deliver(node, &machine, "a late report");
+            } else if let Some(node) = self.next_report.iter().position(|&time| time <= now) {
+                self.report(node);
+            } else if let Some(which) = wakings.iter().position(|time| time.is_some_and(|time| time <= now)) {
+                self.processes[which].take_if(|process| !process.resume(now));
+            }
+            self.steps += 1;
+            let world = &mut *self.server.world.get();
+            world.check_step(&self.server.store);
+            if let Some((node, what)) = world.oracle.broken.take() {
+                let is_about_another =
+                    |line: &String| NAMES.iter().enumerate().any(|(it, name)| Some(it) != node && line.contains(name));
+                let mut trace = world.trace.take().unwrap_or_default();
+                trace.retain(|line| what.starts_with("P3") || what.contains("brake") || !is_about_another(line));
+                let trace = trace.split_off(trace.len().saturating_sub(TRACE_LINES));
+                return Err(Failure { seed: self.seed, what: format!("{what} (on {})", world.kind), trace });
+            } else if now >= end {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn fill_disk(&self, is_full: bool) {
+        self.sql(&format!("PRAGMA query_only = {is_full}"));
+        self.world().is_disk_full = is_full;
+    }
+
+    pub fn sql(&self, statements: &str) {
+        self.server.store.db.execute_batch(statements).unwrap();
+    }
+
+    /// The node's agent reports, and so does its clone's.
+    fn report(&mut self, node: usize) {
+        let machine = self.world().machines[node].clone();
+        let now = self.world().now;
+        self.next_report[node] = now + self.server.world.get().random.u64(REPORT_INTERVAL);
+        if self.deliver(node, &machine, "its report") {
+            let world = &mut *self.world();
+            let memory = &mut world.oracle.nodes[node];
+            // A driver that is starting says nothing, so the word before it stands.
+            if machine.driver != Driver::Starting {
+                (memory.said, memory.forgotten) = (Some((machine, now)), false);
+                world.oracle.nodes[node].past_is_lost &= !world.fits(node) || world.hosts[node].fence.is_some();
+            }
+        }
+        if let Some((clone, left)) = self.clones[node].take() {
+            (0..3).for_each(|_| _ = self.deliver(node, &clone, "a clone's report"));
+            self.clones[node] = left.checked_sub(1).map(|left| (clone, left));
+        }
+    }
+
+    /// As an agent and `daemon::writer` do it. Says whether it was acknowledged.
+    pub fn deliver(&self, node: usize, machine: &Machine, what: &str) -> bool {
+        if self.restart_at.is_some() {
+            return false;
+        }
+        let (store, now) = (&self.server.store, self.world().time());
+        let config = self.world().config.clone();
+        let mut aftermath = Aftermath::default();
+        let mut send = |report| {
+            let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
+            let submission =
+                Submission { node: NAMES[node].parse().unwrap(), digest, boot_id, report, allowed: None, saved: None };
+            store.atomically(|| intake::take(store, submission, now, &config.safety, &mut aftermath))
+        };
+        let mut answer = send(None);
+        if let Ok(Err(Rejection::UnknownDigest)) = answer {
+            answer = send(Some(machine.report(NAMES[node])));
+        }
+        let Ok(verdict) = answer else { return false };
+        if aftermath.changed || verdict.is_err() || what != "its report" {
+            self.world()
+                .note(|| format!("{} {what}, boot {}: {}: {verdict:?}", NAMES[node], machine.boot, machine.digest()));
+        }
+        aftermath.entries.iter().for_each(|entry| self.world().note(|| format!("log: {entry}")));
+        self.heard.note(aftermath.heard);
+        self.server.news[Lock::Fence as usize].update(|news| news || aftermath.urgent);
+        self.server.news[Lock::Definition as usize].update(|news| news || aftermath.changed);
+        verdict.is_ok()
+    }
+
+    fn calm_down(&mut self) {
+        self.is_calm = true;
+        self.site.mend();
+        let world = &mut *self.server.world.get();
+        world.note(|| "the faults stop".into());
+        world.config = Arc::new(self.site.config().unwrap());
+        for (machine, host) in world.machines.iter_mut().zip(&mut world.hosts) {
+            machine.driver = Driver::Works;
+            machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
+            host.drained_by_hand = false;
+        }
+    }
+
+    /// Does what `hwmuster nodes` asks of an administrator, and no more. Gives a node that is not as it should be.
+    fn tend(&mut self) -> Option<(usize, Option<Listing>)> {
+        let (mut listings, _) = inventory::list(&self.server.store, self.world().time()).unwrap();
+        let mut wrong = None;
+        let first = self.world().random.usize(..NODES);
+        for (node, name) in NAMES.iter().enumerate().cycle().skip(first).take(NODES) {
+            let listing = listings.iter().position(|it| it.node.as_str() == *name).map(|at| listings.swap_remove(at));
+            let host = self.world().hosts[node].clone();
+            let fits = self.world().fits(node);
+            let has_policy =
+                host.live.as_ref().is_some_and(|it| self.site.policy().iter().all(|(key, value)| it[key] == *value));
+            let said = self.world().oracle.nodes[node].said.clone();
+            let is_said = said.is_some_and(|(said, _)| said == self.world().machines[node]);
+            let is_right = match &listing {
+                Some(it) if it.retired => host.live.is_none() && it.standing == Standing::Retired && it.reviewed,
+                Some(it) => {
+                    fits && is_said
+                        && has_policy
+                        && host.fence.is_none()
+                        && it.in_sync
+                        && it.standing == Standing::InSync
+                }
+                None => false,
+            };
+            match &listing {
+                _ if is_right => continue,
+                None => {}
+                Some(it)
+                    if it.held
+                        || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
+                        || (it.standing == Standing::Braked && it.faults.is_empty()) =>
+                {
+                    self.order(node, Order::Release);
+                }
+                Some(it) if it.status.contains("slurmd") => self.world().hosts[node].restart_slurmd(),
+                Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
+                Some(it) if it.status.contains("hwmuster apply") => self.apply(Some(node)),
+                Some(_) => {}
+            }
+            wrong = Some((node, listing));
+        }
+        wrong
+    }
+}
