@@ -39,6 +39,15 @@ fn an_acknowledged_report_survives_a_kill_and_commands_need_no_collector() {
 }
 
 #[test]
+fn without_a_scheduler_the_boot_gate_waits_for_nothing() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    site.push("n1", FOUR);
+    site.admin("hold n1").exits(0);
+    site.agent(&format!("--node n1 --topology {FOUR} --wait-synced")).exits(0);
+}
+
+#[test]
 fn bad_reports_get_a_clear_refusal_and_a_log_line() {
     let host = Host::local();
     let site = Site::init(&host, "").started();

@@ -87,7 +87,7 @@ fn render(survey: &Survey, scheduler: Option<&dyn Scheduler>, hosts: Option<&Hos
         if case.node.ledger.tenure != Tenure::Removed && scheduler.is_some_and(|it| case.fence_differs(it)) {
             lines.push(case.goal.fence().map_or("- our fence".into(), |fence| format!("+ fence: {}", fence.text())));
         }
-        lines.extend(plan.problems.iter().map(|problem| format!("! {problem}")));
+        lines.extend(plan.problems.iter().chain(&plan.remedies).map(|problem| format!("! {problem}")));
         lines.extend(watch.differences.iter().map(|what| format!("? waits for `hwmuster accept`: {what}")));
         let unsaid =
             watch.faults.iter().filter(|fault| !watch.is_retired() && !status.headline.contains(&fault.reason));

@@ -16,7 +16,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    drift::{Event, EventKind, Hold, Node, Service, Time},
+    drift::{Event, EventKind, Hold, IN_A_ROW, Node, Service, Time},
     hardware::{Hostlist, NameMatch, NodeName, Report},
     protocol,
     scheduler::{Mode, Scope},
@@ -75,9 +75,7 @@ impl Admin<'_> {
         let now = self.0.env.now();
         let give = |name| {
             self.change(name, now, |node, fencing| match order {
-                Order::Accept => {
-                    node.accept().inspect(|_| fencing.accept()).with_context(|| format!("cannot accept {name}"))
-                }
+                Order::Accept => node.accept().with_context(|| format!("cannot accept {name}")),
                 Order::Retire => Ok(node.retire()),
                 Order::Hold(hold) => Ok(node.hold(hold)),
                 Order::Release => {
@@ -88,7 +86,8 @@ impl Admin<'_> {
         };
         let entries = self.0.store.atomically(|| names.iter().map(give).collect::<Result<Vec<_>>>())?;
         if let Order::Accept = order {
-            self.0.heard.note(names);
+            // Whoever accepts a node vouches for its latest report.
+            (0..IN_A_ROW).for_each(|_| self.0.heard.note(names.clone()));
         }
         self.run_after_order(&entries)
     }
@@ -104,9 +103,7 @@ impl Admin<'_> {
             for (report, saved) in reports {
                 let (node, digest) = (report.node.clone(), protocol::digest(&report)?);
                 let submission = Submission { node, digest, boot_id: None, report: Some(report), allowed: None, saved };
-                if let Err(Rejection::Clash(cause)) =
-                    intake::take(store, submission, now, &config.safety, &mut aftermath)?
-                {
+                if let Err(Rejection::Clash(cause)) = intake::take(store, submission, now, &config, &mut aftermath)? {
                     refusals.push(cause);
                 }
             }

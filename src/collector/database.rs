@@ -11,7 +11,12 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, TransactionBehavior};
 
 /// `migrations[n]` takes the schema from version `n` to `n + 1`. A released entry is never edited.
-pub fn open(path: &Path, journal_mode: &str, migrations: &[&str]) -> Result<Connection> {
+pub fn open(
+    path: &Path,
+    journal_mode: &str,
+    migrations: &[&str],
+    may_convert: impl Fn() -> Result<()>,
+) -> Result<Connection> {
     let open = || {
         // SQLite would let everybody read the file. An existing one is not opened here: closing any descriptor of
         // a file drops this process's locks on it.
@@ -31,6 +36,7 @@ pub fn open(path: &Path, journal_mode: &str, migrations: &[&str]) -> Result<Conn
             let transaction = db.transaction()?;
             let found = version(&transaction)?;
             if (1..known).contains(&found) {
+                may_convert()?;
                 keep_copy(path, found)?;
             }
             for migration in migrations.iter().skip(found as usize) {

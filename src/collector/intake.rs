@@ -2,9 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Entry, reconcile::Status, store::Store};
+use super::{
+    Entry,
+    config::Config,
+    reconcile::Status,
+    store::{Head, Store},
+};
 use crate::{
-    drift::{Event, EventKind, Node, Safety, Sender, Time},
+    drift::{Event, EventKind, Node, Sender, Time},
     hardware::{Hostlist, NameMatch, NodeName, Report, Text},
     protocol::Receipt,
 };
@@ -46,11 +51,11 @@ pub fn take(
     store: &Store,
     submission: Submission,
     now: Time,
-    safety: &Safety,
+    config: &Config,
     aftermath: &mut Aftermath,
 ) -> Result<Result<Receipt, Rejection>> {
     let Submission { node: name, digest, boot_id, report, allowed, saved } = submission;
-    let head = store.head(&name)?;
+    let (head, safety) = (store.head(&name)?, &config.safety);
     let known = head.as_ref().map(|head| &head.watch.full_name);
     if let Some(known) = known.filter(|known| known.compare(name.as_str()) == NameMatch::Clash) {
         let allowed = allowed.as_ref().is_none_or(|hosts| hosts.contains(&name));
@@ -129,5 +134,6 @@ pub fn take(
         note(name, back.into_iter().map(|text| EventKind::Reported.with(text)).collect())?;
         aftermath.heard.push(name.clone());
     }
-    Ok(Ok(Receipt { synced: counts && head.is_some_and(|it| Status::is_settled(&it.watch, &it.ledger, &it.fencing)) }))
+    let is_settled = |it: Head| config.scheduler.is_none() || Status::is_settled(&it.watch, &it.ledger, &it.fencing);
+    Ok(Ok(Receipt { synced: counts && head.is_some_and(is_settled) }))
 }

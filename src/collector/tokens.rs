@@ -63,7 +63,7 @@ impl fmt::Display for Right {
 impl Tokens {
     pub fn create_file(config: &Config) -> Result<Self> {
         // No write-ahead log, so that a copy of this one file is a whole backup.
-        let open = |migrations| database::open(&config.trust_dir.join(FILE), "DELETE", migrations);
+        let open = |migrations| database::open(&config.trust_dir.join(FILE), "DELETE", migrations, || Ok(()));
         // The packaged service may not write to the file, so it reads format 1 until a command has converted that.
         open(MIGRATIONS).or_else(|error| open(&MIGRATIONS[..1]).or(Err(error))).map(Self)
     }

@@ -38,6 +38,11 @@ impl Fence {
         Self { kind, reason: reason.into(), gpus: Vec::new() }
     }
 
+    /// Its text is the trace by which a scheduler tells a new store of a retirement.
+    pub fn retired() -> Self {
+        Self::of_node(FenceKind::Retired, "taken out of service")
+    }
+
     /// `hwmuster fault: GPU 0000:3b:00.0 is lost`: at most 200 characters from `A-Za-z0-9 .:_-/+`.
     pub fn text(&self) -> String {
         let plain = |c: &char| c.is_ascii_alphanumeric() || " .:_-/+".contains(*c);

@@ -33,6 +33,8 @@ pub struct NodePlan {
     pub unfinished: Option<String>,
     /// As [`Plan::problems`].
     pub problems: Vec<String>,
+    /// What would mend them. Unlike those, it may name other nodes that share them.
+    pub remedies: Vec<String>,
     pub notes: Vec<String>,
     /// What keeps it from being idle: "jobs 12, 13". A node of which that cannot be told is busy.
     pub busy: Option<String>,

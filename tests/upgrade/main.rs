@@ -54,6 +54,17 @@ fn the_migration_leaves_a_copy_to_go_back_to() {
     }
 }
 
+#[test]
+fn nothing_is_converted_under_a_running_collector() {
+    let host = Host::local();
+    let site = Site::init(&host, "");
+    release::install(&site, "slurm");
+    let collector = std::fs::File::create(host.file("site/state/collector.lock")).unwrap();
+    collector.lock().unwrap();
+    site.admin("nodes").exits(1).says("restart that first");
+    assert_eq!(format_of(&open(&host, "site/state/inventory.db")), 1);
+}
+
 /// `HWMUSTER_RELEASED` may name the released binary, whose agent is then run too.
 #[test]
 fn the_released_agent_still_reports() {

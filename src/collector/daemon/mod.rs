@@ -9,12 +9,11 @@ mod trouble;
 mod writer;
 
 use std::{
-    fs::{File, TryLockError},
     path::Path,
     sync::{Arc, mpsc::sync_channel},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
@@ -36,7 +35,7 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let config = Arc::new(Config::parse(&text, config_path)?);
     let (for_writer, for_definitions) = (Store::open(&config)?, Store::open(&config)?);
     let for_fences = Store::open(&config)?.impatient(lanes::PATIENCE)?;
-    let _only_one = claim(&config)?;
+    let _only_one = Store::claim(&config.state_dir)?;
     let (intake, jobs) = mpsc::channel(QUEUE);
     let (reconfigure, configured) = watch::channel(config.clone());
     let (monitor, reader) = (Arc::new(Monitor::new()?), http::Reader::new(Store::open(&config)?, configured));
@@ -86,16 +85,4 @@ pub async fn run(config_path: &Path) -> Result<()> {
     reconciler.await?;
     spawn_blocking(move || stop_fencer.send(Signal::Stop)).await??;
     Ok(fencer.await?)
-}
-
-fn claim(config: &Config) -> Result<File> {
-    let path = config.state_dir.join("collector.lock");
-    let file = lanes::lock_file(&path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("another collector is running on the store in {}", config.state_dir.display())
-        }
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
-    }
 }

@@ -3,7 +3,7 @@
 use std::{
     any::Any,
     collections::HashMap,
-    fs::{File, TryLockError},
+    fs::TryLockError,
     path::Path,
     sync::{Arc, Mutex, PoisonError},
     thread::sleep,
@@ -13,7 +13,11 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    collector::{Entry, config::Config, store::Store},
+    collector::{
+        Entry,
+        config::Config,
+        store::{Store, lock_file},
+    },
     drift::{EventKind, Time},
     hardware::NodeName,
     scheduler::{Kind, Outcome, Scheduler, Scope},
@@ -77,11 +81,6 @@ pub enum Lock {
 
 /// A lock, until it is dropped. The kernel releases it if its holder dies.
 pub type Held = Box<dyn Any>;
-
-/// Opened for reading where it exists, so that a disk that is full or read-only does not matter.
-pub fn lock_file(path: &Path) -> Result<File> {
-    File::open(path).or_else(|_| File::create(path)).with_context(|| format!("cannot open {}", path.display()))
-}
 
 impl Lock {
     pub fn take(self, dir: &Path, patience: Duration) -> Result<Option<Held>> {

@@ -21,7 +21,7 @@ use crate::{
 
 /// How long a fault waits for the lock. Its holder may have been stopped, so the round then closes without it.
 pub const PATIENCE: Duration = Duration::from_millis(400);
-/// Orders between two looks at the store, so that a new fault never queues behind many.
+/// Orders between two looks at the store, so that a new fault never queues behind many. More where a look is dear.
 const BATCH: usize = 256;
 
 #[derive(Default)]
@@ -69,8 +69,9 @@ impl Lanes<'_> {
             let is_move = |entry: &Entry| matches!(entry.event.kind, EventKind::Fenced | EventKind::Unfenced);
             round.moved |= survey.entries.iter().any(is_move);
             round.hurry = survey.cases.iter().any(Case::is_arriving);
+            let batch = BATCH.max(names.len() / 8);
             let orders = orders.into_iter().map(|index| &survey.cases[index]);
-            let orders = orders.filter(|case| lock.is_some() || case.goal != Goal::Open).take(BATCH).collect_vec();
+            let orders = orders.filter(|case| lock.is_some() || case.goal != Goal::Open).take(batch).collect_vec();
             match reading.as_deref().zip(kind).filter(|_| !orders.is_empty()) {
                 Some((scheduler, kind)) => took = self.give(orders, scheduler, kind, &mut context)?,
                 None => return recorded.map(|_| round),

@@ -8,5 +8,5 @@ mod environment;
 mod fence;
 
 pub use definition::Summary;
-pub use environment::{Environment, Heard, Held, Lanes, Lock, lock_file};
+pub use environment::{Environment, Heard, Held, Lanes, Lock};
 pub use fence::PATIENCE;

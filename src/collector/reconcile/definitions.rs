@@ -9,7 +9,6 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    fences,
     state::{Approval, Cause, Failure, Progress, Request, Rollout, Tenure},
     status::{Standing, in_brief},
     survey::{Case, Survey},
@@ -18,7 +17,7 @@ use crate::{
     collector::{Entry, config::Config},
     drift::{Event, EventKind, Health, Service, Time},
     hardware::{Hostlist, NodeName},
-    scheduler::{Change, FenceKind, Intent, Kind, Mode, NodePlan, Presence, Scheduler},
+    scheduler::{Change, Fence, FenceKind, Intent, Kind, Mode, NodePlan, Presence, Scheduler},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -243,7 +242,7 @@ impl Case {
 
     fn interests_fence_lane(&self, scheduler: &dyn Scheduler) -> bool {
         let gone = self.node.watch.is_retired() && self.node.ledger.tenure == Tenure::Removed;
-        let at_rest = gone.then(fences::retired);
+        let at_rest = gone.then(Fence::retired);
         self.outdated || (!gone && self.starts_burn_in()) || scheduler.fence_differs(&self.desired, at_rest.as_ref())
     }
 

@@ -96,7 +96,7 @@ impl Case {
     pub fn starting_fence(&self) -> Option<Fence> {
         let (watch, released) = (&self.node.watch, self.node.fencing.latch == Some(Latch::Released));
         match self.plan.fence {
-            _ if watch.is_retired() => Some(retired()),
+            _ if watch.is_retired() => Some(Fence::retired()),
             _ if self.starts_burn_in() && !released => Some(Fence::of_node(FenceKind::BurnIn, UNTIL_RELEASE)),
             shown => shown.map(kept_whole),
         }
@@ -146,7 +146,7 @@ impl Case {
         let in_trouble = room.for_fault && self.is_in_trouble();
         match self.node.fencing.latch {
             _ if self.is_held() => return Some(Goal::Keep),
-            _ if watch.is_retired() => return Some(Goal::Close(retired())),
+            _ if watch.is_retired() => return Some(Goal::Close(Fence::retired())),
             Some(Latch::BurnIn) => return Some(latched(FenceKind::BurnIn)),
             Some(Latch::Flapping) => return Some(latched(FenceKind::Flapping)),
             _ if in_trouble && watch.flapping => return Some(latched(FenceKind::Flapping)),
@@ -234,6 +234,8 @@ impl Case {
                 let is_ours = watch.admitted && self.is_in_trouble() && !differs && old.closure != Closure::Ordered;
                 (self.knows_faults(heard) || (is_ours && old.shown.is_none())).then_some(FenceKind::Fault).or(old.own)
             }
+            // Of a node that was never healthy we do not know what is missing.
+            Some(FenceKind::Fault) if !watch.admitted => None,
             None => old.own.filter(|_| plan.fence.is_some()),
             kind => kind,
         };
@@ -267,14 +269,10 @@ impl Case {
             Closure::Closed | Closure::ByOthers | Closure::Absent => node.watch.is_retired(),
             _ => false,
         };
-        if done && !node.calls_for_fence_lane() {
+        if done && !self.calls_for_fence_lane {
             self.node.fencing = Fencing::default();
         }
     }
-}
-
-pub(super) fn retired() -> Fence {
-    Fence::of_node(FenceKind::Retired, "taken out of service")
 }
 
 fn kept_whole(kind: FenceKind) -> Fence {

@@ -201,11 +201,6 @@ impl Fencing {
         self.latch = Some(Latch::Released);
     }
 
-    /// Whoever accepts a node has seen what its fault fence was for.
-    pub fn accept(&mut self) {
-        self.own = self.own.or(self.shown.filter(|&kind| kind == FenceKind::Fault));
-    }
-
     /// Says whether the brake was holding it.
     pub fn pass_brake(&mut self) -> bool {
         self.brake.as_mut().is_some_and(|brake| std::mem::replace(brake, Brake::Passed) == Brake::Holding)

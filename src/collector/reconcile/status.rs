@@ -174,7 +174,7 @@ impl Status {
     pub fn is_settled(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
         let closed = matches!(fencing.closure, Closure::Closed | Closure::Kept | Closure::ByOthers | Closure::Absent);
         let fits = ledger.progress == Progress::InSync && watch.health() >= Health::Unproven;
-        let ready = ledger.progress == Progress::Listed || (fits && watch.differences.is_empty());
+        let ready = fits && watch.differences.is_empty();
         (closed && fencing.revision == watch.revision) || (ready && ledger.revision == watch.revision)
     }
 

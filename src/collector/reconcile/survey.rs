@@ -30,6 +30,8 @@ pub struct Case {
     /// Why its definition is left as it is.
     pub kept: Option<Progress>,
     pub plan: NodePlan,
+    /// By the stored records, which this survey may be ahead of.
+    pub(super) calls_for_fence_lane: bool,
     /// Its definition has become false.
     pub(super) outdated: bool,
     /// The scheduler matches its earlier hardware under today's policy, so every difference comes from the hardware.
@@ -101,9 +103,19 @@ impl Survey {
         for node in nodes.iter_mut().filter(|node| config.scheduler.is_none() && node.watch.is_retired()) {
             node.ledger.tenure = Tenure::Removed;
         }
-        let case = |((desired, kept), node)| {
+        let case = |((desired, kept), node): (_, NodeState)| {
+            let calls_for_fence_lane = node.calls_for_fence_lane();
             let (plan, goal) = (NodePlan::default(), Goal::Keep);
-            Case { node, desired, kept, plan, outdated: false, only_hardware_changed: false, goal }
+            Case {
+                node,
+                desired,
+                kept,
+                plan,
+                calls_for_fence_lane,
+                outdated: false,
+                only_hardware_changed: false,
+                goal,
+            }
         };
         let cases = fleet::desire(nodes.iter(), &config.policy, now).into_iter().zip(nodes).map(case).collect();
         let (cluster, problems, notes, entries) = Default::default();

@@ -239,7 +239,7 @@ impl Run {
             let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
             let submission =
                 Submission { node: NAMES[node].parse().unwrap(), digest, boot_id, report, allowed: None, saved: None };
-            store.atomically(|| intake::take(store, submission, now, &config.safety, &mut aftermath))
+            store.atomically(|| intake::take(store, submission, now, &config, &mut aftermath))
         };
         let mut answer = send(None);
         if let Ok(Err(Rejection::UnknownDigest)) = answer {

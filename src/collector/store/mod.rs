@@ -12,11 +12,12 @@ mod tests;
 
 use std::{
     cell::RefCell,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 
@@ -37,7 +38,22 @@ impl Store {
     pub fn open(config: &Config) -> Result<Self> {
         account::assume(config, &config.state_dir)?;
         trust::make_private_dir(&config.state_dir)?;
-        Ok(Self::new(database::open(&config.state_dir.join("inventory.db"), "WAL", MIGRATIONS)?, &config.state_dir))
+        let dir = &config.state_dir;
+        // It would go on writing the old format into the new one.
+        let may_convert =
+            || Self::claim(dir).map(drop).context("its collector is of an older release; restart that first");
+        Ok(Self::new(database::open(&dir.join("inventory.db"), "WAL", MIGRATIONS, may_convert)?, dir))
+    }
+
+    /// The lock that a collector holds for as long as it runs.
+    pub fn claim(dir: &Path) -> Result<File> {
+        let path = dir.join("collector.lock");
+        let file = lock_file(&path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => bail!("another collector is running on the store in {}", dir.display()),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        }
     }
 
     pub(super) fn new(db: Connection, dir: &Path) -> Self {
@@ -94,6 +110,11 @@ impl Store {
     fn execute(&self, sql: &str, values: impl Params) -> Result<()> {
         self.query(sql, values, |_| Ok(())).map(drop)
     }
+}
+
+/// Opened for reading where it exists, so that a disk that is full or read-only does not matter.
+pub fn lock_file(path: &Path) -> Result<File> {
+    File::open(path).or_else(|_| File::create(path)).with_context(|| format!("cannot open {}", path.display()))
 }
 
 type Salvage<T> = (Vec<T>, Vec<(String, anyhow::Error)>);

@@ -175,7 +175,8 @@ impl<'a> Planner<'a> {
             Intent::Keep => {}
             Intent::Retire => {
                 let live = rows.iter().copied().filter(|row| row.is_live()).collect_vec();
-                edits.updates = live.iter().map(|row| (row.id, host::take_out(row, "taken out of service"))).collect();
+                edits.updates =
+                    live.iter().map(|row| (row.id, host::take_out(row, Fence::retired().reason.as_str()))).collect();
                 plan.needs_idle = !edits.is_empty();
                 let text = format!("{} will be Dead; their jobs stay on record", counted(live.len(), "resource"));
                 plan.changes.extend(plan.needs_idle.then(|| cells::taken_out(&live, text)));
@@ -234,7 +235,11 @@ impl<'a> Planner<'a> {
 
     /// What can be said of a host from its rows alone.
     fn status_of(&self, rows: &[&Row]) -> NodePlan {
-        let retired = rows.iter().any(|row| row.is_out()) && !rows.iter().any(|row| row.is_live()) && !is_buried(rows);
+        // Surplus rows are out too, also on a host that a person has made Dead.
+        let text = Fence::retired().text();
+        let is_marked =
+            rows.iter().all(|row| row.is_out()) || rows.iter().any(|row| row.is_out() && row.fence() == Some(&text));
+        let retired = is_marked && !rows.is_empty() && !rows.iter().any(|row| row.is_live());
         let uses: BTreeSet<_> = rows.iter().filter_map(|row| self.state.uses.get(&row.id)).flatten().collect();
         let imminent = self.state.now.saturating_add_unsigned(self.settings.reservation_margin.as_secs());
         let name = |used: &Use| match used {

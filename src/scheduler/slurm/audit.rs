@@ -23,7 +23,7 @@ use crate::{
 /// Nothing in it names the node, so that nodes with the same mistakes get one set of right lines.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Audit {
-    mistakes: Vec<String>,
+    pub mistakes: Vec<String>,
     pub notes: Vec<String>,
     /// The place that each is for, and the line without its `NodeName=`.
     right_lines: Vec<(String, Pairs)>,
@@ -64,8 +64,8 @@ impl Audit {
         audit
     }
 
-    /// The mistakes, then the right lines for the nodes in `list`.
-    pub fn problems(&self, list: &str, site: &Site, version: Version) -> Vec<String> {
+    /// The right lines for the nodes in `list`.
+    pub fn remedies(&self, list: &str, site: &Site, version: Version) -> Vec<String> {
         let names = hosts(list).unwrap_or_default();
         let whole_line = names.first().and_then(|name| site.line_of(name)).is_some_and(|line| line.names == names);
         let right = self.right_lines.iter().map(|(file, line)| {
@@ -73,7 +73,7 @@ impl Audit {
             let named = line.head("Name").is_none() || version >= Version::GRES_NODE_NAME;
             format!("right line for {file}: {}{line}", if named { format!("NodeName={list} ") } else { String::new() })
         });
-        self.mistakes.iter().cloned().chain(right).collect()
+        right.collect()
     }
 }
 

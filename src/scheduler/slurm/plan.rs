@@ -73,13 +73,14 @@ impl Cluster {
             plan.nodes.insert(node.name.clone(), entry);
         }
 
-        let problems: HashMap<_, _> = folded(audits.iter().map(|(audit, name, _)| (audit, name.as_str())))
+        let remedies: HashMap<_, _> = folded(audits.iter().map(|(audit, name, _)| (audit, name.as_str())))
             .into_iter()
-            .map(|(list, audit)| (audit, audit.problems(&list, &self.site, self.dialect().version)))
+            .map(|(list, audit)| (audit, audit.remedies(&list, &self.site, self.dialect().version)))
             .collect();
         for (audit, _, node) in &audits {
             plan.nodes.entry((*node).clone()).and_modify(|entry| {
-                entry.problems.splice(0..0, problems[audit].iter().cloned());
+                entry.problems.splice(0..0, audit.mistakes.iter().cloned());
+                entry.remedies.clone_from(&remedies[audit]);
                 entry.notes.extend(audit.notes.iter().cloned());
             });
         }

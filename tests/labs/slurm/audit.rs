@@ -37,3 +37,27 @@ pub fn hand_written_mistakes_and_their_cure(release: &str) {
     slurm.site.admin("plan").exits(0);
     host.ok("! ls /etc/slurm | grep hwmuster");
 }
+
+pub fn hand_written_nodes_are_fenced_for_their_own_hardware_alone(release: &str) {
+    let host = lab(release, &[]);
+    let mut slurm = Slurm::init(&host, "");
+    host.ok(&format!(
+        "echo 'NodeName=n[1-3] Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 Gres=gpu:4' >>{CONF}
+         printf 'NodeName=n[1-3] Name=gpu File=/dev/nvidia[%s] Cores=%s\\n' 0-1 0-7 2-3 0-7 >>/etc/slurm/gres.conf
+         for n in n1 n2 n3; do cp {GPU_NODE} /etc/slurm-lab/$n.xml; done; slurm-lab restart controller 'n[1-3]'"
+    ));
+    slurm.site.start();
+    let mut reports = ["n1", "n2", "n3"].map(|node| slurm.report(node, [0, 1, 2, 3]));
+    reports[2]["gpus"][3]["state"] = "lost".into();
+    reports.iter().for_each(|report| slurm.send(report));
+    slurm.wait_for_drain("n3", "hwmuster fault");
+
+    // A swap means nothing to Slurm, whatever was wrong with the lines before. Other minors make them false.
+    reports[0]["gpus"][0]["uuid"] = "GPU-spare".into();
+    slurm.send(&reports[0]);
+    slurm.send(&slurm.report("n2", [2, 3, 0, 1]));
+    slurm.wait_for_drain("n2", "hwmuster change");
+    // The lines still offer the GPU that this gives up.
+    slurm.site.admin("accept n3").exits(0);
+    assert_eq!(["n1", "n2", "n3"].map(|node| slurm.drained(node).is_some()), [false, true, true]);
+}

@@ -91,7 +91,7 @@ fn text(plan: &Plan) -> String {
         let idle = if node.needs_idle { " (when idle)" } else { "" };
         add(name.as_str(), "", node.changes.iter().map(|change| format!("{change}{idle}")).collect());
         add(name.as_str(), "refused: ", node.refusal.iter().cloned().collect());
-        add(name.as_str(), "problem: ", node.problems.clone());
+        add(name.as_str(), "problem: ", [&node.problems[..], &node.remedies].concat());
         add(name.as_str(), "note: ", node.notes.clone());
     }
     text
