@@ -91,6 +91,7 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
     let listing = |(record, odd): (Record, _)| {
         let Record { head: Head { watch, ledger, fencing, last_seen, stale, findings, .. }, accepted, latest } = record;
         let status = Status::of(&watch, &ledger, &fencing, now);
+        let fence = fencing.fence(&ledger);
         let needs_fencing =
             fencing.revision > 0 || ledger.request.is_some() || (watch.is_suspect() && !watch.is_retired());
         let reviewed = ledger.revision == watch.revision && (fencing.revision == watch.revision || !needs_fencing);
@@ -112,7 +113,7 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
             status: status.to_string(),
             standing: status.standing,
             changes: ledger.changes,
-            fence: if fencing.revision > 0 { fencing.shown } else { ledger.fence },
+            fence,
             faults: watch.faults.into_iter().map(|fault| fault.reason).collect(),
             differences: watch.differences,
             odd,

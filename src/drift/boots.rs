@@ -16,8 +16,8 @@ pub struct Boots {
     ids: Vec<Text>,
     /// When the boot before it last reported.
     previous_seen: Option<Time>,
-    /// An earlier boot that has reported once since its end.
-    returned: Option<Text>,
+    /// An earlier boot that has reported once since the present one began.
+    pub(super) returned: Option<Text>,
     /// The boot id of a second machine that uses this name, and when it last tried.
     pub twin: Option<(Text, Time)>,
 }
@@ -65,7 +65,7 @@ impl Boots {
         }
         let Some(id) = id.filter(|id| self.present() != Some(id)) else { return Sender::Node };
         let Some(age) = self.ids.iter().position(|known| *known == id) else {
-            self.previous_seen = self.present().map(|_| last_seen);
+            (self.previous_seen, self.returned) = (self.present().map(|_| last_seen), None);
             self.ids.insert(0, id);
             self.ids.truncate(BOOTS_KEPT);
             return Sender::Node;

@@ -3,13 +3,18 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{Event, EventKind, Hold, Node, Service};
+use super::{Event, EventKind, Hold, Node, Service, boots::share_a_gpu};
 use crate::hardware::{GpuState, Hardware};
 
 impl Node {
     /// Adopts the latest hardware, without its faulty GPUs, and brings back a retired node.
     pub fn accept(&mut self) -> Result<Event> {
         let latest = &self.latest;
+        let is_newcomer = share_a_gpu(&self.accepted, &latest.hardware) == Some(false);
+        ensure!(
+            !self.watch.contested || (is_newcomer && self.watch.boots.returned.is_none()),
+            "its last reports are from different boots and disagree. Wait for the next one"
+        );
         ensure!(
             latest.hardware.gpus.iter().all(|gpu| gpu.state != GpuState::Unknown),
             "its driver gave no answer, so nobody knows which GPUs work. Repair the driver, or start the agent \

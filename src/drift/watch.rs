@@ -164,7 +164,10 @@ impl Node {
     ) -> (Sender, Vec<Event>) {
         let (before, mut events) = ((self.watch.bearing(), self.accepted.clone()), Vec::new());
         let said = report.as_ref().unwrap_or(&self.latest);
-        let same_gpus = share_a_gpu(&said.hardware, &self.latest.hardware);
+        // A GPU that is lost or gone may be the one that the two have in common.
+        let gpus = [&said.hardware.gpus, &self.latest.hardware.gpus];
+        let is_whole = gpus[0].len() == gpus[1].len() && gpus.into_iter().flatten().all(|gpu| gpu.uuid.is_some());
+        let same_gpus = share_a_gpu(&said.hardware, &self.latest.hardware).filter(|&shared| shared || is_whole);
         let is_known = |hardware| share_a_gpu(hardware, &self.accepted);
         let is_stranger = is_known(&said.hardware) == Some(false) && is_known(&self.latest.hardware) != Some(false);
         let sender = self.watch.boots.follow(

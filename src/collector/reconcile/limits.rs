@@ -71,6 +71,8 @@ pub(super) fn brake(
         case.node.fencing.brake = match case.node.fencing.brake {
             _ if !in_trouble || room.for_fault || case.plan.closed_by_others => None,
             _ if case.shows_fault_fence() => Some(Brake::Passed),
+            // It is closed for something else, so it brakes nobody, and passes once there is room.
+            Some(Brake::Holding) if case.plan.fence.is_some() => None,
             decided => decided,
         };
         if (in_trouble && !room.for_fault) || case.shows_fault_fence() {
@@ -103,26 +105,21 @@ pub(super) fn brake(
 pub(super) fn grant_slots(cases: &mut [Case], rooms: &mut [Room], want: &[Option<Rollout>], safety: &Safety) {
     // By roll-out: all fences, and those that alone keep their node closed. An inherited one may be any roll-out's.
     let mut taken = HashMap::<Option<Rollout>, [usize; 2]>::new();
-    for (case, want) in cases.iter_mut().zip(want) {
-        let (plan, fencing) = (&case.plan, &mut case.node.fencing);
-        let shown = plan.fence == Some(FenceKind::Change);
-        fencing.slot = match shown {
-            true => fencing.slot.or(*want),
-            false => fencing.slot.filter(|_| want.is_some() && !plan.closed_by_others),
-        };
-        if shown || fencing.slot.is_some() {
-            let [all, alone] = taken.entry(fencing.slot).or_default();
-            (*all, *alone) = (*all + 1, *alone + usize::from(!plan.closed_by_others));
-        }
+    let is_shown = |case: &Case| case.plan.fence == Some(FenceKind::Change);
+    for (case, want) in cases.iter_mut().zip(want).filter(|(case, _)| is_shown(case)) {
+        case.node.fencing.slot = case.node.fencing.slot.or(*want);
+        let [all, alone] = taken.entry(case.node.fencing.slot).or_default();
+        (*all, *alone) = (*all + 1, *alone + usize::from(!case.plan.closed_by_others));
     }
     let inherited = taken.get(&None).copied().unwrap_or_default();
-    let in_turn = itertools::izip!(cases, rooms, want).sorted_by_key(|(case, ..)| case.plan.closed_by_others);
-    for (case, room, &want) in in_turn.filter(|(.., want)| want.is_some()) {
-        let (counts, which) = (taken.entry(want).or_default(), usize::from(!case.plan.closed_by_others));
-        if case.node.fencing.slot.is_none() && counts[which] + inherited[which] < safety.rolling_nodes.get() {
-            case.node.fencing.slot = want;
-            *counts = counts.map(|count| count + 1);
+    // A fence that has been ordered or erased comes first.
+    let turn = |case: &Case| (case.plan.closed_by_others, case.node.fencing.slot.is_none());
+    for (case, room, &want) in itertools::izip!(cases, rooms, want).sorted_by_key(|(case, ..)| turn(case)) {
+        if !is_shown(case) {
+            let (counts, which) = (taken.entry(want).or_default(), usize::from(!case.plan.closed_by_others));
+            case.node.fencing.slot = want.filter(|_| counts[which] + inherited[which] < safety.rolling_nodes.get());
+            *counts = counts.map(|count| count + usize::from(case.node.fencing.slot.is_some()));
         }
-        room.for_change = case.node.fencing.slot.is_some();
+        room.for_change = want.is_some() && case.node.fencing.slot.is_some();
     }
 }

@@ -193,6 +193,11 @@ impl NodeState {
 }
 
 impl Fencing {
+    /// Our fence, as either lane last saw it.
+    pub fn fence(&self, ledger: &Ledger) -> Option<FenceKind> {
+        if self.revision > 0 { self.shown } else { ledger.fence }
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self.closure, Closure::Failed(_))
     }

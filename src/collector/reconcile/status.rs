@@ -77,6 +77,7 @@ impl Status {
                 Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }
             }
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
+            (Closure::Kept, InSync, _) if watch.flapping => Self::fenced(fencing, UNTIL_RELEASE),
             (Closure::Closed, InSync, _) if latched.is_some() => Self::fenced(fencing, UNTIL_RELEASE),
             (Closure::Closed | Closure::Kept, InSync, _) if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
@@ -87,9 +88,10 @@ impl Status {
                 "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
                  `hwmuster release`",
             ),
-            (Closure::Closed | Closure::Ordered, InSync, _) if fencing.shown.is_some() => {
-                Self { in_hand: true, ..Self::new(Standing::Changing, None, "its fence is being lifted") }
-            }
+            (_, InSync, _) if fencing.fence(ledger).is_some() => Self {
+                in_hand: true,
+                ..Self::new(Standing::Changing, None, "its definition is right, and our fence has yet to be lifted")
+            },
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
             _ => Self::of_progress(progress, &ledger.changes),
         }

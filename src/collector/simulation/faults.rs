@@ -206,8 +206,10 @@ impl Run {
             // Nothing could tell these new GPUs from those of a clone.
             Fault::SwapAll if self.clones[node].is_some() => return,
             Fault::SwapAll => *machine = Machine::new(number),
-            Fault::Clone if world.fits(node) && !world.oracle.nodes[node].past_is_lost => {
-                return self.clones[node] = Some((Machine::new(number), world.random.u32(..3)));
+            Fault::Clone
+                if self.processes[COMMAND].is_none() && world.fits(node) && !world.oracle.nodes[node].past_is_lost =>
+            {
+                return self.clones[node] = Some((Machine::new(number), world.random.u32(1..4)));
             }
             _ => return,
         }
@@ -228,6 +230,7 @@ impl Run {
             self.late.retain(|(_, other, _)| *other != node);
             if world.random.u8(..3) == 0
                 && !matches!(fault, Fault::SwapAll)
+                && !world.oracle.nodes[node].past_is_lost
                 && world.oracle.nodes[node].said.as_ref().is_some_and(|it| it.0.boot == before.boot)
             {
                 self.late.push((world.now + world.random.u64(..3000), node, before));
@@ -301,8 +304,8 @@ impl Run {
     }
 
     pub fn order(&mut self, node: usize, order: Order) {
-        // Nobody accepts a clone's hardware, or what the boot before had.
-        let is_unclear = self.clones[node].is_some() || self.late.iter().any(|it| it.1 == node);
+        // Nobody accepts a clone's hardware.
+        let is_unclear = self.clones[node].is_some();
         if !self.is_terminal_free() || (matches!(order, Order::Accept) && is_unclear) {
             return;
         }

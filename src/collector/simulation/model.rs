@@ -144,7 +144,7 @@ impl Host {
             busy: busy.map(String::from),
             reservations: self.reserved_until.iter().map(|_| "a reservation".into()).collect(),
             fence: self.fence_kind(),
-            closed: self.exists(kind) && (whole || self.drained_by_hand),
+            closed: self.exists(kind) && (whole || self.drained_by_hand || (kind == Kind::Oar && self.removed)),
             closed_by_others: self.exists(kind) && self.drained_by_hand,
             stale_devices: old.zip(new).is_some_and(|(old, new)| devices(old) != devices(new)),
             ..NodePlan::default()

@@ -12,7 +12,7 @@ use crate::{
         reconcile::{Standing, Status},
         store::Store,
     },
-    drift::EventKind,
+    drift::{EventKind, siblings},
     scheduler::{Change, Fence, FenceKind, Kind, Mode, NodePlan},
 };
 
@@ -54,7 +54,8 @@ pub struct Memory {
     unfit_since: Option<u64>,
     last_theirs: Option<u64>,
     last_not_theirs: u64,
-    last_fenced: [Option<u64>; 2],
+    /// When it last counted for the brake, and for a roll-out.
+    pub last_fenced: [Option<u64>; 2],
 }
 
 /// What a fence counts against.
@@ -179,7 +180,7 @@ impl World {
     }
 
     /// P3 and P4.
-    pub fn check_fence_effect(&mut self, node: usize, before: &Host) {
+    pub fn check_fence_effect(&mut self, node: usize, before: &Host, store: &Store) {
         let host = &self.hosts[node];
         let quota = host.fence.as_ref().and_then(|fence| match fence.kind {
             FenceKind::Fault | FenceKind::Flapping => Some(Quota::Brake),
@@ -200,7 +201,11 @@ impl World {
                 && is_ours_alone(*other)
                 && !memory.past_is_lost
         };
-        let closed = (0..NODES).filter(|&other| other != node).filter(counts).count();
+        let closed = (0..NODES).filter(|&other| other != node).filter(counts);
+        let group = |node: usize| {
+            store.sound_node(&NAMES[node].parse().unwrap()).unwrap().map(|it| siblings::group(&it.accepted))
+        };
+        let closed = closed.filter(|&other| quota != Some(Quota::Brake) || group(other) == group(node)).count();
         let memory = &self.oracle.nodes[node];
         // A fence that was erased keeps its place.
         let is_new = before.fence.is_none() && memory.closed_for != quota && is_ours_alone(node);

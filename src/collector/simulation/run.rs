@@ -24,6 +24,7 @@ use crate::{
         reconcile::Standing,
         store::{MIGRATIONS, Store},
     },
+    drift::EventKind,
     scheduler::{FenceKind, Kind},
 };
 
@@ -41,7 +42,7 @@ pub struct Run {
     pub heard: Rc<Heard>,
     pub site: Site,
     pub next_report: [u64; NODES],
-    /// Each node's second machine, with the reports that it has yet to make.
+    /// Each node's second machine, with the runs of the boot gate that it has yet to make.
     pub clones: [Option<(Machine, u32)>; NODES],
     /// Reports that are held up on their way, with the time at which they arrive.
     pub late: Vec<(u64, usize, Machine)>,
@@ -163,7 +164,7 @@ impl Run {
                 let is_away = self.restart_at.is_some() || world.now < world.down_until.max(world.flaky_until);
                 world.oracle.excuse_until(if is_away { world.now } else { 0 });
                 world.check_step(&self.server.store);
-                world.schedule(!self.is_calm);
+                world.schedule(!self.is_calm, &self.server.store);
                 world.now
             };
             if self.full_until.take_if(|until| *until <= now).is_some() {
@@ -212,7 +213,8 @@ impl Run {
         let machine = self.world().machines[node].clone();
         let now = self.world().now;
         self.next_report[node] = now + self.server.world.get().random.u64(REPORT_INTERVAL);
-        if self.deliver(node, &machine, "its report") {
+        let is_acknowledged = self.deliver(node, &machine, "its report");
+        if is_acknowledged {
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
             // A driver that is starting says nothing, so the word before it stands.
@@ -221,9 +223,13 @@ impl Run {
                 world.oracle.nodes[node].past_is_lost &= !world.fits(node) || world.hosts[node].fence.is_some();
             }
         }
-        if let Some((clone, left)) = self.clones[node].take() {
-            (0..3).for_each(|_| _ = self.deliver(node, &clone, "a clone's report"));
-            self.clones[node] = left.checked_sub(1).map(|left| (clone, left));
+        match self.clones[node].clone() {
+            Some((_, 0)) if is_acknowledged => self.clones[node] = None,
+            Some((clone, left @ 1..)) => {
+                (0..3).for_each(|_| _ = self.deliver(node, &clone, "a clone's report"));
+                self.clones[node] = Some((clone, left - 1));
+            }
+            _ => {}
         }
     }
 
@@ -251,6 +257,10 @@ impl Run {
                 .note(|| format!("{} {what}, boot {}: {}: {verdict:?}", NAMES[node], machine.boot, machine.digest()));
         }
         aftermath.entries.iter().for_each(|entry| self.world().note(|| format!("log: {entry}")));
+        if aftermath.entries.iter().any(|entry| entry.event.kind == EventKind::Recovered) {
+            let world = &mut *self.world();
+            world.oracle.nodes[node].last_fenced[0] = Some(world.now);
+        }
         self.heard.note(aftermath.heard);
         self.server.news[Lock::Fence as usize].update(|news| news || aftermath.urgent);
         self.server.news[Lock::Definition as usize].update(|news| news || aftermath.changed);
@@ -297,15 +307,16 @@ impl Run {
             match &listing {
                 _ if is_right => continue,
                 None => {}
+                Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
                 Some(it)
                     if it.held
                         || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
+                        || it.status.contains("until hwmuster release")
                         || (it.standing == Standing::Braked && it.faults.is_empty()) =>
                 {
                     self.order(node, Order::Release);
                 }
                 Some(it) if it.status.contains("slurmd") => self.world().hosts[node].restart_slurmd(),
-                Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
                 Some(it) if it.status.contains("hwmuster apply") => self.apply(Some(node)),
                 Some(_) => {}
             }

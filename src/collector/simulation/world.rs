@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{machine::Machine, model::Host, promises::Oracle};
 use crate::{
-    collector::config::Config,
+    collector::{config::Config, store::Store},
     drift::Time,
     hardware::NodeName,
     scheduler::{DesiredNode, Fence, Kind, Outcome, Plan, Scheduler, WriteOrder},
@@ -84,13 +84,13 @@ impl World {
     }
 
     /// What the scheduler does by itself: orders take effect, jobs end, and queued ones take whatever is open.
-    pub fn schedule(&mut self, queue_is_full: bool) {
+    pub fn schedule(&mut self, queue_is_full: bool, store: &Store) {
         let now = self.now;
         for (_, node, fence) in self.in_flight.extract_if(.., |(time, ..)| *time <= now).collect::<Vec<_>>() {
             let before = self.hosts[node].clone();
             (self.hosts[node].fence, self.hosts[node].fence_works) = before.fenced(self.kind, fence.as_ref());
             self.note(|| format!("{} in the scheduler: {fence:?}", NAMES[node]));
-            self.check_fence_effect(node, &before);
+            self.check_fence_effect(node, &before, store);
         }
         for host in &mut self.hosts {
             host.reserved_until.take_if(|end| *end <= now);
