@@ -24,11 +24,11 @@ const DUTY: u32 = 50;
 const FRESH_AT_MOST: Duration = Duration::from_secs(30);
 
 pub struct Reader {
-    desk: Arc<Mutex<Desk>>,
+    cache: Arc<Mutex<Cache>>,
     config: watch::Receiver<Arc<Config>>,
 }
 
-struct Desk {
+struct Cache {
     store: Store,
     /// With the end of its use.
     overview: Option<(Overview, Instant)>,
@@ -36,7 +36,7 @@ struct Desk {
 
 impl Reader {
     pub fn new(store: Store, config: watch::Receiver<Arc<Config>>) -> Self {
-        Self { desk: Arc::new(Mutex::new(Desk { store, overview: None })), config }
+        Self { cache: Arc::new(Mutex::new(Cache { store, overview: None })), config }
     }
 
     pub async fn read<T: Send + 'static>(
@@ -45,13 +45,13 @@ impl Reader {
         work: impl FnOnce(Result<&Overview>, &Store, &Config) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         // The lock goes with the work, so a client that hangs up does not let a second listing begin.
-        let mut desk = timeout(PATIENCE, self.desk.clone().lock_owned()).await.ok().context("too many readers")?;
+        let mut cache = timeout(PATIENCE, self.cache.clone().lock_owned()).await.ok().context("too many readers")?;
         // Listing a large fleet takes longer than a connection may be idle in a crowd.
         let _spared = slot.spare();
         let config = self.config.borrow().clone();
         let read = move || {
-            desk.clear();
-            let Desk { store, overview } = &mut *desk;
+            cache.clear();
+            let Cache { store, overview } = &mut *cache;
             let current = overview.take().map_or_else(|| list(store), Ok).map(|current| &overview.insert(current).0);
             work(current, store, &config)
         };
@@ -60,11 +60,11 @@ impl Reader {
 
     /// Frees an overview that nobody has come for.
     pub fn tidy(&self) {
-        self.desk.try_lock().map(|mut desk| desk.clear()).ok();
+        self.cache.try_lock().map(|mut cache| cache.clear()).ok();
     }
 }
 
-impl Desk {
+impl Cache {
     fn clear(&mut self) {
         self.overview.take_if(|(_, end)| *end <= Instant::now());
     }

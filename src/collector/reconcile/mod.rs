@@ -10,6 +10,8 @@ mod limits;
 mod state;
 mod status;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use limits::GroupSizes;
 pub use state::{Fencing, Ledger, NodeState, Tenure};

@@ -23,6 +23,7 @@ fn nodes_come_back_whole_and_share_a_model_for_as_long_as_they_have_it() {
     nodes.iter().for_each(|node| store.admit(&node.watch.name).and_then(|_| store.save(node)).unwrap());
     let stored = store.nodes().unwrap().0;
     assert_eq!(stored[0].accepted.hardware(), report("n9", 0).hardware);
+    assert_eq!(store.group_sizes().unwrap().into_values().collect::<Vec<_>>(), [2]);
     assert!(Arc::ptr_eq(&stored[0].accepted.model, &stored[1].accepted.model));
 
     for node in &mut nodes {
