@@ -28,7 +28,7 @@ const BATCH: usize = 256;
 pub struct Round {
     /// A fence went up or came down.
     pub moved: bool,
-    /// A faulty node is being defined, so the next round should follow at once.
+    /// A node that calls for a fence is being defined, so the next round should follow at once.
     pub hurry: bool,
 }
 

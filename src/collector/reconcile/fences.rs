@@ -46,7 +46,7 @@ pub fn decide(
     let lasting = cases.iter().zip(&rooms).map(|(case, room)| case.lasting_goal(*room, heard(case), scheduler));
     let lasting = lasting.collect_vec();
     let want = cases.iter().zip(&lasting).map(|(case, goal)| case.rollout().filter(|_| goal.is_none())).collect_vec();
-    limits::grant_slots(cases, &mut rooms, &want, &config.safety);
+    limits::grant_slots(cases, &mut rooms, &want, scheduler, &config.safety);
 
     let mut orders = Vec::new();
     for (index, (case, room, lasting, (old, status))) in
@@ -102,9 +102,9 @@ impl Case {
         }
     }
 
-    /// It is faulty, and the scheduler may take it in at any moment.
+    /// It calls for a fence, and the scheduler may take it in at any moment.
     pub fn is_arriving(&self) -> bool {
-        self.node.fencing.closure == Closure::Absent && self.node.ledger.writing.is_some() && self.is_in_trouble()
+        self.node.fencing.closure == Closure::Absent && self.node.ledger.writing.is_some()
     }
 
     pub(super) fn starts_burn_in(&self) -> bool {

@@ -39,6 +39,12 @@ impl Case {
         self.is_in_trouble() && self.node.fencing.brake.is_none() && !self.plan.closed_by_others && !self.is_held()
     }
 
+    /// A fence would close nothing, so there is nothing to bound.
+    fn is_absent(&self, scheduler: &dyn Scheduler) -> bool {
+        let any = Fence::of_node(FenceKind::Fault, "");
+        !self.plan.closed_by_others && !scheduler.fence_differs(&self.desired, Some(&any))
+    }
+
     fn shows_fault_fence(&self) -> bool {
         matches!(self.plan.fence, Some(FenceKind::Fault | FenceKind::Flapping))
     }
@@ -61,13 +67,10 @@ pub(super) fn brake(
     sizes: &GroupSizes,
     safety: &Safety,
 ) {
-    let probe = Fence::of_node(FenceKind::Fault, "");
     let mut involved = Vec::new();
     for (case, room) in cases.iter_mut().zip(rooms) {
-        // Where a fence would close nothing, there is nothing to bound.
         let in_trouble = case.is_in_trouble();
-        room.for_fault =
-            in_trouble && !case.plan.closed_by_others && !scheduler.fence_differs(&case.desired, Some(&probe));
+        room.for_fault = in_trouble && case.is_absent(scheduler);
         case.node.fencing.brake = match case.node.fencing.brake {
             _ if !in_trouble || room.for_fault || case.plan.closed_by_others => None,
             _ if case.shows_fault_fence() => Some(Brake::Passed),
@@ -102,7 +105,13 @@ pub(super) fn brake(
 }
 
 /// Gives the free rollout slots to the nodes that `want` one. A slot is free again once its fence is seen to be gone.
-pub(super) fn grant_slots(cases: &mut [Case], rooms: &mut [Room], want: &[Option<Rollout>], safety: &Safety) {
+pub(super) fn grant_slots(
+    cases: &mut [Case],
+    rooms: &mut [Room],
+    want: &[Option<Rollout>],
+    scheduler: &dyn Scheduler,
+    safety: &Safety,
+) {
     // By roll-out: all fences, and those that alone keep their node closed. An inherited one may be any roll-out's.
     let mut taken = HashMap::<Option<Rollout>, [usize; 2]>::new();
     let is_shown = |case: &Case| case.plan.fence == Some(FenceKind::Change);
@@ -115,7 +124,10 @@ pub(super) fn grant_slots(cases: &mut [Case], rooms: &mut [Room], want: &[Option
     // A fence that has been ordered or erased comes first.
     let turn = |case: &Case| (case.plan.closed_by_others, case.node.fencing.slot.is_none());
     for (case, room, &want) in itertools::izip!(cases, rooms, want).sorted_by_key(|(case, ..)| turn(case)) {
-        if !is_shown(case) {
+        if want.is_some() && case.is_absent(scheduler) {
+            (case.node.fencing.slot, room.for_change) = (None, true);
+            continue;
+        } else if !is_shown(case) {
             let (counts, which) = (taken.entry(want).or_default(), usize::from(!case.plan.closed_by_others));
             case.node.fencing.slot = want.filter(|_| counts[which] + inherited[which] < safety.rolling_nodes.get());
             *counts = counts.map(|count| count + usize::from(case.node.fencing.slot.is_some()));

@@ -184,8 +184,7 @@ impl Run {
 
     fn strike_machine(&mut self, fault: Fault, node: usize) {
         let world = &mut *self.server.world.get();
-        let (before, slot, number) =
-            (world.machines[node].clone(), world.random.usize(..GPUS), self.site.fresh_number());
+        let (boot, slot, number) = (world.machines[node].boot, world.random.usize(..GPUS), self.site.fresh_number());
         let machine = &mut world.machines[node];
         match fault {
             Fault::LoseGpu => machine.gpus[slot].state = CardState::Lost,
@@ -228,12 +227,10 @@ impl Run {
             }
             // No report outlasts the exchange of all GPUs.
             self.late.retain(|(_, other, _)| *other != node);
-            if world.random.u8(..3) == 0
-                && !matches!(fault, Fault::SwapAll)
-                && !world.oracle.nodes[node].past_is_lost
-                && world.oracle.nodes[node].said.as_ref().is_some_and(|it| it.0.boot == before.boot)
-            {
-                self.late.push((world.now + world.random.u64(..3000), node, before));
+            let memory = &world.oracle.nodes[node];
+            let last = memory.said.clone().filter(|(said, _)| said.boot == boot && !memory.past_is_lost);
+            if let Some((last, _)) = last.filter(|_| world.random.u8(..3) == 0 && !matches!(fault, Fault::SwapAll)) {
+                self.late.push((world.now + world.random.u64(..3000), node, last));
             }
         }
         self.next_report[node] = self.next_report[node].min(world.now + world.random.u64(..500));

@@ -32,7 +32,7 @@ fn the_promises_hold_whatever_goes_wrong() {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| seeds.contains(seed));
         let failures =
             mine.filter_map(|seed| Run::new(seed, false).finish().map(|it| steps.fetch_add(it, Relaxed)).err());
-        failures.take(5).collect::<Vec<_>>()
+        failures.inspect(|failure| eprintln!("{failure}")).take(5).collect::<Vec<_>>()
     };
     let failures: Vec<_> = thread::scope(|scope| {
         let workers: Vec<_> =

@@ -220,7 +220,10 @@ impl Run {
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
                 (memory.said, memory.forgotten) = (Some((machine, now)), false);
-                world.oracle.nodes[node].past_is_lost &= !world.fits(node) || world.hosts[node].fence.is_some();
+                let is_whole = || self.server.store.sound_node(&NAMES[node].parse().unwrap()).unwrap().is_some();
+                if memory.past_is_lost && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
+                    world.oracle.nodes[node].past_is_lost = false;
+                }
             }
         }
         match self.clones[node].clone() {
