@@ -84,7 +84,9 @@ impl Lanes<'_> {
                 context.written.extend(written.nodes.iter().cloned());
                 cluster_due = false;
                 fenced = self.fence_round(Duration::MAX).map(drop);
-            } else if ((asks || decision.closes) && self.fence_round(Duration::MAX)?.moved) || decision.closes {
+            } else if decision.closes {
+                fenced = self.fence_round(Duration::MAX).map(drop);
+            } else if asks && self.fence_round(Duration::MAX)?.moved {
                 fenced = Ok(());
             } else {
                 return self.summarise(survey, damage, cluster_failed, config.mode);
