@@ -124,7 +124,9 @@ fn take_turns(cases: &[Case], config: &Config) -> Vec<Option<Rollout>> {
         let needs_slot = !closed_anyway && !case.node.watch.is_retired() && rollout != Rollout::Hardware;
         let count = taken.entry(rollout).or_default();
         *count += usize::from(needs_slot);
-        if !needs_slot || case.plan.unfinished.is_some() || *count <= config.safety.rolling_nodes.get() {
+        // One that has our fence already may be what the others wait for.
+        let has_begun = case.plan.unfinished.is_some() || case.plan.fence.is_some();
+        if !needs_slot || has_begun || *count <= config.safety.rolling_nodes.get() {
             turns[index] = Some(rollout);
         }
     }

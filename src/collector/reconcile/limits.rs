@@ -124,7 +124,8 @@ pub(super) fn grant_slots(
     // A fence that has been ordered or erased comes first.
     let turn = |case: &Case| (case.plan.closed_by_others, case.node.fencing.slot.is_none());
     for (case, room, &want) in itertools::izip!(cases, rooms, want).sorted_by_key(|(case, ..)| turn(case)) {
-        if want.is_some() && case.is_absent(scheduler) {
+        // A node that is back from retirement stays behind that fence, and needs no slot either.
+        if want.is_some() && (case.plan.fence == Some(FenceKind::Retired) || case.is_absent(scheduler)) {
             (case.node.fencing.slot, room.for_change) = (None, true);
             continue;
         } else if !is_shown(case) {

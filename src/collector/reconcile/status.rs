@@ -64,6 +64,10 @@ impl Status {
                 "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are. Look for a common \
                  cause; `hwmuster apply` fences it",
             ),
+            (Closure::Exposed, Progress::Unfinished(cause), _) => {
+                let text = format!("NOT fenced, for want of a slot (rolling_nodes), and not in effect yet: {cause}");
+                Self::new(Standing::Unapproved, Some(EventKind::Differs), text)
+            }
             (Closure::Exposed, ..) => Self::new(
                 Standing::Unapproved,
                 Some(EventKind::Differs),

@@ -220,7 +220,9 @@ impl Run {
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
                 (memory.said, memory.forgotten) = (Some((machine, now)), false);
-                let is_whole = || self.server.store.sound_node(&NAMES[node].parse().unwrap()).unwrap().is_some();
+                let stored = || self.server.store.sound_node(&NAMES[node].parse().unwrap()).unwrap();
+                let is_whole =
+                    || stored().is_some_and(|it| it.watch.faults.is_empty() && it.watch.differences.is_empty());
                 if memory.past_is_lost && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
                     world.oracle.nodes[node].past_is_lost = false;
                 }
