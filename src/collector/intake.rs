@@ -78,17 +78,17 @@ pub fn take(
         store.remember(&entries, true).map(|()| aftermath.entries.extend(entries))
     };
     let time = saved.map_or(now, |saved| saved.min(now));
-    if let Some(head) = &head {
+    if let Some(head) = head.as_ref().filter(|_| saved.is_some()) {
         let is_repeat = digest == head.digest;
         // Times are in seconds, and within one the agent's word counts.
         let is_older =
             time < head.last_seen || (time == head.last_seen && (is_repeat || head.watch.boots.present().is_some()));
-        if saved.is_some() && is_older && !is_repeat {
+        if is_older && !is_repeat {
             return Ok(Err(Rejection::Clash(format!(
                 "{name} is passed over: its file, saved at {time}, is older than its latest report of {}",
                 head.last_seen
             ))));
-        } else if saved.is_some() && is_older {
+        } else if is_older {
             return Ok(Ok(Receipt { synced: false }));
         }
     }

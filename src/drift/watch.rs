@@ -94,6 +94,10 @@ impl Watch {
         }
     }
 
+    pub fn is_faulty_or_flapping(&self) -> bool {
+        self.health() == Health::Faulty || self.flapping
+    }
+
     /// The reasons of its faults, if it has any.
     pub fn trouble(&self) -> Option<String> {
         (!self.faults.is_empty()).then(|| self.faults.iter().map(|fault| &fault.reason).join("; "))

@@ -74,11 +74,16 @@ impl NodePlan {
         self.changes.is_empty() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
     }
 
+    /// Whether each of its changes is among those that were approved.
+    pub fn is_covered_by(&self, approved: &[Change]) -> bool {
+        self.changes.iter().all(|change| approved.iter().any(|it| it.covers(change)))
+    }
+
     /// The one check before a write, on a plan that the backend has just made: `approved` is what was ordered.
     pub fn check_before_write(&self, approved: &[Change]) -> Result<(), String> {
         match (&self.refusal, &self.busy) {
             (Some(refusal), _) => Err(refusal.clone()),
-            _ if !self.changes.iter().all(|change| approved.iter().any(|it| it.covers(change))) => {
+            _ if !self.is_covered_by(approved) => {
                 Err("its definition in the scheduler changed just before the write".into())
             }
             (_, Some(busy)) if self.needs_idle => Err(format!("it is no longer idle: {busy}")),

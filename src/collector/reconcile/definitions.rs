@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    state::{Approval, Cause, Failure, Progress, Request, Rollout, Tenure},
+    state::{Approval, Cause, Failure, Progress, Request, Rollout},
     status::{Standing, in_brief},
     survey::{Case, Survey},
 };
@@ -63,9 +63,7 @@ pub fn decide(
 
     // A request counts once it has been stored and a round of the fence lane has followed: no round that is under way
     // can then open the node.
-    let is_new = |(case, turn): (&Case, &Option<_>)| {
-        turn.is_some() && !matches!(case.node.ledger.request, Some(Request::Close(_)))
-    };
+    let is_new = |(case, turn): (&Case, &Option<_>)| turn.is_some() && case.node.ledger.requested().is_none();
     let mut decision = Decision { writes: Vec::new(), closes: cases.iter().zip(&turns).any(is_new) };
     let mut found = Vec::new();
     for (index, (case, turn)) in cases.iter_mut().zip(turns).enumerate() {
@@ -111,11 +109,10 @@ fn take_turns(cases: &[Case], config: &Config) -> Vec<Option<Rollout>> {
     let mut taken = HashMap::<_, usize>::new();
     let candidates = cases.iter().enumerate().filter_map(|(index, case)| Some((index, case, case.wanted_rollout()?)));
     let rank = |case: &Case| {
-        let requested = matches!(case.node.ledger.request, Some(Request::Close(_)));
         (
             case.plan.unfinished.is_none(),
             case.plan.fence != Some(FenceKind::Change),
-            !requested,
+            case.node.ledger.requested().is_none(),
             case.plan.busy.is_some(),
         )
     };
@@ -188,8 +185,7 @@ impl Case {
             watch.service = Service::Active;
         }
         // An approval covers what a crash left of its changes, and nothing that came later.
-        let covers = |it: &Approval| plan.changes.iter().all(|change| it.changes.iter().any(|it| it.covers(change)));
-        let lapsed = ledger.approval.take_if(|approval| !covers(approval));
+        let lapsed = ledger.approval.take_if(|approval| !plan.is_covered_by(&approval.changes));
         if self.kept.is_none() && plan.changes.is_empty() && plan.unfinished.is_none() && plan.refusal.is_none() {
             (ledger.approval, ledger.failure) = (None, None);
         }
@@ -227,7 +223,7 @@ impl Case {
     }
 
     fn wanted_rollout(&self) -> Option<Rollout> {
-        let requested = if let Some(Request::Close(rollout)) = self.node.ledger.request { Some(rollout) } else { None };
+        let requested = self.node.ledger.requested();
         let in_transit = self.plan.needs_idle && self.plan.unfinished.is_some();
         match self.pending_cause() {
             _ if self.is_held() => requested,
@@ -243,7 +239,7 @@ impl Case {
     }
 
     fn interests_fence_lane(&self, scheduler: &dyn Scheduler) -> bool {
-        let gone = self.node.watch.is_retired() && self.node.ledger.tenure == Tenure::Removed;
+        let gone = self.node.is_gone();
         let at_rest = gone.then(Fence::retired);
         self.outdated || (!gone && self.starts_burn_in()) || scheduler.fence_differs(&self.desired, at_rest.as_ref())
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{
     limits::{self, GroupSizes, Room},
     state::{Brake, Cause, Closure, Fencing, Latch, Rollout, Tenure},
-    status::{Standing, UNTIL_RELEASE},
+    status::UNTIL_RELEASE,
     survey::{Case, Goal, Survey},
 };
 use crate::{
@@ -70,7 +70,7 @@ pub fn decide(
 
         let change = case.confirmed_change(&old, differs, kind);
         let after = case.status(now);
-        let news = after.news(&status).filter(|_| after.standing != Standing::InSync && !after.is_fine());
+        let news = after.news(&status).filter(|_| !after.is_fine());
         // What the definition lane found is not news again because a fence has gone.
         let news = news.filter(|_| !matches!(case.node.fencing.closure, Closure::Open | Closure::Ordered));
         let events = change.into_iter().chain(news);
@@ -122,7 +122,7 @@ impl Case {
             Some(FenceKind::Flapping) if !watch.flapping => Some(Latch::Flapping),
             _ => None,
         };
-        let replaced = shown.is_none() && (watch.health() == Health::Faulty || watch.flapping);
+        let replaced = shown.is_none() && watch.is_faulty_or_flapping();
         self.node.fencing.latch = match self.node.fencing.latch {
             Some(Latch::Released) if !self.is_new() && (self.plan.fence.is_none() || replaced) => None,
             released @ Some(Latch::Released) => released,

@@ -18,7 +18,7 @@ pub fn desire<'a>(
     rules: &[Rule],
     now: Time,
 ) -> Vec<(DesiredNode, Option<Progress>)> {
-    let present = nodes.clone().filter(|node| !(node.watch.is_retired() && node.ledger.tenure == Tenure::Removed));
+    let present = nodes.clone().filter(|node| !node.is_gone());
     let owners = LazyCell::new(|| gpu_owners(present));
     let mut dealer = Dealer::default();
     let desire = |node: &NodeState| {

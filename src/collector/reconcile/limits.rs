@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{
-    state::{Brake, Latch, Request, Rollout},
+    state::{Brake, Latch, Rollout},
     survey::Case,
 };
 use crate::{
-    drift::{Health, Safety, siblings},
+    drift::{Safety, siblings},
     scheduler::{Fence, FenceKind, Scheduler},
 };
 
@@ -31,7 +31,7 @@ impl Case {
     pub fn is_in_trouble(&self) -> bool {
         let watch = &self.node.watch;
         let exempt = watch.is_retired() || self.node.fencing.latch == Some(Latch::BurnIn);
-        (watch.health() == Health::Faulty || watch.flapping) && !exempt
+        watch.is_faulty_or_flapping() && !exempt
     }
 
     /// The brake has yet to decide on it, for which it needs the size of its group.
@@ -51,11 +51,7 @@ impl Case {
 
     /// The roll-out for which it is to be closed.
     pub(super) fn rollout(&self) -> Option<Rollout> {
-        match self.node.ledger.request {
-            _ if self.outdated || self.node.watch.contested => Some(Rollout::Hardware),
-            Some(Request::Close(rollout)) => Some(rollout),
-            _ => None,
-        }
+        if self.outdated || self.node.watch.contested { Some(Rollout::Hardware) } else { self.node.ledger.requested() }
     }
 }
 

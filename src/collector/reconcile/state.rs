@@ -180,11 +180,22 @@ pub(super) enum Brake {
     Holding,
 }
 
+impl Ledger {
+    /// The roll-out for which the fence lane has been asked to close the node.
+    pub(super) fn requested(&self) -> Option<Rollout> {
+        if let Some(Request::Close(rollout)) = self.request { Some(rollout) } else { None }
+    }
+}
+
 impl NodeState {
+    /// It is retired, and has left the scheduler.
+    pub(super) fn is_gone(&self) -> bool {
+        self.watch.is_retired() && self.ledger.tenure == Tenure::Removed
+    }
+
     /// Whether the fence lane has a reason to look at it, besides its own record.
     pub(super) fn calls_for_fence_lane(&self) -> bool {
-        let gone = self.watch.is_retired() && self.ledger.tenure == Tenure::Removed;
-        self.ledger.request.is_some() || (!gone && (self.watch.is_suspect() || !self.earlier.is_empty()))
+        self.ledger.request.is_some() || (!self.is_gone() && (self.watch.is_suspect() || !self.earlier.is_empty()))
     }
 
     pub fn is_watched(&self) -> bool {
