@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::{
-    Subject,
     layout::{Block, fit, legal},
+    subject::Subject,
     words,
 };
 use crate::hardware::{Gpu, GpuState, Severity};

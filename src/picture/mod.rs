@@ -6,6 +6,7 @@ mod gpu;
 mod layout;
 mod links;
 mod socket;
+mod subject;
 #[cfg(test)]
 mod tests;
 pub mod words;
@@ -16,24 +17,17 @@ use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 
-use crate::hardware::{CoreKind, PciAddress, Report, Severity, counted};
+use crate::hardware::{CoreKind, Severity, counted};
 use gpu::Badge;
 use layout::{Block, Flow, GAP, Placed, fit, legal};
 use links::Links;
 use socket::{Parts, Socket};
+pub use subject::Subject;
 
 const WIDTH: usize = 1120;
 const MARGIN: usize = 16;
 const MOST_NICS: usize = 64;
 const MOST_FAULTS: usize = 4;
-
-/// A checked report, and what only the collector knows of its GPUs.
-pub struct Subject<'a> {
-    pub report: &'a Report,
-    /// Those of the report's GPUs that are no longer in the machine.
-    pub gone: &'a [PciAddress],
-    pub faulty: &'a [PciAddress],
-}
 
 #[derive(Template)]
 #[template(path = "topology.svg", whitespace = "minimize")]

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use super::{
-    Subject,
     gpu::{Badge, Card},
     layout::{Block, Flow, GAP, Placed, fit, legal},
+    subject::Subject,
     words,
 };
 use crate::hardware::{Core, CoreKind, CpuSet, Hardware, Nic, counted};

@@ -2,7 +2,7 @@ use itertools::Itertools;
 use roxmltree::{Document, Node};
 
 use super::*;
-use crate::hardware::{Defect, Finding, GpuState, MigInstance, Nic, NicKind, NvLink, sample};
+use crate::hardware::{Defect, Finding, GpuState, MigInstance, Nic, NicKind, NvLink, Report, sample};
 
 fn svg(report: &Report) -> String {
     draw(&Subject { report, gone: &[], faulty: &[] }).unwrap()

@@ -19,6 +19,8 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use serde::{Serialize, de::DeserializeOwned};
 
+/// The first argument with which this program asks NVML and hwloc.
+pub const CHILD: &str = "probe-child";
 /// How long a killed child gets to go, even when its deadline has passed.
 const DYING: Duration = Duration::from_secs(1);
 
@@ -61,7 +63,7 @@ impl Slot {
 fn spawn(socket: UnixStream, library: Option<&Path>) -> io::Result<Child> {
     // This path still leads to the running binary after an upgrade has replaced the file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("hwmuster").arg(super::CHILD).args(library);
+    command.arg0("hwmuster").arg(CHILD).args(library);
     for name in super::hwloc::variables() {
         command.env_remove(name);
     }

@@ -26,12 +26,10 @@ use serde::{Deserialize, Serialize};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::hardware::{Finding, NodeName, PciAddress, Report, SCHEMA, Severity};
+pub use child::CHILD;
 use child::{Parent, Pending, Silence, Slot};
 use driver::{Answer, Failure};
 use machine::Machine;
-
-/// The first argument with which this program asks NVML and hwloc.
-pub const CHILD: &str = "probe-child";
 
 /// hwloc needs milliseconds, but reading a dying PCI device can block.
 const HWLOC_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,6 +1,6 @@
 //! The nodes' hardware in the store. A model is kept once, under its hash, for as long as a node has it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -15,20 +15,6 @@ use crate::{
 /// A node's machines have these ranks, in the column `place`. Those that were accepted earlier follow, newest first.
 pub const LATEST: u32 = 0;
 pub const ACCEPTED: u32 = 1;
-/// Models that a connection keeps between calls.
-const CACHED: usize = 64;
-
-/// By hash, so an entry is never out of date.
-#[derive(Default)]
-pub struct Models(HashMap<String, Arc<Hardware>>);
-
-impl Models {
-    pub fn trim(&mut self) {
-        if self.0.len() > CACHED {
-            self.0.clear();
-        }
-    }
-}
 
 impl Store {
     /// Reads the columns `make` and `marks`, with a prefix. The row's statement is still open, so the model that it

@@ -12,8 +12,10 @@ mod tests;
 
 use std::{
     cell::RefCell,
+    collections::HashMap,
     fs::{File, TryLockError},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -22,10 +24,24 @@ use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 
 use super::{account, config::Config, database, trust};
-use crate::service::Unsuspended;
-use machines::Models;
+use crate::{hardware::Hardware, service::Unsuspended};
 pub use nodes::{Head, Record};
 pub use schema::MIGRATIONS;
+
+/// Models that a connection keeps between calls.
+const CACHED: usize = 64;
+
+/// By hash, so an entry is never out of date.
+#[derive(Default)]
+struct Models(HashMap<String, Arc<Hardware>>);
+
+impl Models {
+    fn trim(&mut self) {
+        if self.0.len() > CACHED {
+            self.0.clear();
+        }
+    }
+}
 
 pub struct Store {
     pub(super) db: Connection,

@@ -1,10 +1,13 @@
 //! Complexes, which are Grid Engine's resource types: those that we define, and how their values compare.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use itertools::Itertools;
 
 use super::settings::Flavour;
+
+/// A host's `complex_values`, or the fields of an object.
+pub type Values = BTreeMap<String, String>;
 
 pub const SLOTS: &str = "slots";
 pub const GPU: &str = "gpu";

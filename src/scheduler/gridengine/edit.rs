@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{complex::RECORD, objects::FENCED, state::Values};
+use super::{
+    complex::{RECORD, Values},
+    objects::FENCED,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edit {

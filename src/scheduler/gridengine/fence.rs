@@ -21,7 +21,7 @@ use crate::{
 pub fn missing_objects(state: &State) -> Vec<Object> {
     let records = [FENCE, FAULTY].map(|name| Object::Complex(Complex::standard(name, state.flavour)));
     let all = records.into_iter().chain([Object::Group(FENCED.into()), Object::Quota(Quota::Fence)]);
-    all.filter(|object| !object.is_in(state)).collect()
+    all.filter(|object| !state.has(object)).collect()
 }
 
 /// As one word, since no space is safe in a spooled value.
@@ -40,7 +40,7 @@ pub fn kind(host: &Host) -> Option<FenceKind> {
 }
 
 pub fn is_closed(host: &Host, state: &State) -> bool {
-    host.groups.contains(FENCED) && Object::Quota(Quota::Fence).is_in(state) || is_disabled(host)
+    host.groups.contains(FENCED) && state.has(&Object::Quota(Quota::Fence)) || is_disabled(host)
 }
 
 pub fn is_disabled(host: &Host) -> bool {

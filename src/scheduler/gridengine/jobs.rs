@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use roxmltree::{Document, Node};
 
-use super::{client::Client, state::Values};
+use super::{client::Client, complex::Values};
 
 /// A reservation that starts within this time makes its hosts busy.
 const IMMINENT: Duration = Duration::from_secs(3600);

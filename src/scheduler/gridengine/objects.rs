@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{complex::Complex, settings::Flavour, state::State};
+use super::{complex::Complex, settings::Flavour};
 
 pub const GROUP_PREFIX: &str = "@hwmuster_";
 pub const FENCED: &str = "@hwmuster_fenced";
@@ -73,15 +73,6 @@ pub struct Definition {
 }
 
 impl Object {
-    pub fn is_in(&self, state: &State) -> bool {
-        match self {
-            Self::Complex(complex) => state.complexes.find(&complex.name).is_some(),
-            Self::Group(name) => state.groups.contains(name),
-            Self::Pe(slots) => state.pes.contains_key(&pe_name(*slots)),
-            Self::Quota(quota) => state.quotas.get(&quota.name()).is_some_and(|rules| *rules == [quota.rule()]),
-        }
-    }
-
     /// A complex has none: it is a line in a table that is replaced as a whole.
     pub fn definition(&self, flavour: Flavour) -> Option<Definition> {
         let (name, option, file) = match self {

@@ -116,7 +116,7 @@ impl<'a> Planner<'a> {
         }
         let complexes = target.values.into_values().map(|(complex, _)| Object::Complex(complex));
         let objects = complexes.chain(target.groups.into_iter().map(Object::Group));
-        work.objects.extend(objects.filter(|object| !object.is_in(state)));
+        work.objects.extend(objects.filter(|object| !state.has(object)));
         work.edits.insert(node.name.clone(), edit);
         plan
     }
@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
                 }
                 sizes.insert(size);
                 let objects = [Object::Pe(size), Object::Quota(Quota::WholeNodes(size))];
-                work.objects.extend(objects.into_iter().filter(|object| !object.is_in(state)));
+                work.objects.extend(objects.into_iter().filter(|object| !state.has(object)));
             }
             queues.attach_pes(&sizes, settings, state);
         } else if !settings.whole_node_queues.is_empty() {

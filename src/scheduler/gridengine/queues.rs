@@ -6,8 +6,9 @@ use itertools::Itertools;
 
 use super::{
     Settings,
+    complex::Values,
     objects::{HOOKED, pe_name},
-    state::{Host, State, Values, split_list},
+    state::{Host, State, split_list},
 };
 use crate::scheduler::Change;
 

@@ -7,11 +7,11 @@ use itertools::Itertools;
 
 use super::{
     Settings,
-    complex::{Complex, Complexes, SLOTS},
+    complex::{Complex, Complexes, SLOTS, Values},
     edit::clauses,
     objects::{Definition, Object},
     plan::Planner,
-    state::{State, Values},
+    state::State,
 };
 use crate::{hardware::Hostlist, scheduler::DesiredNode};
 

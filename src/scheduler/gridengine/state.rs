@@ -8,15 +8,12 @@ use itertools::Itertools;
 use super::{
     Settings,
     client::{Client, HOSTS_PER_CALL},
-    complex::Complexes,
+    complex::{Complexes, Values},
     jobs::{Activity, read_activity},
-    objects::{GROUP_PREFIX, HOOKED, pe_size},
+    objects::{GROUP_PREFIX, HOOKED, Object, pe_name, pe_size},
     settings::Flavour,
 };
 use crate::{hardware::NodeName, scheduler::Scope};
-
-/// A host's `complex_values`, or the fields of an object.
-pub type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -59,6 +56,15 @@ impl Host {
 }
 
 impl State {
+    pub fn has(&self, object: &Object) -> bool {
+        match object {
+            Object::Complex(complex) => self.complexes.find(&complex.name).is_some(),
+            Object::Group(name) => self.groups.contains(name),
+            Object::Pe(slots) => self.pes.contains_key(&pe_name(*slots)),
+            Object::Quota(quota) => self.quotas.get(&quota.name()).is_some_and(|rules| *rules == [quota.rule()]),
+        }
+    }
+
     pub fn read(client: &Client, settings: &Settings, scope: Scope) -> Result<Self> {
         // First and alone, so that a frozen qmaster costs one deadline.
         let mut names = client.names("-sel")?;

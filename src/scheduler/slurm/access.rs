@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::{
     cluster::Cluster,
     journal::{FENCES_FILE, JOURNAL_FILE},
-    managed::{GRES_FILE, NODES_FILE},
     settings::Settings,
+    source::{GRES_FILE, NODES_FILE},
     version::Version,
 };
 use crate::scheduler::{Mode, Scope};

@@ -14,9 +14,10 @@ use super::{
     journal::Effect,
     lint,
     live::{LiveNode, now},
-    managed::{Files, GRES_FILE, NODES_FILE},
+    managed::Files,
     pairs::fold,
     progress::Stage,
+    source::{GRES_FILE, NODES_FILE},
     version::Version,
     write::Ordered,
 };

@@ -12,10 +12,11 @@ use super::{
     definition::Dialect,
     journal::{FenceRecord, Journal},
     live::{Live, LiveNode, now},
-    managed::{Files, GRES_FILE, Managed, NODES_FILE},
+    managed::{Files, Managed},
     pairs::{Pairs, hosts},
     settings::Settings,
     site::Site,
+    source::{GRES_FILE, NODES_FILE},
     tools::Tools,
     version::Version,
 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     devices::{self, Device},
-    lint,
+    keys,
     pairs::{Pairs, gpu_count, paths},
     settings::Settings,
     shape::{GRID_KEYS, Grid, Shape},
@@ -306,7 +306,7 @@ impl Dialect<'_> {
         let taken = options.only(&[&ours[..], &GRID_KEYS].concat());
         let gpus = (gpu_count(options.get("Gres")) > 0).then_some("Gres=gpu");
         let cause = taken.keys().chain(gpus).next().map(|key| format!("{key} is hwmuster's to set"));
-        match cause.or_else(|| lint::bad_keys(options, lint::NODE_KEYS, self.version).next().map(|bad| bad.1)) {
+        match cause.or_else(|| keys::bad_keys(options, keys::NODE_KEYS, self.version).next().map(|bad| bad.1)) {
             Some(cause) => Err(format!("in the options of [[slurm.nodes]], {cause}. Remove it there")),
             None => Ok(()),
         }

@@ -8,8 +8,9 @@ use super::{
     cluster::Cluster,
     journal::replace,
     lint,
-    managed::{GRES_FILE, Managed, NODES_FILE},
+    managed::Managed,
     settings::Settings,
+    source::{GRES_FILE, NODES_FILE},
     version::Version,
 };
 use crate::scheduler::{Discovery, Mode, Scope};

@@ -10,11 +10,9 @@ use super::{
     definition::Definition,
     pairs::{Pairs, fold, hosts},
     settings::Partitions,
-    source::{logical_lines, read_if_present},
+    source::{GRES_FILE, NODES_FILE, logical_lines, read_if_present},
 };
 
-pub const NODES_FILE: &str = "hwmuster-nodes.conf";
-pub const GRES_FILE: &str = "hwmuster-gres.conf";
 const LAYOUT_MARK: &str = "# Partitions for ";
 /// These take one value for each node of the line.
 pub const POSITIONAL_KEYS: [&str; 3] = ["NodeAddr", "NodeHostname", "BcastAddr"];

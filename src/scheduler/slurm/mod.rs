@@ -2,7 +2,7 @@
 //!
 //! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
-//! - Judging, without I/O: `lint`, `audit`, `plan`, `progress`.
+//! - Judging, without I/O: `keys`, `lint`, `audit`, `plan`, `progress`.
 //! - Acting: `write`, `activate` and `drain`, which keep their records in `journal` and ask the controller through `live`.
 
 mod access;
@@ -16,6 +16,7 @@ mod devices;
 mod discover;
 mod drain;
 mod journal;
+mod keys;
 mod lint;
 mod live;
 mod managed;

@@ -10,10 +10,10 @@ use super::{
     definition::{Definition, Draft, Drafter},
     drain::{Drain, is_verdict},
     lint,
-    managed::{GRES_FILE, Managed, NODES_FILE, folded},
+    managed::{Managed, folded},
     pairs::Pairs,
     partitions,
-    source::Location,
+    source::{GRES_FILE, Location, NODES_FILE},
     version::Version,
 };
 use crate::{

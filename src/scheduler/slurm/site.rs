@@ -10,9 +10,8 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{
-    managed::{GRES_FILE, NODES_FILE},
     pairs::{Pairs, hosts, items},
-    source::{Line, Location, Source},
+    source::{GRES_FILE, Line, Location, NODES_FILE, Source},
 };
 
 #[derive(Debug, Default)]

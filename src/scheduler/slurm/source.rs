@@ -10,6 +10,9 @@ use anyhow::Context;
 use super::pairs::Pairs;
 use crate::hardware::Text;
 
+/// Our files, which slurm.conf and gres.conf include.
+pub const NODES_FILE: &str = "hwmuster-nodes.conf";
+pub const GRES_FILE: &str = "hwmuster-gres.conf";
 const SIZE_LIMIT_MIB: u64 = 64;
 const INCLUDE_LIMIT: usize = 1000;
 

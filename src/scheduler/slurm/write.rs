@@ -12,10 +12,11 @@ use super::{
     journal::{Effect, Fallback, Pending, replace},
     lint,
     live::now,
-    managed::{GRES_FILE, Managed, NODES_FILE},
+    managed::Managed,
     pairs::Pairs,
     plan::Target,
     site::Site,
+    source::{GRES_FILE, NODES_FILE},
 };
 use crate::{
     hardware::NodeName,

@@ -18,17 +18,16 @@ use rustix::{
 
 use super::{
     client::Client,
-    complex::{DEVICES, FAULTY, FENCE, REQUEST, number},
+    complex::{DEVICES, FAULTY, FENCE, REQUEST, Values, number},
     devices::{self, Device},
     fence,
     jobs::{Instance, read_host, read_instances},
-    state::Values,
 };
 use crate::{
     hardware::{CpuSet, PciAddress, Vendor},
     scheduler::FenceKind,
 };
-use claims::{Claim, Claims};
+use claims::{Claim, Claims, host_name};
 use shepherd::{JobId, Shepherd};
 pub use starter::starter;
 
@@ -105,10 +104,6 @@ fn lift_job_limits() {
         // Where that is not allowed, most limits are wide enough anyway.
         let _ = setrlimit(resource, Rlimit { current: None, maximum: None });
     }
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// `None` on a host for which no GPUs are published.

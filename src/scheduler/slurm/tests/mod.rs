@@ -14,7 +14,8 @@ use super::{
     Settings,
     cluster::Cluster,
     definition::Drafter,
-    managed::{Files, GRES_FILE, NODES_FILE},
+    managed::Files,
+    source::{GRES_FILE, NODES_FILE},
 };
 use crate::{
     hardware::{DevicePath, Hardware, Minor, sample},

@@ -1,0 +1,43 @@
+//! The keys that Slurm's lines take, by version.
+
+use super::{
+    pairs::{Pairs, is_among},
+    version::Version,
+};
+
+/// The keys that a kind of line takes, by the version that brought them.
+pub type Keys = &'static [(Version, &'static [&'static str])];
+
+/// Keys that we never write are listed as if they had always been there: Slurm's parser has the last word on those.
+pub const NODE_KEYS: Keys = &[
+    (Version::OLDEST, &["CPUs", "Procs", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres"]),
+    (Version::OLDEST, &["Feature", "NodeAddr", "NodeHostname", "BcastAddr", "Port", "State", "Reason", "Weight"]),
+    (Version::OLDEST, &["TmpDisk", "CpuBind", "TRESWeights", "Topology", "GresConf", "SuspendTime"]),
+    (Version::BOARDS, &["Boards", "SocketsPerBoard"]),
+    (Version::SPECIALIZED_CORES, &["CoreSpecCount", "CpuSpecList", "MemSpecLimit"]),
+    (Version::FEATURES, &["Features"]),
+    (Version::RESTRICTED_CORES, &["RestrictedCoresPerGPU"]),
+    (Version::NODE_PARAMETERS, &["Parameters"]),
+];
+pub const GRES_KEYS: Keys = &[
+    (Version::OLDEST, &["Name", "File", "Count", "CPUs"]),
+    (Version::GRES_NODE_NAME, &["NodeName"]),
+    (Version::GRES_TYPE, &["Type"]),
+    (Version::GRES_CORES, &["Cores"]),
+    (Version::LINKS, &["Link", "Links"]),
+    (Version::AUTODETECT, &["AutoDetect", "Files"]),
+    (Version::GRES_FLAGS, &["Flags"]),
+    (Version::MULTIPLE_FILES, &["MultipleFiles"]),
+];
+
+/// The keys that this version does not take, each with the cause.
+pub fn bad_keys(pairs: &Pairs, known: Keys, version: Version) -> impl Iterator<Item = (&str, String)> {
+    pairs.keys().filter_map(move |key| match known.iter().find(|(_, keys)| is_among(key, keys)) {
+        Some(&(since, _)) => (version < since).then(|| (key, too_new(key, since, version))),
+        None => (version <= Version::NEWEST).then(|| (key, format!("Slurm has no key {key}"))),
+    })
+}
+
+pub fn too_new(key: &str, since: Version, version: Version) -> String {
+    format!("Slurm {version} rejects {key}=, which came in {since}")
+}
