@@ -9,9 +9,9 @@ use crate::{
     collector::{
         admin,
         config::Config,
-        lanes::Lock,
+        lanes::{Lock, decide_fences},
         now,
-        reconcile::{Case, Survey, Tenure, definitions, fences},
+        reconcile::{Survey, Tenure, definitions},
         store::Store,
     },
     hardware::Hostlist,
@@ -55,14 +55,7 @@ impl Plan {
             &config,
             &definitions::Context { previews: true, ..Default::default() },
         );
-        match reading.filter(|_| config.mode == Mode::Write) {
-            Some((scheduler, kind)) => {
-                let is_needed = survey.cases.iter().any(Case::is_new_to_brake);
-                let sizes = is_needed.then(|| store.group_sizes()).transpose()?.unwrap_or_default();
-                fences::decide(&mut survey, scheduler, kind, &config, &fences::Context { sizes, ..Default::default() });
-            }
-            None => fences::abstain(&mut survey),
-        }
+        decide_fences(&mut survey, reading, &store, &config, &mut Default::default())?;
         survey.problems.extend(damage);
         survey.notes.extend((!is_calm).then(|| "a write is under way, or a command that writes is suspended".into()));
         let (text, differs) = render(&survey, scheduler.as_deref(), self.hostlist.as_ref())?;

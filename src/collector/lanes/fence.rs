@@ -12,7 +12,9 @@ use super::environment::{Lanes, Lock};
 use crate::{
     collector::{
         Entry,
+        config::Config,
         reconcile::{Case, Fencing, Goal, NodeState, Survey, fences},
+        store::Store,
     },
     drift::EventKind,
     hardware::NodeName,
@@ -48,16 +50,8 @@ impl Lanes<'_> {
             let reading = reading.inspect_err(|_| took.into_iter().for_each(|took| self.env.note_order(took, true)))?;
 
             let mut survey = Survey::new(nodes, reading.as_deref(), &config, self.env.now());
-            let mut orders = Vec::new();
-            if let Some((scheduler, kind)) = reading.as_deref().zip(kind) {
-                context.heard = self.heard.of(&names);
-                if survey.cases.iter().any(Case::is_new_to_brake) {
-                    context.sizes = self.store.group_sizes()?;
-                }
-                orders = fences::decide(&mut survey, scheduler, kind, &config, &context);
-            } else {
-                fences::abstain(&mut survey);
-            }
+            context.heard = self.heard.of(&names);
+            let orders = decide_fences(&mut survey, reading.as_deref().zip(kind), self.store, &config, &mut context)?;
             if let Some(took) = took.take() {
                 self.env.note_order(took, survey.cases.iter().any(|case| case.node.fencing.has_failed()));
             }
@@ -128,6 +122,25 @@ impl Lanes<'_> {
         self.note_outcome(&outcome, kind);
         Ok(Some(took))
     }
+}
+
+/// [`fences::decide`], in a mode that may fence.
+pub fn decide_fences(
+    survey: &mut Survey,
+    reading: Option<(&dyn Scheduler, Kind)>,
+    store: &Store,
+    config: &Config,
+    context: &mut fences::Context,
+) -> Result<Vec<usize>> {
+    let Some((scheduler, kind)) = reading.filter(|_| config.mode == Mode::Write) else {
+        fences::abstain(survey);
+        return Ok(Vec::new());
+    };
+    // Counting reads every node.
+    if survey.cases.iter().any(Case::needs_group_size) {
+        context.sizes = store.group_sizes()?;
+    }
+    Ok(fences::decide(survey, scheduler, kind, config, context))
 }
 
 /// Those that are not the default.

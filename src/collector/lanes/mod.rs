@@ -9,4 +9,4 @@ mod fence;
 
 pub use definition::Summary;
 pub use environment::{Environment, Heard, Held, Lanes, Lock};
-pub use fence::PATIENCE;
+pub use fence::{PATIENCE, decide_fences};

@@ -34,8 +34,12 @@ impl Case {
         watch.is_faulty_or_flapping() && !exempt
     }
 
-    /// The brake has yet to decide on it, for which it needs the size of its group.
-    pub fn is_new_to_brake(&self) -> bool {
+    /// The brake may decide on it. This goes by no record, since a round revises those before it asks for a size.
+    pub fn needs_group_size(&self) -> bool {
+        self.node.watch.is_faulty_or_flapping() && !self.node.watch.is_retired() && !self.shows_fault_fence()
+    }
+
+    fn is_new_to_brake(&self) -> bool {
         self.is_in_trouble() && self.node.fencing.brake.is_none() && !self.plan.closed_by_others && !self.is_held()
     }
 

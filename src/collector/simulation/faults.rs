@@ -1,18 +1,16 @@
 //! All that goes wrong: in the hardware, in the scheduler, by people's hands, and on the collector's host.
 
-use std::{path::Path, sync::Arc};
-
-use anyhow::Result;
+use std::sync::Arc;
 
 use super::{
-    machine::{CardState, Driver, GPUS, Machine},
-    model::Definition,
+    machine::{CardState, Driver, GPUS, Machine, NODES},
     process::Process,
     run::Run,
-    world::{NAMES, NODES},
+    site::Fault,
+    world::NAMES,
 };
 use crate::{
-    collector::{admin::Order, config::Config, lanes::Lock},
+    collector::{admin::Order, lanes::Lock},
     drift::Hold,
     hardware::Hostlist,
     scheduler::Kind,
@@ -21,151 +19,6 @@ use crate::{
 /// The command's place among the processes.
 const COMMAND: usize = 2;
 const TABLES: [&str; 3] = ["nodes", "machines", "makes"];
-
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    LoseGpu,
-    RemoveGpu,
-    BreakDriver,
-    Repair,
-    Reboot,
-    Renumber,
-    Swap,
-    SwapAll,
-    SwapKind,
-    Clone,
-    Reserve,
-    Drain,
-    Resume,
-    RestartSlurmd,
-    SchedulerDown,
-    SchedulerSlow,
-    SchedulerFlaky,
-    EditPolicy,
-    EditMode,
-    EditBadly,
-    Apply,
-    Accept,
-    Retire,
-    Hold,
-    Release,
-    StopCommand,
-    KillCommand,
-    KillCollector,
-    FillDisk,
-    DamageRow,
-    Backup,
-    Restore,
-    LoseStore,
-}
-
-/// Each with its weight.
-const FAULTS: &[(Fault, u32)] = {
-    use Fault::*;
-    &[
-        (LoseGpu, 8),
-        (RemoveGpu, 3),
-        (BreakDriver, 3),
-        (Repair, 24),
-        (Reboot, 4),
-        (Renumber, 8),
-        (Swap, 3),
-        (SwapAll, 1),
-        (SwapKind, 1),
-        (Clone, 2),
-        (Reserve, 2),
-        (Drain, 4),
-        (Resume, 9),
-        (RestartSlurmd, 5),
-        (SchedulerDown, 1),
-        (SchedulerSlow, 1),
-        (SchedulerFlaky, 1),
-        (EditPolicy, 4),
-        (EditMode, 1),
-        (EditBadly, 1),
-        (Apply, 9),
-        (Accept, 6),
-        (Retire, 1),
-        (Hold, 1),
-        (Release, 5),
-        (StopCommand, 3),
-        (KillCommand, 1),
-        (KillCollector, 3),
-        (FillDisk, 1),
-        (DamageRow, 1),
-        (Backup, 2),
-        (Restore, 1),
-        (LoseStore, 1),
-    ]
-};
-
-/// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
-pub struct Site {
-    pub kind: Kind,
-    audits: bool,
-    is_broken: bool,
-    brake: usize,
-    rolling: usize,
-    reserved: usize,
-    rack: u8,
-    burn_in: bool,
-    whole_node: bool,
-    faults: Vec<Fault>,
-    has_backup: bool,
-    /// The last boot id or serial number that was given out.
-    number: u32,
-}
-
-impl Site {
-    pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
-        let rarity = random.u8(2..6);
-        let prone = FAULTS.iter().filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
-        let faults = prone.flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight as usize)).collect();
-        let (brake, rolling, burn_in) = (random.usize(1..4), random.usize(1..3), random.u8(..6) == 0);
-        let (audits, is_broken, reserved, rack, whole_node, has_backup) = Default::default();
-        Self {
-            kind,
-            audits,
-            is_broken,
-            brake,
-            rolling,
-            reserved,
-            rack,
-            burn_in,
-            whole_node,
-            faults,
-            has_backup,
-            number: 100,
-        }
-    }
-
-    pub fn config(&self) -> Result<Config> {
-        let Self { brake, rolling, reserved, rack, burn_in, whole_node, .. } = self;
-        let (kind, mode) = (serde_json::to_string(&self.kind)?, if self.audits { "audit" } else { "write" });
-        let text = format!(
-            "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'head:1'\nscheduler = {kind}\nmode = '{mode}'\n\
-             [safety]\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
-             brake_minimum = {brake}\nrolling_nodes = {rolling}\n\
-             [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
-             fence_whole_node = {whole_node}\n{}",
-            if self.is_broken { "cores_per_gpus = 2" } else { "" }
-        );
-        Config::parse(&text, Path::new("/collector.toml"))
-    }
-
-    pub fn policy(&self) -> Definition {
-        [("reserved".into(), self.reserved.to_string()), ("rack".into(), self.rack.to_string())].into()
-    }
-
-    pub fn mend(&mut self) {
-        (self.audits, self.is_broken) = (false, false);
-    }
-
-    fn fresh_number(&mut self) -> u32 {
-        self.number += 10;
-        self.number
-    }
-}
 
 impl Run {
     pub fn inject(&mut self) {

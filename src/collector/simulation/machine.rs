@@ -2,6 +2,7 @@
 
 use crate::hardware::{DevicePath, Finding, GpuState, Minor, Report, Severity, Vendor, sample};
 
+pub const NODES: usize = 5;
 pub const GPUS: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

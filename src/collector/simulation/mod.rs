@@ -6,9 +6,11 @@
 mod faults;
 mod machine;
 mod model;
+mod oracle;
 mod process;
 mod promises;
 mod run;
+mod site;
 mod world;
 
 use std::{

@@ -1,9 +1,10 @@
 //! The oracle: judges the scheduler by what the nodes have said, and asks the store only what hwmuster tells people.
 
 use super::{
-    machine::{CardState, Driver, GPUS, Machine},
+    machine::{CardState, Driver, GPUS, NODES},
     model::{self, Host},
-    world::{NAMES, NODES, World, index},
+    oracle::{Memory, Quota},
+    world::{NAMES, World, index},
 };
 use crate::{
     collector::{
@@ -12,7 +13,7 @@ use crate::{
         reconcile::{Standing, Status},
         store::Store,
     },
-    drift::{EventKind, siblings},
+    drift::{EventKind, Node, siblings},
     scheduler::{Change, Fence, FenceKind, Kind, Mode, NodePlan},
 };
 
@@ -21,62 +22,14 @@ const DEADLINE: u64 = 2000;
 /// How old a reading that a decision rests on can be, where commands are slow.
 const RECENT: u64 = 10_000;
 
-#[derive(Default)]
-pub struct Oracle {
-    pub nodes: [Memory; NODES],
-    /// Until then the collector, its disk or the scheduler is away, so no deadline runs.
-    excused_until: u64,
-    was_braked: Vec<usize>,
-    pub broken: Option<(Option<usize>, String)>,
-}
-
-#[derive(Default)]
-pub struct Memory {
-    /// What the machine itself has last said and had acknowledged, and when.
-    pub said: Option<(Machine, u64)>,
-    /// The store has lost that report.
-    pub forgotten: bool,
-    /// The store has lost what the node was, and the scheduler has not been seen to fit it since.
-    pub past_is_lost: bool,
-    /// The scheduler has had a trace of its retirement, and nobody has asked for it back.
-    pub retired: bool,
-    pub recalled: bool,
-    /// A person has told us to let it past the brake, or to lift a fence whose cause we do not know.
-    pub waived: bool,
-    /// The policies that `apply` has been run with.
-    pub approved: Vec<model::Definition>,
-    /// Writes that the log has yet to tell of, each by its first change.
-    pub unlogged: Vec<String>,
-    written: Vec<String>,
-    closed_for: Option<Quota>,
-    exposed_since: Option<u64>,
-    next_look: u64,
-    unfit_since: Option<u64>,
-    last_theirs: Option<u64>,
-    last_not_theirs: u64,
-    /// When it last counted for the brake, and for a roll-out.
-    pub last_fenced: [Option<u64>; 2],
-}
-
-/// What a fence counts against.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Quota {
-    Brake,
-    Hardware,
-    Approved,
-    Joining,
-}
-
-impl Oracle {
-    pub fn excuse_until(&mut self, time: u64) {
-        self.excused_until = self.excused_until.max(time);
-    }
-}
-
 fn status(store: &Store, node: usize, world: &World) -> Option<(Status, bool)> {
     let head = store.head(&NAMES[node].parse().unwrap()).unwrap()?;
     let in_trouble = !head.watch.faults.is_empty() || head.watch.flapping;
     Some((Status::of(&head.watch, &head.ledger, &head.fencing, world.time()), in_trouble))
+}
+
+pub fn stored(store: &Store, node: usize) -> Option<Node> {
+    store.sound_node(&NAMES[node].parse().unwrap()).unwrap()
 }
 
 impl World {
@@ -86,6 +39,11 @@ impl World {
 
     fn is_recent(&self, time: Option<u64>) -> bool {
         time.is_some_and(|time| self.now <= time + RECENT)
+    }
+
+    fn brake_limit(&self, group_size: usize) -> usize {
+        let safety = &self.config.safety;
+        safety.brake_minimum.max(group_size * usize::from(safety.brake_percent) / 100)
     }
 
     /// Why a job must not get this GPU, by the node's own word. Without its past, only what a report shows counts.
@@ -190,7 +148,7 @@ impl World {
             FenceKind::BurnIn | FenceKind::Retired => None,
         });
         let limit = match quota {
-            Some(Quota::Brake) => self.config.safety.brake_minimum,
+            Some(Quota::Brake) => self.brake_limit(NODES),
             _ => self.config.safety.rolling_nodes.get(),
         };
         let is_ours_alone = |other: usize| !self.is_recent(self.oracle.nodes[other].last_theirs);
@@ -202,9 +160,7 @@ impl World {
                 && !memory.past_is_lost
         };
         let closed = (0..NODES).filter(|&other| other != node).filter(counts);
-        let group = |node: usize| {
-            store.sound_node(&NAMES[node].parse().unwrap()).unwrap().map(|it| siblings::group(&it.accepted))
-        };
+        let group = |node| stored(store, node).map(|it| siblings::group(&it.accepted));
         let closed = closed.filter(|&other| quota != Some(Quota::Brake) || group(other) == group(node)).count();
         let memory = &self.oracle.nodes[node];
         // A fence that was erased keeps its place.
@@ -281,8 +237,12 @@ impl World {
                 });
                 let (filled, braked) =
                     others.fold((0, false), |(sum, any), (fills, is)| (sum + usize::from(fills), any || is));
+                let group = |node| {
+                    stored(store, node).filter(|it| !it.watch.is_retired()).map(|it| siblings::group(&it.accepted))
+                };
+                let size = (0..NODES).filter_map(group).filter(|other| group(node).as_ref() == Some(other)).count();
                 let memory = &self.oracle.nodes[node];
-                if filled < self.config.safety.brake_minimum
+                if filled < self.brake_limit(size)
                     && !braked
                     && !memory.past_is_lost
                     && !self.oracle.was_braked.contains(&node)

@@ -10,10 +10,11 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
-    faults::Site,
-    machine::{CardState, Driver, Machine},
+    machine::{CardState, Driver, Machine, NODES},
     process::{Process, Server},
-    world::{NAMES, NODES, Shared, World},
+    promises,
+    site::Site,
+    world::{NAMES, Shared, World},
 };
 use crate::{
     collector::{
@@ -220,7 +221,7 @@ impl Run {
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
                 (memory.said, memory.forgotten) = (Some((machine, now)), false);
-                let stored = || self.server.store.sound_node(&NAMES[node].parse().unwrap()).unwrap();
+                let stored = || promises::stored(&self.server.store, node);
                 let is_whole =
                     || stored().is_some_and(|it| it.watch.faults.is_empty() && it.watch.differences.is_empty());
                 if memory.past_is_lost && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {

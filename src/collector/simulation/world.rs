@@ -4,7 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{machine::Machine, model::Host, promises::Oracle};
+use super::{
+    machine::{Machine, NODES},
+    model::Host,
+    oracle::Oracle,
+};
 use crate::{
     collector::{config::Config, store::Store},
     drift::Time,
@@ -12,7 +16,6 @@ use crate::{
     scheduler::{DesiredNode, Fence, Kind, Outcome, Plan, Scheduler, WriteOrder},
 };
 
-pub const NODES: usize = 5;
 pub const NAMES: [&str; NODES] = ["n0", "n1", "n2", "n3", "n4"];
 
 pub fn index(name: &NodeName) -> usize {

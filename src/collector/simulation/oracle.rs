@@ -1,0 +1,58 @@
+//! What the checks of the promises remember from step to step.
+
+use super::{
+    machine::{Machine, NODES},
+    model,
+};
+
+#[derive(Default)]
+pub struct Oracle {
+    pub nodes: [Memory; NODES],
+    /// Until then the collector, its disk or the scheduler is away, so no deadline runs.
+    pub excused_until: u64,
+    pub was_braked: Vec<usize>,
+    pub broken: Option<(Option<usize>, String)>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// What the machine itself has last said and had acknowledged, and when.
+    pub said: Option<(Machine, u64)>,
+    /// The store has lost that report.
+    pub forgotten: bool,
+    /// The store has lost what the node was, and the scheduler has not been seen to fit it since.
+    pub past_is_lost: bool,
+    /// The scheduler has had a trace of its retirement, and nobody has asked for it back.
+    pub retired: bool,
+    pub recalled: bool,
+    /// A person has told us to let it past the brake, or to lift a fence whose cause we do not know.
+    pub waived: bool,
+    /// The policies that `apply` has been run with.
+    pub approved: Vec<model::Definition>,
+    /// Writes that the log has yet to tell of, each by its first change.
+    pub unlogged: Vec<String>,
+    pub written: Vec<String>,
+    pub closed_for: Option<Quota>,
+    pub exposed_since: Option<u64>,
+    pub next_look: u64,
+    pub unfit_since: Option<u64>,
+    pub last_theirs: Option<u64>,
+    pub last_not_theirs: u64,
+    /// When it last counted for the brake, and for a roll-out.
+    pub last_fenced: [Option<u64>; 2],
+}
+
+/// What a fence counts against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quota {
+    Brake,
+    Hardware,
+    Approved,
+    Joining,
+}
+
+impl Oracle {
+    pub fn excuse_until(&mut self, time: u64) {
+        self.excused_until = self.excused_until.max(time);
+    }
+}
