@@ -3,8 +3,8 @@
 use std::{
     fs::File,
     io::{Read, Seek},
-    os::unix::process::CommandExt,
-    process::{Command, ExitStatus, Stdio},
+    os::unix::{fs::FileExt, process::CommandExt},
+    process::{Command, ExitStatus},
     time::Duration,
 };
 
@@ -27,11 +27,16 @@ pub struct Finished {
 
 /// Fails only if the command cannot start or does not end in time; then its whole process group is killed.
 pub fn run(command: &mut Command, deadline: Duration) -> Result<Finished> {
+    run_with_input(command, "", deadline)
+}
+
+pub fn run_with_input(command: &mut Command, input: &str, deadline: Duration) -> Result<Finished> {
     let program = command.get_program().to_string_lossy().into_owned();
     // Files rather than pipes: a daemon that the command leaves behind would hold a pipe open.
-    let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
-    let (stdout, stderr) = (capture()?, capture()?);
-    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
+    let file = || memfd_create("stream", MemfdFlags::CLOEXEC).map(File::from);
+    let (stdin, stdout, stderr) = (file()?, file()?, file()?);
+    stdin.write_all_at(input.as_bytes(), 0)?;
+    command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
     crate::service::hide_from(command);
     let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let Some(status) = child.wait_timeout(deadline)? else {

@@ -248,7 +248,8 @@ impl Cluster {
             .into_group_map();
         if !lost.is_empty() {
             for (reason, names) in lost {
-                self.update_nodes(names, &[format!("Reason={reason}")]).context("cannot put back a drain's reason")?;
+                let (nodes, reason) = (format!("NodeName={}", fold(names)), format!("Reason={reason}"));
+                self.tools.scontrol(&["update", &nodes, &reason]).context("cannot put back a drain's reason")?;
             }
             self.ask_controller();
         }

@@ -14,6 +14,8 @@ const NOT_RESPONDING: &str = "Not responding";
 const LEFT_DOWN: &str = "Went down while it was drained. Resume it";
 /// With these a node is down by no person's will, and may return by itself at any moment.
 const ACCIDENTS: [&str; 3] = [NOT_RESPONDING, "Node unexpectedly rebooted", LEFT_DOWN];
+/// An `scontrol` that is built without readline takes 4,096 bytes in a line.
+const NAMES_PER_LINE: usize = 50;
 
 pub fn is_verdict(reason: &str) -> bool {
     VERDICTS.iter().any(|start| reason.starts_with(start))
@@ -80,22 +82,18 @@ impl Cluster {
             .filter_map(|(node, fence)| Some((self.names.of(&node.name).ok()?, (&node.name, fence.as_ref()))))
             .collect();
 
-        let mut updates: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
+        let mut updates: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for (name, (_, wanted)) in orders.iter().filter(|(name, (_, wanted))| self.drain_differs(name, *wanted)) {
             let update = match (wanted, self.live_node(name), &self.live) {
-                (Some(fence), Some(_), _) => vec!["State=DRAIN".into(), format!("Reason={}", fence.text())],
+                (Some(fence), Some(_), _) => update("DRAIN", Some(&fence.text())),
                 (None, Some(node), Ok(live)) if !node.is_invalid() => lifting(node, live.version),
                 _ => continue,
             };
             updates.entry(update).or_default().push(name);
         }
-        let mut complaints = BTreeMap::new();
-        for (update, names) in &updates {
-            if let Err(cause) = self.update_nodes(names.iter().copied(), update) {
-                complaints.extend(names.iter().map(|&name| (name, format!("{cause:#}"))));
-            }
-        }
+        let mut complaint = None;
         if !updates.is_empty() {
+            complaint = self.tools.scontrol_script(&script(&updates)).err().map(|cause| format!("{cause:#}"));
             self.ask_controller();
         }
 
@@ -113,8 +111,8 @@ impl Cluster {
             if self.drain_differs(name, wanted) {
                 let invalid = self.live_node(name).is_some_and(LiveNode::is_invalid);
                 let stuck = "Slurm lifts no drain while it finds the node invalid. Restart its slurmd";
-                let cause = if invalid { stuck } else { "Slurm did not change its state. See slurmctld's log" };
-                outcome.failed.insert(node.clone(), complaints.remove(name.as_str()).unwrap_or(cause.into()));
+                let refused = complaint.as_deref().unwrap_or("Slurm did not change its state. See slurmctld's log");
+                outcome.failed.insert(node.clone(), if invalid && wanted.is_none() { stuck } else { refused }.into());
             }
         }
         if let Some(Err(cause)) = (!recorded.is_empty()).then(|| self.fences.save(&self.dir)) {
@@ -128,12 +126,6 @@ impl Cluster {
         // Only now, since a retirement is recorded even while the controller is down.
         self.live.map(|_| outcome).map_err(|cause| anyhow!(cause))
     }
-
-    pub fn update_nodes<'a>(&self, names: impl IntoIterator<Item = &'a str>, values: &[String]) -> Result<()> {
-        let list = format!("NodeName={}", fold(names));
-        let arguments: Vec<_> = ["update", &list].into_iter().chain(values.iter().map(String::as_str)).collect();
-        self.tools.scontrol(&arguments).map(drop)
-    }
 }
 
 fn retires(wanted: Option<&Fence>) -> bool {
@@ -142,9 +134,21 @@ fn retires(wanted: Option<&Fence>) -> bool {
 
 /// On a node that has not registered, UNDRAIN works and yet fails, so only reading back tells.
 /// Not RESUME, which would also bring back a node that is down: that is for `ReturnToService` or a person to do.
-fn lifting(node: &LiveNode, version: Version) -> Vec<String> {
+fn lifting(node: &LiveNode, version: Version) -> String {
     let down = node.is("DOWN").then_some(if node.is("NOT_RESPONDING") { NOT_RESPONDING } else { LEFT_DOWN });
     // Left in place, our reason would be taken over by a health check's drain, which would then pass for ours.
     let reason = down.or((version >= Version::UNDRAIN_KEEPS_REASON).then_some("none"));
-    ["State=UNDRAIN".into()].into_iter().chain(reason.map(|reason| format!("Reason={reason}"))).collect()
+    update("UNDRAIN", reason)
+}
+
+/// Only for our own reasons, none of which has a quote or a line break.
+fn update(state: &str, reason: Option<&str>) -> String {
+    format!("State={state}{}", reason.map(|reason| format!(" Reason=\"{reason}\"")).unwrap_or_default())
+}
+
+/// A reason that names a GPU is one node's alone, and an `scontrol` for each would take minutes for a large fleet.
+/// Drains come first, since `State=DRAIN` sorts first.
+fn script(updates: &BTreeMap<String, Vec<&str>>) -> String {
+    let lines = updates.iter().flat_map(|(update, names)| names.chunks(NAMES_PER_LINE).map(move |it| (it, update)));
+    lines.map(|(names, update)| format!("update NodeName={} {update}\n", fold(names.iter().copied()))).collect()
 }

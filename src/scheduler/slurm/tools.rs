@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use super::{settings::Settings, version::Version};
 use crate::scheduler::command::{self, Finished};
@@ -27,19 +28,30 @@ impl Tools {
         Self { conf, bin: settings.bin.clone(), timeout: settings.timeout }
     }
 
-    fn run(&self, program: &str, arguments: &[&str], conf: &Path, deadline: Duration) -> Result<Finished> {
+    fn command(&self, program: &str, conf: &Path) -> Command {
         let installed = self.bin.iter().flat_map(|bin| [bin.join(program), bin.with_file_name("sbin").join(program)]);
         let mut command = Command::new(installed.into_iter().find(|path| path.exists()).unwrap_or(program.into()));
         // A variable such as SQUEUE_USERS would hide jobs from us.
         command
             .env_clear()
             .envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|key| Some((key, env::var_os(key)?))));
-        command.args(arguments).env("SLURM_CONF", conf).env("SLURM_TIME_FORMAT", "%s");
-        command::run(&mut command, deadline)
+        command.env("SLURM_CONF", conf).env("SLURM_TIME_FORMAT", "%s");
+        command
+    }
+
+    fn run(&self, program: &str, arguments: &[&str], conf: &Path, deadline: Duration) -> Result<Finished> {
+        command::run(self.command(program, conf).args(arguments), deadline)
     }
 
     pub fn scontrol(&self, arguments: &[&str]) -> Result<String> {
         self.run("scontrol", arguments, &self.conf, self.timeout)?.success()
+    }
+
+    /// Has one `scontrol` carry out each line. It goes on after a line that fails, and does not say which that was.
+    pub fn scontrol_script(&self, script: &str) -> Result<()> {
+        let mut finished = command::run_with_input(&mut self.command("scontrol", &self.conf), script, self.timeout)?;
+        finished.stderr = finished.stderr.lines().unique().join("; ");
+        finished.success().map(drop)
     }
 
     /// Exit status 1 may only mean that one of the names is unknown. The others are still shown.

@@ -1,7 +1,7 @@
 //! Drains: ours, a person's and Slurm's own.
 
-use super::rig::{CONF, GPU_NODE, GRES_FILE, NODES_FILE, Slurm, lab};
-use crate::common::wait_until;
+use super::rig::{CONF, GPU_NODE, GRES_FILE, NODES_FILE, RESTARTS, Slurm, lab};
+use crate::common::{site::CONFIG, wait_until};
 
 pub fn only_our_own_drains_are_lifted(release: &str) {
     let host = lab(release, &[]);
@@ -49,6 +49,37 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
     assert!(slurm.node("n4", "State").starts_with("DOWN") && !slurm.node("n4", "Reason").contains("hwmuster"));
     assert_eq!(slurm.drained("n2").as_deref(), Some("ticket 7"));
     assert!(slurm.is_running(job));
+}
+
+pub fn faults_with_their_own_reasons_share_a_command(release: &str) {
+    let host = lab(release, &[]);
+    let mut slurm = Slurm::init(&host, RESTARTS);
+    host.write("scontrol", "#!/bin/sh\necho \"$*\" >>/scratch/calls\nexec /usr/bin/scontrol \"$@\"\n");
+    host.ok(&format!("chmod +x scontrol; sed -i 's|^bin = .*|bin = \"/scratch\"|' {CONFIG}"));
+    slurm.site.set("safety", "brake_minimum = 3");
+    slurm.site.start();
+    let nodes = ["n1", "n2", "n3"];
+    let healthy = nodes.map(|node| slurm.bring_up_with_driver(node));
+
+    // So that one round finds all the faults.
+    let set_mode = |mode| host.ok(&format!("sed -i 's/^mode = .*/mode = \"{mode}\"/' {CONFIG}"));
+    set_mode("audit");
+    slurm.site.wait_for_log("reloaded");
+    for mut report in healthy {
+        report["gpus"][1]["state"] = "lost".into();
+        slurm.send(&report);
+    }
+    host.write("calls", "");
+    set_mode("write");
+    for node in nodes {
+        slurm.wait_for_drain(node, "hwmuster fault");
+        let reason = slurm.node(node, "Reason");
+        assert!(reason.contains(&format!("GPU-{node}-1")) && !reason.contains('"'), "{reason}");
+    }
+    let calls = host.read("calls");
+    // A pass has a round of its own, which the fence lane does not wait for if the machine is slow.
+    let orders = calls.lines().filter(|call| !call.contains("show") && *call != "ping").count();
+    assert!((1..=2).contains(&orders), "{calls}");
 }
 
 pub fn burn_in_and_retirement(release: &str) {

@@ -29,6 +29,7 @@ pub fn trials() -> Vec<Trial> {
         devices::linked_gpus_go_together,
         devices::a_sliced_gpu_is_never_offered_whole,
         fences::only_our_own_drains_are_lifted,
+        fences::faults_with_their_own_reasons_share_a_command,
         fences::burn_in_and_retirement,
         failures::a_rejected_change_leaves_a_working_cluster,
         failures::a_killed_write_is_finished,
