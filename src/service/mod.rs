@@ -1,5 +1,6 @@
 //! What both daemons need of the process that they run in: a log, a runtime, a signal to stop, and systemd's ear.
 
+mod heap;
 mod log;
 mod suspend;
 mod watchdog;
@@ -20,6 +21,7 @@ pub use watchdog::{Pulse, watchdog};
 
 /// Runs a daemon. A probe or a request that still blocks does not delay the exit.
 pub fn run(mut runtime: Builder, daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    heap::share_heap();
     let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(daemon);
     runtime.shutdown_background();
