@@ -30,7 +30,7 @@ const ROLLING: &str = "n[15-20]";
 const PEER: u32 = 21;
 /// A node that is still open after this long counts as closed then.
 const LIMIT: Duration = Duration::from_secs(8);
-const TARGET: Duration = Duration::from_secs(2);
+pub const TARGET: Duration = Duration::from_secs(2);
 
 /// Shell commands about the node `$n`.
 struct Commands {

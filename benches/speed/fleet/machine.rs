@@ -25,6 +25,11 @@ impl Reports {
         let report = report.replace(MEMORY, &(2_063_900 + number % MEMORY_READINGS).to_string());
         format!(r#"{{{},"report":{report}}}"#, identity(number))
     }
+
+    /// As [`Self::envelope`], with a defect in the first GPU.
+    pub fn faulty(&self, number: usize) -> String {
+        self.envelope(number).replacen(r#""defects":[]"#, r#""defects":["uncorrectable-memory"]"#, 1)
+    }
 }
 
 pub fn heartbeat(number: usize) -> String {

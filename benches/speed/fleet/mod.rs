@@ -1,5 +1,6 @@
-//! One collector with a large fleet: the power-on storm, Slurm's files and plan, and the steady state.
+//! One collector with a large fleet: the power-on storm, Slurm's files and plan, the steady state, and fences.
 
+mod fences;
 mod load;
 mod machine;
 
@@ -20,6 +21,7 @@ use crate::{
     measure::{Cost, Process, median, timed},
     table::{Figure, NO_LAB, Row, Target},
 };
+use fences::Fences;
 use load::{Load, Outcome};
 use machine::Reports;
 
@@ -54,6 +56,7 @@ struct Life {
     plan: Duration,
     plan_peak: u64,
     scontrol: Duration,
+    fences: Fences,
 }
 
 impl<'a> Fleet<'a> {
@@ -187,7 +190,24 @@ fn live_with_slurm(nodes: usize) -> Life {
     let rounds = [(); 5].map(|()| commands.each_ref().map(|command| Cost::of(&host, command)));
     let [files, plan, scontrol] = [0, 1, 2].map(|place| median(rounds.map(|round| round[place].wall)));
     let plan_peak = median(rounds.map(|round| round[1].peak));
-    Life { storm, storm_peak, lost, heartbeats, page, defined, peak, steady, writes, files, plan, plan_peak, scontrol }
+    fleet.site.start();
+    let fences = Fences::time(&fleet.load(), nodes);
+    Life {
+        fences,
+        storm,
+        storm_peak,
+        lost,
+        heartbeats,
+        page,
+        defined,
+        peak,
+        steady,
+        writes,
+        files,
+        plan,
+        plan_peak,
+        scontrol,
+    }
 }
 
 pub fn with_slurm() -> Vec<Row> {
@@ -200,7 +220,7 @@ pub fn with_slurm() -> Vec<Row> {
     let memory = Target::AtMost(Figure::mib(256));
     let row =
         |what: &str, figure: fn(&Life) -> Figure| Row::new(what, figure(&full)).beside("2,000 nodes", figure(&tenth));
-    vec![
+    let rows = [
         row("Storm: 20,000 first reports on disk", |it| it.storm.took.into())
             .target(Target::AtMost(Duration::from_secs(30).into())),
         Row::new("Storm, beside the bare connections", full.storm.took).beside("as many heartbeats", full.heartbeats),
@@ -216,7 +236,8 @@ pub fn with_slurm() -> Vec<Row> {
         Row::new("Steady state: writes to Slurm", count(full.writes + tenth.writes)).target(none),
         row("The fleet page, first view", |it| it.page.into()),
         row("The collector's peak memory, storm to steady state", |it| Figure::Bytes(it.peak)).target(memory),
-    ]
+    ];
+    rows.into_iter().chain(full.fences.rows()).collect()
 }
 
 pub fn largest() -> Vec<Row> {
