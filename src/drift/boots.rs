@@ -45,9 +45,9 @@ impl Boots {
         self.ids.first()
     }
 
-    /// The boot before the present one may still be running, on another machine.
+    /// Another machine reports under this name, or the boot before the present one may still be running on one.
     pub(super) fn may_have_rival(&self, now: Time, safety: &Safety) -> bool {
-        self.previous_seen.is_some_and(|seen| now <= seen.after(safety.stale_after))
+        self.twin.is_some() || self.previous_seen.is_some_and(|seen| now <= seen.after(safety.stale_after))
     }
 
     /// `same_gpus` is [`share_a_gpu`] of this report and the latest, which came at `last_seen`. A stranger has none

@@ -186,10 +186,11 @@ impl Node {
                 self.observe(report, now, safety, &mut events);
                 self.watch.contested |= sender == Sender::Reclaiming;
             }
-            // We may have the order of the boots wrong, so bad news closes the node until the next report.
+            // We may have the order of the boots wrong, so bad news counts, and good news does not.
             Sender::EarlierBoot => {
                 let judgement = judge(&self.accepted, self.watch.admitted, said);
                 self.watch.contested |= !judgement.faults.is_empty() || judgement.renumbered.is_some();
+                self.watch.add_faults(judgement.faults, !self.watch.faults.is_empty(), now, safety, &mut events);
             }
             Sender::Twin => {}
         }
@@ -264,6 +265,17 @@ impl Watch {
             }
             fault.absent_reports < IN_A_ROW
         });
+        self.add_faults(present, was_faulty, now, safety, events);
+    }
+
+    fn add_faults(
+        &mut self,
+        present: Vec<Fault>,
+        was_faulty: bool,
+        now: Time,
+        safety: &Safety,
+        events: &mut Vec<Event>,
+    ) {
         for fault in present {
             let known = self.faults.iter().position(|known| known.is(&fault));
             if known.is_none_or(|known| self.faults[known].reason != fault.reason) {
