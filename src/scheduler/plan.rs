@@ -49,6 +49,8 @@ pub struct NodePlan {
     /// We wrote its definition, and that names other devices than the node's driver does. It never follows from a
     /// change of policy or settings, nor from device numbers that are only assumed.
     pub stale_devices: bool,
+    /// We wrote its definition, and that leaves out a device. Only set where that does not make the others stale.
+    pub missing_devices: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +74,10 @@ impl NodePlan {
     /// The scheduler describes the node as desired, and that is in effect.
     pub fn matches(&self) -> bool {
         self.changes.is_empty() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
+    }
+
+    pub fn has_other_devices(&self) -> bool {
+        self.stale_devices || self.missing_devices
     }
 
     /// Whether each of its changes is among those that were approved.

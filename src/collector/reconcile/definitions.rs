@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    state::{Approval, Cause, Failure, Progress, Request, Rollout},
+    state::{Approval, Cause, Failure, Mismatch, Progress, Request, Rollout},
     status::{Standing, in_brief},
     survey::{Case, Survey},
 };
@@ -56,6 +56,7 @@ pub fn decide(
     for (case, events) in cases.iter_mut().zip(&mut events) {
         if let Some((_, kind)) = reading {
             events.extend(case.conclude_write(context.read_back.get(&case.desired.name), kind, now));
+            case.follow_mismatch();
             events.extend(case.review(context.consent, acts));
         }
     }
@@ -174,6 +175,22 @@ impl Case {
         Some(EventKind::Written.with(format!("{verb} to {kind} ({cause}{}): {changes}", fenced.unwrap_or_default())))
     }
 
+    fn follow_mismatch(&mut self) {
+        let (last_seen, ledger) = (self.node.last_seen, &mut self.node.ledger);
+        ledger.mismatch = match ledger.mismatch {
+            _ if !self.fits_no_hardware => None,
+            // It has only just been admitted, as after the loss of the store.
+            None if matches!(ledger.progress, Progress::Unseen | Progress::NeverHealthy) => Some(Mismatch::Confirmed),
+            None => Some(Mismatch::Unconfirmed(last_seen)),
+            Some(Mismatch::Unconfirmed(time)) if time != last_seen => Some(Mismatch::Confirmed),
+            known => known,
+        };
+    }
+
+    fn awaits_report(&self) -> bool {
+        matches!(self.node.ledger.mismatch, Some(Mismatch::Unconfirmed(_)))
+    }
+
     /// Brings the approval in line with a fresh plan, and tells if a person's has lapsed.
     fn review(&mut self, consent: Option<Option<&Hostlist>>, acts: bool) -> Option<Event> {
         if self.is_held() {
@@ -219,7 +236,8 @@ impl Case {
 
     /// Why the node may be written. While it has a fault, its definition stays.
     fn cause(&self) -> Option<Cause> {
-        self.pending_cause().filter(|_| self.node.watch.health() >= Health::Unproven || self.node.watch.is_retired())
+        let is_sound = self.node.watch.health() >= Health::Unproven && !self.awaits_report();
+        self.pending_cause().filter(|_| is_sound || self.node.watch.is_retired())
     }
 
     fn wanted_rollout(&self) -> Option<Rollout> {
@@ -261,6 +279,7 @@ impl Case {
             (Some(cause), ..) => Progress::Due(cause),
             _ if plan.changes.is_empty() => in_brief(&plan.problems).map_or(Progress::InSync, Progress::Mistaken),
             _ if !acts => Progress::Audited,
+            _ if self.awaits_report() => Progress::Unconfirmed,
             _ if self.pending_cause().is_some() => Progress::Deferred,
             _ => Progress::Unapproved,
         }

@@ -41,7 +41,10 @@ pub fn decide(
     let heard = |case: &Case| context.heard.get(&case.desired.name).copied().unwrap_or(0);
 
     let mut rooms = vec![Room::default(); cases.len()];
-    cases.iter_mut().filter(|case| !case.is_held()).for_each(Case::follow_latch);
+    for case in cases.iter_mut().filter(|case| !case.is_held()) {
+        case.follow_latch();
+        case.follow_inherited_fault(heard(case));
+    }
     limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety);
     let lasting = cases.iter().zip(&rooms).map(|(case, room)| case.lasting_goal(*room, heard(case), scheduler));
     let lasting = lasting.collect_vec();
@@ -139,6 +142,19 @@ impl Case {
         if inherited { heard >= IN_A_ROW && self.node.watch.admitted && self.plan.matches() } else { heard > 0 }
     }
 
+    fn fault_may_last(&self, heard: u32) -> bool {
+        let is_over = self.node.watch.health() == Health::Healthy && self.knows_faults(heard);
+        !is_over && self.node.fencing.latch != Some(Latch::Released)
+    }
+
+    fn follow_inherited_fault(&mut self, heard: u32) {
+        let (plan, fencing) = (&self.plan, &self.node.fencing);
+        let is_shown = plan.fence == Some(FenceKind::Fault) && plan.closed && fencing.own != plan.fence;
+        let is_ours_to_keep = !plan.closed_by_others && !self.node.watch.is_retired();
+        self.node.fencing.inherited_fault =
+            (is_shown || fencing.inherited_fault) && is_ours_to_keep && self.fault_may_last(heard);
+    }
+
     /// The goal, if an order or the node's health decides it whatever becomes of the definition.
     fn lasting_goal(&self, room: Room, heard: u32, scheduler: &dyn Scheduler) -> Option<Goal> {
         let (watch, plan) = (&self.node.watch, &self.plan);
@@ -153,9 +169,11 @@ impl Case {
             _ => {}
         }
         let Some(reason) = watch.trouble().filter(|_| in_trouble) else {
-            let unproven = watch.health() != Health::Healthy || !self.knows_faults(heard);
-            let stays = plan.fence == Some(FenceKind::Fault) && self.node.fencing.latch != Some(Latch::Released);
-            return (stays && unproven).then(|| self.kept_goal());
+            let is_shown = plan.fence == Some(FenceKind::Fault);
+            if self.node.fencing.inherited_fault && !(is_shown && plan.closed) {
+                return Some(Goal::Close(Fence::of_node(FenceKind::Fault, "put back until the node proves healthy")));
+            }
+            return (is_shown && self.fault_may_last(heard)).then(|| self.kept_goal());
         };
         // One GPU can be fenced alone only where the scheduler ties the right cores and device to it.
         let alone =
@@ -235,7 +253,7 @@ impl Case {
                 (self.knows_faults(heard) || (is_ours && old.shown.is_none())).then_some(FenceKind::Fault).or(old.own)
             }
             // Of a node that was never healthy we do not know what is missing.
-            Some(FenceKind::Fault) if !watch.admitted => None,
+            Some(FenceKind::Fault) if !watch.admitted || old.inherited_fault => None,
             None => old.own.filter(|_| plan.fence.is_some()),
             kind => kind,
         };

@@ -13,6 +13,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct NodeState {
     pub watch: Watch,
+    pub last_seen: Time,
     pub ledger: Ledger,
     pub fencing: Fencing,
     pub accepted: Machine,
@@ -34,6 +35,7 @@ pub struct Ledger {
     /// `changes` have been ordered and not read back.
     pub(super) writing: Option<Cause>,
     pub(super) failure: Option<Failure>,
+    pub(super) mismatch: Option<Mismatch>,
     pub request: Option<Request>,
     /// Our fence as this lane last saw it, for a node that the fence lane does not look at.
     pub fence: Option<FenceKind>,
@@ -56,6 +58,8 @@ pub enum Progress {
     Mistaken(String),
     Audited,
     Unapproved,
+    /// See [`Mismatch::Unconfirmed`].
+    Unconfirmed,
     /// Approved, but its reports are not healthy.
     Deferred,
     Queued,
@@ -105,6 +109,15 @@ pub(super) struct Failure {
     pub unfinished: Option<String>,
 }
 
+/// Our definition names other devices than any hardware that the store has of the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Mismatch {
+    /// The store may be a backup that is older than the definition, so nothing is written on the report of this time.
+    Unconfirmed(Time),
+    Confirmed,
+}
+
 /// What the definition lane asks of the fence lane. Dropping `Close` says that it is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -134,6 +147,8 @@ pub struct Fencing {
     pub shown: Option<FenceKind>,
     /// The fence whose cause this store knows. Another is inherited from a store that was lost or replaced.
     pub(super) own: Option<FenceKind>,
+    /// An inherited fault fence has closed the whole node, and is to be put back if it is erased.
+    pub(super) inherited_fault: bool,
     pub(super) latch: Option<Latch>,
     pub(super) brake: Option<Brake>,
     pub(super) slot: Option<Rollout>,
@@ -214,7 +229,7 @@ impl Fencing {
     }
 
     pub fn release(&mut self) {
-        self.latch = Some(Latch::Released);
+        (self.latch, self.inherited_fault) = (Some(Latch::Released), false);
     }
 
     /// Says whether the brake was holding it.

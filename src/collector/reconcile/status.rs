@@ -74,6 +74,7 @@ impl Status {
                 "its definition does not fit its hardware, but it is NOT fenced: as many nodes as rolling_nodes \
                  allows are. It is next when one of them is done; `hwmuster plan` says what they wait for",
             ),
+            (Closure::Closed | Closure::Kept, NeverHealthy, Some(reason)) => Self::fenced(fencing, &reason),
             (_, NeverHealthy | KnownAs(_) | Refused(_), _) => Self::of_progress(progress, &ledger.changes),
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
             (Closure::ByOthers, _, Some(reason)) => {
@@ -130,6 +131,12 @@ impl Status {
             Progress::Unapproved => {
                 differs(Standing::Unapproved, "differs from the scheduler and waits for `hwmuster apply`", changes())
             }
+            Progress::Unconfirmed => differs(
+                Standing::Unapproved,
+                "has other GPUs in the scheduler than in the store, which may be a backup. Nothing is written before \
+                 its next report",
+                changes(),
+            ),
             Progress::Deferred => Self::waiting("its change waits until its reports are healthy again"),
             Progress::Queued => Self::waiting(QUEUED),
             Progress::Draining => Self::waiting("its change waits until it is fenced and idle"),

@@ -36,6 +36,8 @@ pub struct Case {
     pub(super) outdated: bool,
     /// The scheduler matches its earlier hardware under today's policy, so every difference comes from the hardware.
     pub(super) only_hardware_changed: bool,
+    /// Our definition has other devices than the node, and than its earlier hardware too.
+    pub(super) fits_no_hardware: bool,
     pub goal: Goal,
 }
 
@@ -114,6 +116,7 @@ impl Survey {
                 calls_for_fence_lane,
                 outdated: false,
                 only_hardware_changed: false,
+                fits_no_hardware: false,
                 goal,
             }
         };
@@ -158,6 +161,7 @@ impl Survey {
         for case in self.cases.iter_mut().filter(|case| is_open_to_doubt(case)) {
             let stuck = case.plan.refusal.is_some() || (case.plan.needs_idle && case.plan.unfinished.is_some());
             case.outdated = case.plan.stale_devices || (stuck && !case.node.earlier.is_empty());
+            case.fits_no_hardware = case.plan.has_other_devices();
         }
         let mut dealer = Dealer::default();
         for age in 0.. {
@@ -176,6 +180,7 @@ impl Survey {
                 let case = &mut self.cases[index];
                 let (now, Some(then)) = (&case.plan, plans.get(&case.desired.name)) else { continue };
                 case.only_hardware_changed |= then.changes.is_empty() && then.refusal.is_none();
+                case.fits_no_hardware &= then.has_other_devices();
                 case.outdated |= (now.needs_idle && now.changes != then.changes)
                     || now.problems.iter().any(|problem| !then.problems.contains(problem));
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     machine::{CardState, Driver, GPUS, Machine, NODES},
     process::Process,
+    promises,
     run::Run,
     site::Fault,
     world::NAMES,
@@ -161,9 +162,15 @@ impl Run {
         }
         self.world().note(|| format!("hwmuster {order:?} {}", NAMES[node]));
         {
-            let memory = &mut self.world().oracle.nodes[node];
+            let was_faulty = promises::stored(&self.server.store, node).is_some_and(|it| !it.watch.faults.is_empty());
+            let world = &mut *self.world();
+            let memory = &mut world.oracle.nodes[node];
             match order {
-                Order::Accept => (memory.retired, memory.recalled) = (false, true),
+                Order::Accept => {
+                    (memory.retired, memory.recalled) = (false, true);
+                    // A round that is under way still counts it for the brake.
+                    memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
+                }
                 Order::Release => memory.waived = true,
                 Order::Retire | Order::Hold(_) => {}
             }

@@ -89,7 +89,7 @@ impl Store {
 
     fn states(&self, filter: &str) -> Result<Salvage<NodeState>> {
         let sql = format!(
-            "SELECT key, watch, ledger, fencing, make, marks,
+            "SELECT key, last_seen, watch, ledger, fencing, make, marks,
                  EXISTS (SELECT 1 FROM machines WHERE key = nodes.key AND place > ?1) AS has_earlier
              FROM nodes CROSS JOIN machines USING (key) WHERE place = ?1 {filter}"
         );
@@ -98,7 +98,8 @@ impl Store {
             let key = row.get_ref("key")?.as_str()?;
             let earlier = if row.get("has_earlier")? { self.machines(key, ACCEPTED + 1)? } else { Vec::new() };
             let (watch, ledger, fencing) = (column(row, "watch")?, ledgers.read(row)?, fencing(row));
-            Ok(NodeState { watch, ledger, fencing, accepted: self.machine(row, "")?, earlier })
+            let last_seen = Time(row.get("last_seen")?);
+            Ok(NodeState { watch, last_seen, ledger, fencing, accepted: self.machine(row, "")?, earlier })
         })?;
         self.models.borrow_mut().trim();
         nodes.sort_by_cached_key(|node| node.watch.name.natural_order());

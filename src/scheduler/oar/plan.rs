@@ -199,6 +199,10 @@ impl<'a> Planner<'a> {
         plan.stale_devices = is_defined(rows) && gpus::has_stale_devices(node, rows, &self.settings.properties);
         self.clash.clone().map_or(Ok(()), Err)?;
         let host = Host::new(node, rows, self.settings, &self.owners)?;
+        let keys =
+            rows.iter().filter_map(|row| row.get(self.settings.properties.gpu_pci.as_str()).filter(|_| !row.is_out()));
+        let keys = keys.dedup().collect_vec();
+        plan.missing_devices = is_defined(rows) && host.layout.units.iter().any(|unit| !keys.contains(&&*unit.key));
         let diff = host.diff(fence);
         diff.edits.values().try_for_each(|(column, value)| self.check(column, value))?;
         plan.changes = explain::changes(&host, &diff.edits);

@@ -29,6 +29,7 @@ macro_rules! common_and {
     ($start:expr, $($more:tt)*) => {
         on!($start,
             fences::nodes_that_people_drained_do_not_fill_the_brake,
+            store::a_restored_backup_brings_no_gpu_back,
             store::a_restored_backup_opens_no_faulty_node,
             store::a_retirement_outlives_the_store,
             $($more)*

@@ -52,6 +52,9 @@ pub fn a_restored_backup_opens_no_faulty_node(rig: &dyn Rig) {
     // Once another node is defined, a whole pass has seen the restored store.
     cluster.report("n2", &healthy("n2"));
     cluster.site.wait_synced(&["n2"]);
+    assert!(rig.fence("n1").is_some());
+    rig.erase_fence("n1");
+    cluster.wait_fenced("n1", "fault");
     let job = cluster.assert_closed_for_fault("n1");
 
     (0..2).for_each(|_| cluster.report("n1", &healthy("n1")));
@@ -59,6 +62,34 @@ pub fn a_restored_backup_opens_no_faulty_node(rig: &dyn Rig) {
     assert!(rig.fence("n1").is_some());
     cluster.report("n1", &healthy("n1"));
     cluster.gpu_of("n1", job);
+}
+
+pub fn a_restored_backup_brings_no_gpu_back(rig: &dyn Rig) {
+    let mut cluster = Cluster::init(rig, "").with(&["n1"]);
+    cluster.site.collector = None;
+    rig.host().ok("tar -cf backup.tar site");
+    cluster.site.start();
+    let smaller = healthy("n1").with(1, Gpu::lose);
+    cluster.report("n1", &smaller);
+    cluster.site.admin("accept n1");
+    cluster.site.wait_synced(&["n1"]);
+    cluster.wait_open("n1");
+    let definition = rig.definition("n1");
+
+    cluster.site.collector = None;
+    rig.host().ok("rm -r site; tar -xf backup.tar");
+    let applied = cluster.site.admin("apply");
+    assert_eq!(rig.definition("n1"), definition);
+    applied.exits(3).says("next report");
+
+    // The card has been repaired, so the approval holds.
+    cluster.site.start();
+    wait_until("n1 has both GPUs", || {
+        cluster.report("n1", &healthy("n1"));
+        rig.definition("n1") != definition
+    });
+    cluster.wait_open("n1");
+    cluster.assert_serves_both_gpus("n1");
 }
 
 /// Edits a copy, because SQLite resolves the links in a lab's path and so leaves the lab. No collector may run.
