@@ -73,9 +73,15 @@ impl Admin<'_> {
             Order::Hold(_) | Order::Release => {}
         }
         let now = self.0.env.now();
-        let give = |name| {
+        let mut vouched = Vec::new();
+        let give = |name: &NodeName| {
             self.change(name, now, |node, fencing| match order {
-                Order::Accept => node.accept().with_context(|| format!("cannot accept {name}")),
+                Order::Accept => {
+                    // A report with nothing to accept may be a backup's, from before the fault that a fence stands for.
+                    vouched
+                        .extend((node.watch.is_suspect() || !node.watch.differences.is_empty()).then(|| name.clone()));
+                    node.accept().with_context(|| format!("cannot accept {name}"))
+                }
                 Order::Retire => Ok(node.retire()),
                 Order::Hold(hold) => Ok(node.hold(hold)),
                 Order::Release => {
@@ -85,10 +91,8 @@ impl Admin<'_> {
             })
         };
         let entries = self.0.store.atomically(|| names.iter().map(give).collect::<Result<Vec<_>>>())?;
-        if let Order::Accept = order {
-            // Whoever accepts a node vouches for its latest report.
-            (0..IN_A_ROW).for_each(|_| self.0.heard.note(names.clone()));
-        }
+        // Whoever accepts a node vouches for its latest report.
+        (0..IN_A_ROW).for_each(|_| self.0.heard.note(vouched.clone()));
         self.run_after_order(&entries)
     }
 

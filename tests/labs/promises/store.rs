@@ -52,6 +52,7 @@ pub fn a_restored_backup_opens_no_faulty_node(rig: &dyn Rig) {
     // Once another node is defined, a whole pass has seen the restored store.
     cluster.report("n2", &healthy("n2"));
     cluster.site.wait_synced(&["n2"]);
+    cluster.site.admin("accept n1");
     assert!(rig.fence("n1").is_some());
     rig.erase_fence("n1");
     cluster.wait_fenced("n1", "fault");
