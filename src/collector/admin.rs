@@ -85,13 +85,14 @@ impl Admin<'_> {
                 Order::Retire => Ok(node.retire()),
                 Order::Hold(hold) => Ok(node.hold(hold)),
                 Order::Release => {
+                    vouched.push(name.clone());
                     fencing.release();
                     Ok(node.release())
                 }
             })
         };
         let entries = self.0.store.atomically(|| names.iter().map(give).collect::<Result<Vec<_>>>())?;
-        // Whoever accepts a node vouches for its latest report.
+        // Whoever accepts or releases a node vouches for its latest report.
         (0..IN_A_ROW).for_each(|_| self.0.heard.note(vouched.clone()));
         self.run_after_order(&entries)
     }

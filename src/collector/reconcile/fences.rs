@@ -42,7 +42,7 @@ pub fn decide(
 
     let mut rooms = vec![Room::default(); cases.len()];
     for case in cases.iter_mut().filter(|case| !case.is_held()) {
-        case.follow_latch();
+        case.follow_latch(heard(case));
         case.follow_inherited_fault(heard(case));
     }
     limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety);
@@ -118,14 +118,16 @@ impl Case {
         self.node.ledger.tenure == Tenure::New || self.node.ledger.writing == Some(Cause::New)
     }
 
-    fn follow_latch(&mut self) {
+    fn follow_latch(&mut self, heard: u32) {
         let watch = &self.node.watch;
         let shown = match self.plan.fence {
             Some(FenceKind::BurnIn) => Some(Latch::BurnIn),
             Some(FenceKind::Flapping) if !watch.flapping => Some(Latch::Flapping),
             _ => None,
         };
-        let replaced = shown.is_none() && watch.is_faulty_or_flapping();
+        // A `release` in a backup was not meant for a fault that came after it.
+        let is_unseen = self.plan.fence == Some(FenceKind::Fault) && self.node.fencing.shown != self.plan.fence;
+        let replaced = shown.is_none() && (watch.is_faulty_or_flapping() || (is_unseen && heard == 0));
         self.node.fencing.latch = match self.node.fencing.latch {
             Some(Latch::Released) if !self.is_new() && (self.plan.fence.is_none() || replaced) => None,
             released @ Some(Latch::Released) => released,
