@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The command's place among the processes.
-const COMMAND: usize = 2;
+pub const COMMAND: usize = 2;
 const TABLES: [&str; 3] = ["nodes", "machines", "makes"];
 
 impl Run {
@@ -148,7 +148,7 @@ impl Run {
         self.world().note(|| format!("hwmuster apply {}", only.map_or("", |node| NAMES[node])));
         for memory in &mut self.world().oracle.nodes[only.map_or(0..NODES, |node| node..node + 1)] {
             memory.approved.push(self.site.policy());
-            memory.waived = true;
+            memory.brake_waived = true;
         }
         let hosts = only.map(|node| NAMES[node].parse::<Hostlist>().unwrap());
         self.start(Process::command(&self.server, move |admin| admin.apply(hosts.as_ref()).map(drop)));
@@ -162,16 +162,18 @@ impl Run {
         }
         self.world().note(|| format!("hwmuster {order:?} {}", NAMES[node]));
         {
-            let was_faulty = promises::stored(&self.server.store, node).is_some_and(|it| !it.watch.faults.is_empty());
+            let watch = promises::stored(&self.server.store, node).map(|it| it.watch);
+            let was_faulty = watch.as_ref().is_some_and(|it| !it.faults.is_empty());
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
             match order {
                 Order::Accept => {
                     (memory.retired, memory.recalled) = (false, true);
+                    memory.fence_waived |= watch.is_some_and(|it| it.is_suspect() || !it.differences.is_empty());
                     // A round that is under way still counts it for the brake.
                     memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
                 }
-                Order::Release => memory.waived = true,
+                Order::Release => memory.fence_waived = true,
                 Order::Retire | Order::Hold(_) => {}
             }
         }

@@ -25,8 +25,10 @@ pub struct Memory {
     /// The scheduler has had a trace of its retirement, and nobody has asked for it back.
     pub retired: bool,
     pub recalled: bool,
-    /// A person has told us to let it past the brake, or to lift a fence whose cause we do not know.
-    pub waived: bool,
+    /// Since it was last well, a person has told us to let it past the brake.
+    pub brake_waived: bool,
+    /// Or to lift a fence whose cause we do not know.
+    pub fence_waived: bool,
     /// The policies that `apply` has been run with.
     pub approved: Vec<model::Definition>,
     /// Writes that the log has yet to tell of, each by its first change.

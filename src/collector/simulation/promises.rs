@@ -87,6 +87,8 @@ impl World {
                 Some(FenceKind::Change) => memory.last_fenced[1] = Some(now),
                 _ => {}
             }
+            // After audit mode, a fence counts for the roll-out that the node needs then.
+            memory.closed_for.take_if(|quota| *quota == Quota::Approved && self.config.mode != Mode::Write);
             memory.retired |= !memory.recalled && (host.removed || host.fence_kind() == Some(FenceKind::Retired));
             if let Some((danger, since)) = danger.zip(memory.exposed_since).filter(|_| now >= memory.next_look) {
                 memory.next_look = now + 200;
@@ -119,7 +121,7 @@ impl World {
         let (before, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
         let (fence, fence_works) = before.fenced(self.kind, wanted);
         let after = Host { fence, fence_works, ..before.clone() };
-        let was_fault = before.fence_kind() == Some(FenceKind::Fault) && !memory.waived;
+        let was_fault = before.fence_kind() == Some(FenceKind::Fault) && !memory.fence_waived;
         let opened = (0..GPUS).filter(|&slot| before.is_fenced(slot) && after.takes_job(slot)).collect::<Vec<_>>();
         let danger = opened.iter().find_map(|&slot| match (memory.forgotten, memory.past_is_lost) {
             (true, _) => self.danger(node, slot, false).filter(|_| was_fault),
@@ -165,7 +167,9 @@ impl World {
         let memory = &self.oracle.nodes[node];
         // A fence that was erased keeps its place.
         let is_new = before.fence.is_none() && memory.closed_for != quota && is_ours_alone(node);
-        let is_free = memory.waived || memory.past_is_lost || self.now < self.oracle.excused_until + RECENT;
+        let is_free = (memory.brake_waived && quota == Some(Quota::Brake))
+            || memory.past_is_lost
+            || self.now < self.oracle.excused_until + RECENT;
         let (lifts_theirs, is_same) =
             (before.drained_by_hand && !host.drained_by_hand, before.fence_kind() == host.fence_kind());
         if quota.is_some() && is_new && !is_free && closed >= limit {

@@ -10,6 +10,7 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
+    faults::COMMAND,
     machine::{CardState, Driver, Machine, NODES},
     process::{Process, Server},
     promises,
@@ -224,8 +225,12 @@ impl Run {
                 let stored = || promises::stored(&self.server.store, node);
                 let is_whole =
                     || stored().is_some_and(|it| it.watch.faults.is_empty() && it.watch.differences.is_empty());
-                if memory.past_is_lost && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
-                    world.oracle.nodes[node].past_is_lost = false;
+                let is_excused = memory.past_is_lost || memory.brake_waived || memory.fence_waived;
+                if is_excused && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
+                    let (memory, has_command) = (&mut world.oracle.nodes[node], self.processes[COMMAND].is_some());
+                    memory.past_is_lost = false;
+                    memory.brake_waived &= has_command;
+                    memory.fence_waived &= has_command;
                 }
             }
         }
