@@ -49,7 +49,7 @@ pub struct NodePlan {
     /// We wrote its definition, and that names other devices than the node's driver does. It never follows from a
     /// change of policy or settings, nor from device numbers that are only assumed.
     pub stale_devices: bool,
-    /// We wrote its definition, and that leaves out a device. Only set where that does not make the others stale.
+    /// We wrote its definition, and that leaves out a whole GPU. Only set where that does not make the others stale.
     pub missing_devices: bool,
 }
 

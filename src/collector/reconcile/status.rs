@@ -74,7 +74,6 @@ impl Status {
                 "its definition does not fit its hardware, but it is NOT fenced: as many nodes as rolling_nodes \
                  allows are. It is next when one of them is done; `hwmuster plan` says what they wait for",
             ),
-            (Closure::Closed | Closure::Kept, NeverHealthy, Some(reason)) => Self::fenced(fencing, &reason),
             (_, NeverHealthy | KnownAs(_) | Refused(_), _) => Self::of_progress(progress, &ledger.changes),
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
             (Closure::ByOthers, _, Some(reason)) => {

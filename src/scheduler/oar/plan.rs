@@ -202,7 +202,9 @@ impl<'a> Planner<'a> {
         let keys =
             rows.iter().filter_map(|row| row.get(self.settings.properties.gpu_pci.as_str()).filter(|_| !row.is_out()));
         let keys = keys.dedup().collect_vec();
-        plan.missing_devices = is_defined(rows) && host.layout.units.iter().any(|unit| !keys.contains(&&*unit.key));
+        // Whether MIG instances are offered depends on the settings too.
+        let mut whole = host.layout.units.iter().filter(|unit| unit.gpu.mig.is_none());
+        plan.missing_devices = is_defined(rows) && whole.any(|unit| !keys.contains(&&*unit.key));
         let diff = host.diff(fence);
         diff.edits.values().try_for_each(|(column, value)| self.check(column, value))?;
         plan.changes = explain::changes(&host, &diff.edits);
