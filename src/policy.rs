@@ -23,6 +23,8 @@ pub struct Policy {
     pub burn_in: bool,
     /// A faulty GPU fences its whole node, even where the scheduler could fence the GPU alone.
     pub fence_whole_node: bool,
+    /// It is meant to lack values that the site's other hosts of its kind have.
+    pub unlike_others: bool,
 }
 
 /// One `[[policy]]` table of the configuration.
@@ -38,6 +40,7 @@ pub struct Rule {
     properties: BTreeMap<PropertyName, Text>,
     burn_in: Option<bool>,
     fence_whole_node: Option<bool>,
+    unlike_others: Option<bool>,
 }
 
 impl Policy {
@@ -52,6 +55,7 @@ impl Policy {
             policy.properties.extend(rule.properties.clone());
             policy.burn_in = rule.burn_in.unwrap_or(policy.burn_in);
             policy.fence_whole_node = rule.fence_whole_node.unwrap_or(policy.fence_whole_node);
+            policy.unlike_others = rule.unlike_others.unwrap_or(policy.unlike_others);
         }
         policy
     }
@@ -119,6 +123,29 @@ impl PropertyName {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+/// The name of something that the empty name turns off.
+#[derive(Clone, Debug)]
+pub struct OptionalName(Option<PropertyName>);
+
+impl OptionalName {
+    pub const OFF: Self = Self(None);
+
+    pub fn built_in(name: &'static str) -> Self {
+        Self(Some(PropertyName::built_in(name)))
+    }
+
+    pub fn get(&self) -> Option<&str> {
+        self.0.as_ref().map(PropertyName::as_str)
+    }
+}
+
+impl<'de> Deserialize<'de> for OptionalName {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let name = Some(String::deserialize(from)?).filter(|name| !name.is_empty());
+        name.map(|name| name.parse()).transpose().map(Self).map_err(serde::de::Error::custom)
     }
 }
 

@@ -7,6 +7,7 @@ mod doctor;
 mod format;
 mod gridengine;
 mod inventory;
+mod leave;
 mod manual;
 mod oar;
 mod orders;
@@ -77,6 +78,8 @@ enum Command {
     Plan(plan::Plan),
     #[command(flatten)]
     Order(orders::Command),
+    /// Hand the scheduler back: show what would be removed and which nodes stay closed, and with --yes do it
+    Leave(leave::Leave),
     #[command(flatten)]
     Agentless(agentless::Command),
     /// Grid Engine's prolog, starter and epilog, which give each job its own GPUs
@@ -124,6 +127,7 @@ impl Cli {
             Some(Command::History(command)) => command.run(),
             Some(Command::Plan(command)) => command.run(),
             Some(Command::Order(command)) => command.run(),
+            Some(Command::Leave(command)) => command.run(),
             Some(Command::Agentless(command)) => command.run(),
             Some(Command::Gridengine(hook)) => hook.run(),
         }

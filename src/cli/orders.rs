@@ -42,7 +42,7 @@ pub enum Command {
     },
     /// End a hold, a burn-in, or the fence of a node that was flapping
     Release(Hosts),
-    /// Say that a known machine now reports under another name
+    /// Say that a known machine now reports under another name; what the site set for it follows
     Rename {
         /// The name that the collector knows
         old: NodeName,
@@ -91,7 +91,7 @@ impl Command {
     }
 }
 
-fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
+pub fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
     statuses.map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }
 
@@ -127,14 +127,18 @@ impl Environment for Terminal {
     }
 }
 
+pub fn administer<T>(config: &Path, command: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
+    let env = Terminal(Arc::new(Config::load(config)?));
+    command(&Admin(Lanes { env: &env, store: &Store::open(&env.0)?, heard: &Heard::default() }))
+}
+
 /// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
 pub fn carry_out(
     config: &Path,
     hosts: Option<&Hostlist>,
     command: impl FnOnce(&Admin) -> Result<Summary>,
 ) -> Result<Option<Vec<Status>>> {
-    let env = Terminal(Arc::new(Config::load(config)?));
-    let mut summary = command(&Admin(Lanes { env: &env, store: &Store::open(&env.0)?, heard: &Heard::default() }))?;
+    let mut summary = administer(config, command)?;
     summary.statuses.retain(|(name, _)| hosts.is_none_or(|hosts| hosts.contains(name)));
     for (hosts, status) in fold_by(summary.statuses.iter().map(|(name, status)| (name, status.to_string()))) {
         print(&format!("{hosts}: {status}\n"))?;

@@ -11,11 +11,11 @@ use crate::{
         config::Config,
         lanes::{Lock, decide_fences},
         now,
-        reconcile::{Survey, Tenure, definitions},
+        reconcile::{Case, Survey, Tenure, definitions},
         store::Store,
     },
     hardware::Hostlist,
-    scheduler::{Mode, Scheduler, Scope},
+    scheduler::{Intent, Mode, Scheduler, Scope},
 };
 
 /// How long a pass that is under way may take to end, so that the plan is not of a half-made write.
@@ -32,7 +32,8 @@ pub struct Plan {
 impl Plan {
     pub fn run(self) -> Result<ExitCode> {
         let config = Config::load(&self.config.path)?;
-        let (store, role) = (Store::open(&config)?, config.role());
+        let store = Store::open(&config)?;
+        let config = store.in_force(config.into())?;
         if let Some(hosts) = &self.hostlist {
             admin::select(&store, hosts)?;
         }
@@ -57,10 +58,36 @@ impl Plan {
         );
         decide_fences(&mut survey, reading, &store, &config, &mut Default::default())?;
         survey.problems.extend(damage);
+        if let Some(scheduler) = &scheduler {
+            name_stranded_jobs(&mut survey, &**scheduler, self.hostlist.as_ref());
+        }
         survey.notes.extend((!is_calm).then(|| "a write is under way, or a command that writes is suspended".into()));
         let (text, differs) = render(&survey, scheduler.as_deref(), self.hostlist.as_ref())?;
-        print(&format!("# {role}\n{text}{}", if differs { "" } else { "Nothing to change.\n" }))?;
+        print(&format!("# {}\n{text}", config.role()))?;
         Ok(status(differs))
+    }
+}
+
+fn is_among(case: &Case, hosts: Option<&Hostlist>) -> bool {
+    hosts.is_none_or(|hosts| hosts.contains(&case.node.watch.full_name))
+}
+
+fn name_stranded_jobs(survey: &mut Survey, scheduler: &dyn Scheduler, hosts: Option<&Hostlist>) {
+    if !survey.cases.iter().any(|case| is_among(case, hosts) && case.plan.needs_changes()) {
+        return;
+    }
+    let mut fleet = survey.fleet();
+    for (node, _) in fleet.iter_mut().zip(&survey.cases).filter(|(_, case)| !is_among(case, hosts)) {
+        node.intent = Intent::Keep;
+    }
+    match scheduler.stranded_jobs(&fleet) {
+        Ok(jobs) if jobs.is_empty() => {}
+        Ok(jobs) => survey.problems.push(format!(
+            "queued job{} {} would have no node after these changes",
+            if jobs.len() > 1 { "s" } else { "" },
+            jobs.join(", ")
+        )),
+        Err(error) => survey.notes.push(format!("the queued jobs could not be checked: {error:#}")),
     }
 }
 
@@ -70,23 +97,28 @@ fn render(survey: &Survey, scheduler: Option<&dyn Scheduler>, hosts: Option<&Hos
     let mut differs = !cluster.is_empty();
     cluster.extend(survey.notes.iter().map(|note| format!("# {note}")));
 
-    let mut blocks = Vec::new();
-    for case in &survey.cases {
+    let (mut blocks, mut offers) = (Vec::new(), false);
+    for case in survey.cases.iter().filter(|case| is_among(case, hosts)) {
         let (watch, plan, status) = (&case.node.watch, &case.plan, case.status(survey.now));
-        if hosts.is_some_and(|hosts| !hosts.contains(&watch.full_name)) {
-            continue;
-        }
-        let mut lines: Vec<_> = plan.changes.iter().map(ToString::to_string).collect();
+        let mut lines: Vec<_> = plan.changes.iter().filter(|_| !plan.optional).map(ToString::to_string).collect();
         if case.node.ledger.tenure != Tenure::Removed && scheduler.is_some_and(|it| case.fence_differs(it)) {
             lines.push(case.goal.fence().map_or("- our fence".into(), |fence| format!("+ fence: {}", fence.text())));
         }
-        lines.extend(plan.problems.iter().chain(&plan.remedies).map(|problem| format!("! {problem}")));
+        lines.extend(
+            plan.problems.iter().chain(&plan.remedies).chain(&plan.warnings).map(|problem| format!("! {problem}")),
+        );
         lines.extend(watch.differences.iter().map(|what| format!("? waits for `hwmuster accept`: {what}")));
         let unsaid =
             watch.faults.iter().filter(|fault| !watch.is_retired() && !status.headline.contains(&fault.reason));
         lines.extend(unsaid.map(|fault| format!("! {}", fault.reason)));
         differs |= !lines.is_empty() || !status.is_fine();
-        lines.extend(plan.busy.iter().filter(|_| plan.needs_idle).map(|busy| format!("# not idle: {busy}")));
+        if plan.optional {
+            offers = true;
+            lines.push("# optional, and made by `hwmuster apply`:".into());
+            lines.extend(plan.changes.iter().map(ToString::to_string));
+        }
+        let busy = plan.busy.iter().filter(|_| plan.needs_idle || !watch.faults.is_empty());
+        lines.extend(busy.map(|busy| format!("# not idle: {busy}")));
         let findings = case.desired.shares.findings.iter().map(|finding| finding.message.to_string());
         lines.extend(plan.notes.iter().cloned().chain(findings).map(|note| format!("# {note}")));
         blocks.push((&watch.name, (status.headline, lines)));
@@ -98,6 +130,9 @@ fn render(survey: &Survey, scheduler: Option<&dyn Scheduler>, hosts: Option<&Hos
     for (heading, lines) in cluster.into_iter().chain(nodes) {
         writeln!(text, "{heading}")?;
         lines.iter().try_for_each(|line| writeln!(text, "  {line}"))?;
+    }
+    if !differs {
+        text += if offers { "Nothing has to change.\n" } else { "Nothing to change.\n" };
     }
     Ok((text, differs))
 }

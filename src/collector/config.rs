@@ -27,6 +27,8 @@ pub struct Config {
     pub advertise: Address,
     pub scheduler: Option<Kind>,
     pub mode: Mode,
+    /// `hwmuster leave` has set the scheduler aside. Only the store knows that.
+    pub has_left: bool,
     pub resync_interval: Duration,
     /// The CA, the certificate and the tokens: small, and all that a backup needs.
     pub trust_dir: PathBuf,
@@ -123,6 +125,7 @@ impl Config {
             advertise: collector.advertise,
             scheduler: collector.scheduler,
             mode: collector.mode,
+            has_left: false,
             resync_interval,
             trust_dir: dir.join(collector.trust_dir.unwrap_or("trust".into())),
             state_dir: dir.join(collector.state_dir.unwrap_or("state".into())),
@@ -140,6 +143,7 @@ impl Config {
     /// For the log: "OAR in write mode".
     pub fn role(&self) -> String {
         match (self.scheduler, self.mode) {
+            _ if self.has_left => "inventory only, since `hwmuster leave`".into(),
             (None, _) => "no scheduler, inventory only".into(),
             (Some(kind), Mode::Audit) => format!("{kind} in audit mode, which never writes"),
             (Some(kind), Mode::Write) => format!("{kind} in write mode"),

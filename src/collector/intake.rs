@@ -117,7 +117,11 @@ pub fn take(
         }
         (.., None) => return Ok(Err(Rejection::UnknownDigest)),
         (.., Some(report)) => {
-            let (node, events) = Node::first(report, boot_id, now, safety);
+            let (mut node, mut events) = Node::first(report, boot_id, now, safety);
+            let old = store.take_old_name(&name)?.map(|old| store.sound_node(&old)).transpose()?.flatten();
+            if let Some(old) = old.filter(|old| old.watch.is_retired() && node.may_succeed(old)) {
+                events.extend(node.succeed(&old, true, now, safety));
+            }
             let renewed = "its record in the store was damaged and is renewed, without any hold or approval";
             let renewed = store.admit(&name)?.then(|| EventKind::Failed.with(renewed));
             store.save(&node)?;
@@ -135,5 +139,5 @@ pub fn take(
         aftermath.heard.push(name.clone());
     }
     let is_settled = |it: Head| config.scheduler.is_none() || Status::is_settled(&it.watch, &it.ledger, &it.fencing);
-    Ok(Ok(Receipt { synced: counts && head.is_some_and(is_settled) }))
+    Ok(Ok(Receipt { synced: counts && (head.is_some_and(is_settled) || store.departure()?.is_some()) }))
 }

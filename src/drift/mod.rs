@@ -4,6 +4,7 @@ mod boots;
 mod event;
 mod judge;
 mod orders;
+mod rename;
 pub mod siblings;
 #[cfg(test)]
 mod tests;

@@ -36,9 +36,7 @@ impl Node {
         self.adopt(hardware);
         self.watch.clear_faults();
         self.watch.differences.clear();
-        if self.watch.is_retired() {
-            self.watch.service = Service::Recalled;
-        }
+        self.recall();
         Ok(event)
     }
 

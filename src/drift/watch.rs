@@ -28,9 +28,9 @@ pub struct Watch {
     /// It has had a healthy report or an `accept`, so it may be defined.
     pub admitted: bool,
     pub faults: Vec<Fault>,
-    doubt: Option<Doubt>,
-    healthy_reports: u32,
-    onsets: Vec<Time>,
+    pub(super) doubt: Option<Doubt>,
+    pub(super) healthy_reports: u32,
+    pub(super) onsets: Vec<Time>,
     pub flapping: bool,
     /// New or different hardware, which waits for `accept`.
     pub differences: Vec<String>,
@@ -40,12 +40,17 @@ pub struct Watch {
     pub contested: bool,
     pub hold: Option<Hold>,
     pub service: Service,
+    /// The name that the machine had, until the scheduler has given this one what the site set for it.
+    #[serde(default)]
+    pub predecessor: Option<NodeName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Doubt {
+pub(super) struct Doubt {
     since: Time,
     reports: u32,
+    #[serde(default)]
+    reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +108,11 @@ impl Watch {
         (!self.faults.is_empty()).then(|| self.faults.iter().map(|fault| &fault.reason).join("; "))
     }
 
+    /// What is wrong that does not count as a fault yet.
+    pub fn doubt(&self) -> Option<&str> {
+        self.doubt.as_ref().filter(|_| self.health() == Health::Doubtful).map(|doubt| doubt.reason.as_str())
+    }
+
     /// Whatever the scheduler shows, the node may need a fence.
     pub fn is_suspect(&self) -> bool {
         self.health() <= Health::Contested || self.flapping || self.service != Service::Active
@@ -150,6 +160,7 @@ impl Node {
             hold: None,
             contested: false,
             service: Service::Active,
+            predecessor: None,
         };
         let mut events = vec![EventKind::Reported.with(format!("first report: {}", report.hardware.summary()))];
         let latest = Report { findings: Vec::new(), ..report.clone() };
@@ -198,7 +209,7 @@ impl Node {
         (sender, events)
     }
 
-    fn observe(&mut self, report: Option<Report>, now: Time, safety: &Safety, events: &mut Vec<Event>) {
+    pub(super) fn observe(&mut self, report: Option<Report>, now: Time, safety: &Safety, events: &mut Vec<Event>) {
         if let Some(report) = report {
             let warnings = report.findings.iter().filter(|finding| finding.severity == Severity::Warning);
             let news = warnings.filter(|finding| !self.latest.findings.contains(finding)).collect_vec();
@@ -319,8 +330,9 @@ impl Watch {
             let grace = humantime::format_duration(safety.grace);
             events
                 .push(EventKind::Doubt.with(format!("{}. It counts as a fault if it lasts for {grace}", fault.reason)));
-            Doubt { since: now, reports: 0 }
+            Doubt { since: now, reports: 0, reason: String::new() }
         });
+        doubt.reason.clone_from(&fault.reason);
         doubt.reports = IN_A_ROW.min(doubt.reports + 1);
         (doubt.reports == IN_A_ROW && now >= doubt.since.after(safety.grace)).then_some(fault)
     }

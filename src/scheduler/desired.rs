@@ -13,6 +13,8 @@ pub struct DesiredNode {
     /// As the node reports it. The scheduler may know it by a shorter or longer form: see [`super::names`].
     pub name: NodeName,
     pub intent: Intent,
+    /// Its retired name, until what the site set for that name has followed it.
+    pub predecessor: Option<NodeName>,
     /// Its hardware model, which identical nodes share. The host's memory and the GPUs' UUIDs are in `identity`.
     /// Its GPUs' `state` and `assigned_cpus` mean nothing here: faults come as fences, and `shares` holds the deal.
     pub hardware: Arc<Hardware>,
@@ -48,7 +50,7 @@ impl DesiredNode {
     pub fn new(name: NodeName, machine: impl Into<Machine>, policy: Policy) -> Self {
         let Machine { model: hardware, identity } = machine.into();
         let shares = Arc::new(affinity::deal(&hardware, &policy));
-        Self { name, intent: Intent::Define, hardware, identity, shares, policy }
+        Self { name, intent: Intent::Define, predecessor: None, hardware, identity, shares, policy }
     }
 
     /// The memory to offer to jobs, in MiB.

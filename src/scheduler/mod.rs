@@ -12,7 +12,9 @@ mod fence;
 pub mod gridengine;
 pub mod names;
 pub mod oar;
+mod pattern;
 mod plan;
+mod scheme;
 pub mod slurm;
 
 use std::{
@@ -29,7 +31,7 @@ use crate::{checks::Checks, hardware::NodeName};
 pub use change::{Cell, Change, Sign};
 pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
-pub use plan::{ClusterChange, NodePlan, Plan, Presence};
+pub use plan::{ClusterChange, Handover, NodePlan, Plan, Presence};
 
 /// Calls a macro with every scheduler: its [`Kind`], its module, which names its table of the configuration too, and
 /// its name for people.
@@ -91,6 +93,17 @@ pub trait Scheduler: Send {
     /// Makes the changes that [`Self::plan`] lists for `order.nodes`. Those that need an idle node are fenced, and
     /// were idle when this was read. It leaves our fences up. An `Err` means that the whole call failed.
     fn write(&self, order: &WriteOrder) -> Result<Outcome>;
+
+    /// The queued jobs that some node could run now, and none once all that [`Self::plan`] lists is written. A
+    /// request that is not understood counts as met.
+    fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>>;
+
+    /// What [`Self::hand_over`] would do, or why it cannot be done now. Pure.
+    fn handover(&self) -> Result<Handover>;
+
+    /// Turns each fence of ours into one of the scheduler's own, and removes our records and hooks. Definitions stay.
+    /// It can be cut off anywhere, and run again.
+    fn hand_over(&self) -> Result<()>;
 }
 
 pub struct WriteOrder<'a> {
@@ -113,7 +126,7 @@ pub struct NodeOrder<'a> {
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
     Cluster,
-    /// Only what it takes to plan and fence these nodes. Their plans may lack `busy`, notes and what only other
+    /// Only what it takes to plan and fence these nodes. Their plans may lack `busy`, notes, warnings and what only other
     /// nodes could tell, nothing cluster-wide is planned, and the reading is never asked to write.
     Nodes(&'a [NodeName]),
 }

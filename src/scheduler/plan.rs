@@ -24,6 +24,8 @@ pub struct NodePlan {
     /// What a write would do; none for a refused node. `apply` approves these very values, so they must stay the
     /// same from one reading to the next, and must differ if the values to be written differ.
     pub changes: Vec<Change>,
+    /// The node is right without the changes, which `plan` offers and `apply` makes.
+    pub optional: bool,
     /// The changes could harm a job, so they wait until the node is fenced and idle.
     pub needs_idle: bool,
     /// Why the node cannot be written, and the next step.
@@ -35,6 +37,8 @@ pub struct NodePlan {
     pub problems: Vec<String>,
     /// What would mend them. Unlike those, it may name other nodes that share them.
     pub remedies: Vec<String>,
+    /// What keeps some jobs off a node whose definition is right. Unlike problems, these do not hold up its boot gate.
+    pub warnings: Vec<String>,
     pub notes: Vec<String>,
     /// What keeps it from being idle: "jobs 12, 13". A node of which that cannot be told is busy.
     pub busy: Option<String>,
@@ -46,6 +50,8 @@ pub struct NodePlan {
     pub closed: bool,
     /// It would be closed without any fence of ours: somebody else has drained or disabled all of it.
     pub closed_by_others: bool,
+    /// Their closing ends by itself when the node boots, so it stands in for no fence.
+    pub opens_at_boot: bool,
     /// We wrote its definition, and that names other devices than the node's driver does. It never follows from a
     /// change of policy or settings, nor from device numbers that are only assumed.
     pub stale_devices: bool,
@@ -70,10 +76,22 @@ pub struct ClusterChange {
     pub prerequisite: bool,
 }
 
+/// What it takes for a scheduler to go on without us. It is done once `changes` is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Handover {
+    pub changes: Vec<Change>,
+    /// What stays, as the site's own, and what is left for a person to do.
+    pub notes: Vec<String>,
+}
+
 impl NodePlan {
     /// The scheduler describes the node as desired, and that is in effect.
     pub fn matches(&self) -> bool {
-        self.changes.is_empty() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
+        !self.needs_changes() && self.refusal.is_none() && self.unfinished.is_none() && self.problems.is_empty()
+    }
+
+    pub fn needs_changes(&self) -> bool {
+        !self.changes.is_empty() && !self.optional
     }
 
     pub fn has_other_devices(&self) -> bool {

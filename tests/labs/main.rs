@@ -6,6 +6,7 @@ mod common;
 mod gridengine;
 mod oar;
 mod promises;
+mod sites;
 mod slurm;
 mod systemd;
 mod upgrade;
@@ -19,6 +20,17 @@ type Case = (&'static str, fn(&str));
 #[macro_export]
 macro_rules! cases {
     ($($test:path),* $(,)?) => { &[$((stringify!($test), $test as fn(&str))),*] };
+}
+
+/// Lists each test of a group for what `$start` makes from a release.
+#[macro_export]
+macro_rules! on {
+    ($group:literal, $start:expr, $($module:ident::$test:ident),* $(,)?) => {
+        &[$((
+            concat!($group, "::", stringify!($module), "::", stringify!($test)),
+            |release: &str| $module::$test(&$start(release)),
+        )),*]
+    };
 }
 
 /// One trial for each release and case.
@@ -41,6 +53,7 @@ fn main() -> std::process::ExitCode {
         gridengine::trials(),
         changes::trials(),
         promises::trials(),
+        sites::trials(),
         upgrade::trials(),
         systemd::trials(),
     ];

@@ -132,7 +132,8 @@ impl Reconciler {
 
     fn publish(&self, fleet: &str) {
         let broken = if self.is_config_refused() { "; the changed configuration is refused" } else { "" };
-        self.fleet_status.send_replace(format!("{fleet}; {}{broken}", self.worker.config().role()));
+        let config = self.worker.lanes().config().unwrap_or_else(|_| self.worker.config());
+        self.fleet_status.send_replace(format!("{fleet}; {}{broken}", config.role()));
     }
 
     /// Logs what commands did and which nodes fell silent. Says whether a command did anything.

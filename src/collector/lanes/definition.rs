@@ -12,9 +12,9 @@ use super::environment::{Held, Lanes};
 use crate::{
     collector::{
         Entry,
-        reconcile::{Case, Ledger, Status, Survey, definitions},
+        reconcile::{Case, Ledger, NodeState, Status, Survey, definitions},
     },
-    drift::{EventKind, Service},
+    drift::{EventKind, Service, Watch},
     hardware::{Hostlist, NodeName},
     scheduler::{Change, ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, WriteOrder},
 };
@@ -42,6 +42,23 @@ struct Attempt {
     took: Duration,
 }
 
+/// What this lane may change of a node's record, as it was read.
+struct Stored {
+    ledger: Ledger,
+    service: Service,
+    has_predecessor: bool,
+}
+
+impl Stored {
+    fn of(NodeState { ledger, watch, .. }: &NodeState) -> Self {
+        Self { ledger: ledger.clone(), service: watch.service, has_predecessor: watch.predecessor.is_some() }
+    }
+
+    fn has_other_service(&self, watch: &Watch) -> bool {
+        (self.service, self.has_predecessor) != (watch.service, watch.predecessor.is_some())
+    }
+}
+
 impl Lanes<'_> {
     /// `consent` is that of [`definitions::Context`]. The caller holds the definition lock.
     pub fn pass(&self, _: &Held, consent: Option<Option<&Hostlist>>) -> Result<Summary> {
@@ -50,7 +67,7 @@ impl Lanes<'_> {
         let (mut attempt, mut known) = (None::<Attempt>, None::<HashSet<NodeName>>);
         let mut fenced = self.fence_round(Duration::MAX).map(drop);
         loop {
-            let config = self.env.config();
+            let config = self.config()?;
             let read = |kind| self.env.read(kind, &config, Scope::Cluster);
             let reading = fenced.and_then(|()| config.scheduler.map(read).transpose());
             let reading = match (reading, &attempt) {
@@ -67,11 +84,12 @@ impl Lanes<'_> {
             let (mut nodes, damage) = self.store.nodes()?;
             let known = known.get_or_insert_with(|| nodes.iter().map(|node| node.watch.name.clone()).collect());
             nodes.retain(|node| known.contains(&node.watch.name));
-            let before = nodes.iter().map(|node| (node.ledger.clone(), node.watch.service)).collect_vec();
+            let before = nodes.iter().map(Stored::of).collect_vec();
             let mut survey = Survey::new(nodes, reading.map(|(scheduler, _)| scheduler), &config, self.env.now());
             survey.entries = entries;
             let decision = definitions::decide(&mut survey, reading, &config, &context);
-            let asks = survey.cases.iter().zip(&before).any(|(case, (old, _))| case.node.ledger.request != old.request);
+            let asks =
+                survey.cases.iter().zip(&before).any(|(case, old)| case.node.ledger.request != old.ledger.request);
             self.save(&mut survey, &before)?;
             (context.consent, context.read_back) = Default::default();
             drop(before);
@@ -95,11 +113,11 @@ impl Lanes<'_> {
     }
 
     /// Approvals and requests are on disk before anything is done on their strength, and so is what will be written.
-    fn save(&self, survey: &mut Survey, before: &[(Ledger, Service)]) -> Result<()> {
-        let is_new = |(case, (ledger, service)): &(&Case, &(Ledger, Service))| {
+    fn save(&self, survey: &mut Survey, before: &[Stored]) -> Result<()> {
+        let is_new = |(case, old): &(&Case, &Stored)| {
             let node = &case.node;
-            node.ledger != *ledger
-                || node.watch.service != *service
+            node.ledger != old.ledger
+                || old.has_other_service(&node.watch)
                 || (case.has_caught_up() && !node.earlier.is_empty())
         };
         let changed = survey.cases.iter().zip(before).filter(is_new).collect_vec();
@@ -108,13 +126,13 @@ impl Lanes<'_> {
         }
         let (store, logs, entries) = (self.store, self.env.logs(), &mut survey.entries);
         store.atomically(|| {
-            for (case, (_, service)) in changed {
+            for (case, old) in changed {
                 let watch = &case.node.watch;
                 store.save_ledger(&watch.name, &case.node.ledger)?;
                 if case.has_caught_up() && !case.node.earlier.is_empty() {
                     store.forget_earlier(watch)?;
                 }
-                if watch.service != *service && store.save_service(watch)? && watch.is_retired() {
+                if old.has_other_service(watch) && store.save_service(watch)? && watch.is_retired() {
                     let text =
                         "is retired, as the scheduler records and the store did not; `hwmuster accept` brings it back";
                     entries.push(Entry::new(survey.now, Some(&watch.name), EventKind::Ordered.with(text)));

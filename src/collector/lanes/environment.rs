@@ -32,6 +32,10 @@ pub struct Lanes<'a> {
 }
 
 impl Lanes<'_> {
+    pub fn config(&self) -> Result<Arc<Config>> {
+        self.store.in_force(self.env.config())
+    }
+
     /// Logs what a backend says that it did. That is no reason to stop, even where the history cannot take it.
     pub(super) fn note_outcome(&self, outcome: &Result<Outcome>, kind: Kind) {
         for note in outcome.iter().flat_map(|outcome| &outcome.notes) {
@@ -45,7 +49,7 @@ impl Lanes<'_> {
 
 /// The provided methods are the real world. Only the simulation replaces them all.
 pub trait Environment {
-    /// The one in force now.
+    /// The file as it is now. [`Lanes::config`] is what counts.
     fn config(&self) -> Arc<Config>;
 
     /// Is told each entry once it is in the history.

@@ -41,7 +41,7 @@ impl Lanes<'_> {
         let (mut round, mut context) = (Round::default(), fences::Context::default());
         let mut took = None;
         loop {
-            let (config, watched) = (self.env.config(), self.store.watched()?);
+            let (config, watched) = (self.config()?, self.store.watched()?);
             let records = records(&watched);
             let (nodes, at_rest): (Vec<_>, Vec<_>) = watched.into_iter().partition(NodeState::is_watched);
             let names = nodes.iter().map(|node| node.watch.name.clone()).collect_vec();

@@ -87,7 +87,7 @@ pub fn decide(
     let mut lists: HashSet<Arc<[Change]>> = HashSet::new();
     for (case, (cause, progress), status, mut events) in itertools::izip!(cases, found, before, events) {
         let ledger = &mut case.node.ledger;
-        ledger.fence = case.plan.fence;
+        (ledger.fence, ledger.warning) = (case.plan.fence, in_brief(&case.plan.warnings));
         if *ledger.changes != *case.plan.changes {
             ledger.changes = lists.get(&*case.plan.changes).cloned().unwrap_or_else(|| case.plan.changes[..].into());
             lists.insert(ledger.changes.clone());
@@ -168,7 +168,8 @@ impl Case {
         }
         let cause = writing.filter(|_| left.is_none())?;
         // Of a new node, the first line says it all.
-        let changes = ledger.changes.iter().take(if cause == Cause::New { 1 } else { usize::MAX }).join("; ");
+        let is_plain = cause == Cause::New && self.desired.predecessor.is_none();
+        let changes = ledger.changes.iter().take(if is_plain { 1 } else { usize::MAX }).join("; ");
         let fenced = plan.fence.filter(|_| cause == Cause::New).map(|kind| format!(", fenced for {kind}"));
         let sure = attempt.is_some() || (self.kept.is_none() && plan.changes.is_empty());
         let verb = if sure { "written" } else { "a write was cut off, and may have been written" };
@@ -206,11 +207,14 @@ impl Case {
         if self.kept.is_none() && plan.changes.is_empty() && plan.unfinished.is_none() && plan.refusal.is_none() {
             (ledger.approval, ledger.failure) = (None, None);
         }
+        let is_defined = self.desired.intent == Intent::Define && plan.changes.is_empty() && plan.refusal.is_none();
+        watch.predecessor.take_if(|_| acts && is_defined);
         let applied = consent.is_some_and(|hosts| hosts.is_none_or(|hosts| hosts.contains(&watch.full_name)));
         ledger.failure.take_if(|_| applied);
         let cause = match ledger.approval {
             _ if !acts || plan.changes.is_empty() => None,
             _ if applied => Some(Cause::Applied),
+            None if self.desired.predecessor.is_some() && !watch.is_retired() => Some(Cause::Renamed),
             None if self.only_hardware_changed => Some(Cause::Hardware),
             None if watch.service == Service::Recalled && plan.presence == Presence::Retired => Some(Cause::Returned),
             _ => None,
@@ -250,7 +254,7 @@ impl Case {
             // A doubt delays the change, and must not let jobs in meanwhile.
             Some(_) if self.cause().is_none() => requested.filter(|_| self.node.watch.health() != Health::Faulty),
             Some(_) if self.outdated => Some(Rollout::Hardware),
-            Some(Cause::New | Cause::Returned) => Some(Rollout::Joining),
+            Some(Cause::New | Cause::Returned | Cause::Renamed) => Some(Rollout::Joining),
             Some(_) => Some(Rollout::Approved),
             None => None,
         }
@@ -277,7 +281,7 @@ impl Case {
             (Some(_), ..) if plan.needs_idle && !has_turn => Progress::Queued,
             (Some(_), ..) if plan.needs_idle && (!plan.closed || plan.busy.is_some()) => Progress::Draining,
             (Some(cause), ..) => Progress::Due(cause),
-            _ if plan.changes.is_empty() => in_brief(&plan.problems).map_or(Progress::InSync, Progress::Mistaken),
+            _ if !plan.needs_changes() => in_brief(&plan.problems).map_or(Progress::InSync, Progress::Mistaken),
             _ if !acts => Progress::Audited,
             _ if self.awaits_report() => Progress::Unconfirmed,
             _ if self.pending_cause().is_some() => Progress::Deferred,

@@ -45,7 +45,7 @@ pub fn decide(
         case.follow_latch(heard(case));
         case.follow_inherited_fault(heard(case));
     }
-    limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety);
+    limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety, now);
     let lasting = cases.iter().zip(&rooms).map(|(case, room)| case.lasting_goal(*room, heard(case), scheduler));
     let lasting = lasting.collect_vec();
     let want = cases.iter().zip(&lasting).map(|(case, goal)| case.rollout().filter(|_| goal.is_none())).collect_vec();
@@ -197,7 +197,7 @@ impl Case {
             None => false,
             _ if self.is_in_trouble() || self.rollout().is_some() || plan.unfinished.is_some() => true,
             Some(FenceKind::Change) => inherited && (heard == 0 || self.is_behind()),
-            Some(FenceKind::Retired) => self.is_behind() || !plan.changes.is_empty(),
+            Some(FenceKind::Retired) => self.kept.is_some() || self.is_behind() || plan.needs_changes(),
             Some(_) => false,
         }
     }
@@ -235,7 +235,8 @@ impl Case {
             (Goal::Close(_), Some(_)) => Closure::Closed,
             (Goal::Keep, Some(_)) => Closure::Kept,
             _ if plan.closed_by_others && (self.goal != Goal::Open || wanted.is_some() || self.is_in_trouble()) => {
-                Closure::ByOthers
+                let is_unfit = self.is_in_trouble() || wanted == Some(Rollout::Hardware);
+                if plan.opens_at_boot && is_unfit { Closure::UntilBoot } else { Closure::ByOthers }
             }
             (Goal::Close(_), None) => Closure::Absent,
             _ if self.node.fencing.brake == Some(Brake::Holding) => Closure::Braked,

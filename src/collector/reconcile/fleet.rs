@@ -19,15 +19,23 @@ pub fn desire<'a>(
     now: Time,
 ) -> Vec<(DesiredNode, Option<Progress>)> {
     let present = nodes.clone().filter(|node| !node.is_gone());
-    let owners = LazyCell::new(|| gpu_owners(present));
+    let owners = LazyCell::new(|| gpu_owners(present.clone()));
+    let present = LazyCell::new(|| present.clone().map(|node| (&node.watch.name, node.watch.is_retired())).collect());
+    let is_leaving = |name: &NodeName| HashMap::<_, _>::get(&present, name).copied();
     let mut dealer = Dealer::default();
     let desire = |node: &NodeState| {
         let watch = &node.watch;
+        // One that is back in service is another machine's name now.
+        let predecessor = watch.predecessor.clone().filter(|name| is_leaving(name) != Some(false));
+        let awaited = predecessor.clone().filter(|name| is_leaving(name).is_some());
+        let owned =
+            |owner| if is_leaving(&owner) == Some(true) { Progress::Succeeds(owner) } else { Progress::KnownAs(owner) };
         let kept = match node.ledger.tenure {
             _ if watch.is_held(now) => Some(Progress::Held),
             _ if watch.is_retired() => None,
             _ if !watch.admitted => Some(Progress::NeverHealthy),
-            Tenure::New => known_as(node, &owners).map(Progress::KnownAs),
+            _ if awaited.is_some() => awaited.map(Progress::Succeeds),
+            Tenure::New => known_as(node, &owners).map(owned),
             Tenure::Described | Tenure::Removed => None,
         };
         let intent = match kept {
@@ -36,7 +44,7 @@ pub fn desire<'a>(
             None => Intent::Define,
         };
         let policy = Policy::of(&watch.full_name, rules);
-        (DesiredNode { intent, ..dealer.node(watch.name.clone(), &node.accepted, policy) }, kept)
+        (DesiredNode { intent, predecessor, ..dealer.node(watch.name.clone(), &node.accepted, policy) }, kept)
     };
     nodes.map(desire).collect()
 }

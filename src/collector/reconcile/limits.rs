@@ -12,7 +12,7 @@ use super::{
     survey::Case,
 };
 use crate::{
-    drift::{Safety, siblings},
+    drift::{Safety, Time, siblings},
     scheduler::{Fence, FenceKind, Scheduler},
 };
 
@@ -66,6 +66,7 @@ pub(super) fn brake(
     scheduler: &dyn Scheduler,
     sizes: &GroupSizes,
     safety: &Safety,
+    now: Time,
 ) {
     let mut involved = Vec::new();
     for (case, room) in cases.iter_mut().zip(rooms) {
@@ -89,6 +90,9 @@ pub(super) fn brake(
         let mut fences = cases.iter().filter(|(case, _)| has_passed(case)).count();
         let mut closed = cases.iter().filter(|(case, _)| has_passed(case) && !case.plan.closed_by_others).count();
         let braked = cases.iter().any(|(case, _)| case.node.fencing.brake == Some(Brake::Holding));
+        // Those that are switched off for repair must leave room for one that is booting.
+        let may_open = |case: &Case| case.plan.opens_at_boot && now < case.node.last_seen.after(safety.stale_after);
+        let mut opening = cases.iter().filter(|(case, _)| has_passed(case) && may_open(case)).count();
         cases.sort_by_key(|(case, _)| case.plan.closed_by_others);
         for (case, room) in cases {
             if has_passed(case) {
@@ -97,8 +101,11 @@ pub(super) fn brake(
                 room.for_fault = !braked && closed < limit;
                 case.node.fencing.brake = Some(if room.for_fault { Brake::Passed } else { Brake::Holding });
                 (closed, fences) = (closed + usize::from(room.for_fault), fences + usize::from(room.for_fault));
-            } else if case.plan.closed_by_others && !braked && fences < limit {
-                (room.for_fault, fences) = (true, fences + 1);
+            } else if case.plan.closed_by_others
+                && !braked
+                && (fences < limit || (may_open(case) && closed + opening < limit))
+            {
+                (room.for_fault, fences, opening) = (true, fences + 1, opening + usize::from(may_open(case)));
             }
         }
     }

@@ -6,6 +6,7 @@
 pub mod definitions;
 pub mod fences;
 pub mod fleet;
+pub mod leaving;
 mod limits;
 mod state;
 mod status;

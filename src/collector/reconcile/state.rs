@@ -31,6 +31,8 @@ pub struct Ledger {
     pub tenure: Tenure,
     /// What a write would do.
     pub changes: Arc<[Change]>,
+    /// [`crate::scheduler::NodePlan::warnings`], in brief.
+    pub(super) warning: Option<String>,
     pub(super) approval: Option<Approval>,
     /// `changes` have been ordered and not read back.
     pub(super) writing: Option<Cause>,
@@ -53,6 +55,8 @@ pub enum Progress {
     Held,
     NeverHealthy,
     KnownAs(NodeName),
+    /// Its old name is retired, and still in the scheduler.
+    Succeeds(NodeName),
     Refused(String),
     /// The administrator's own definition is wrong.
     Mistaken(String),
@@ -97,6 +101,7 @@ pub enum Cause {
     Hardware,
     Retired,
     Returned,
+    Renamed,
     Unfinished,
 }
 
@@ -169,6 +174,8 @@ pub enum Closure {
     /// Our fence stays, since its cause is not known to be over.
     Kept,
     ByOthers,
+    /// Others have closed it in a way that its next boot undoes, and there is no room for our fence.
+    UntilBoot,
     /// It calls for a fence, and the scheduler does not have the node.
     Absent,
     Braked,
@@ -246,6 +253,7 @@ impl fmt::Display for Cause {
             Self::Hardware => "its hardware changed",
             Self::Retired => "retired",
             Self::Returned => "back from retirement",
+            Self::Renamed => "renamed",
             Self::Unfinished => "an earlier write was not in effect yet",
         })
     }

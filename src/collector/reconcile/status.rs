@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::state::{Closure, Fencing, Ledger, Progress};
 use crate::{
-    drift::{Event, EventKind, Health, Time, Watch},
+    drift::{Event, EventKind, Health, Service, Time, Watch},
     scheduler::{Change, FenceKind},
 };
 
@@ -48,7 +48,7 @@ pub(super) const UNTIL_RELEASE: &str = "until hwmuster release";
 
 impl Status {
     pub fn of(watch: &Watch, ledger: &Ledger, fencing: &Fencing, now: Time) -> Self {
-        use Progress::{Held, InSync, KnownAs, Listed, NeverHealthy, Refused, Unseen};
+        use Progress::{Held, InSync, KnownAs, Listed, NeverHealthy, Refused, Succeeds, Unseen};
         let (progress, trouble) = (&ledger.progress, watch.trouble());
         let latched = fencing.shown.filter(|kind| matches!(kind, FenceKind::BurnIn | FenceKind::Flapping));
         match (&fencing.closure, progress, trouble) {
@@ -74,7 +74,21 @@ impl Status {
                 "its definition does not fit its hardware, but it is NOT fenced: as many nodes as rolling_nodes \
                  allows are. It is next when one of them is done; `hwmuster plan` says what they wait for",
             ),
-            (_, NeverHealthy | KnownAs(_) | Refused(_), _) => Self::of_progress(progress, &ledger.changes),
+            (Closure::UntilBoot, _, reason) => {
+                let (standing, cause) = match reason {
+                    Some(reason) => (Standing::Faulty, format!("faulty: {reason}")),
+                    None if watch.flapping => (Standing::Faulty, "faulty: it is flapping".into()),
+                    None => (Standing::Unapproved, "its definition does not fit its hardware".into()),
+                };
+                let text = format!(
+                    "{cause}. It is NOT fenced, because too many nodes are, and it opens by itself when it boots. \
+                     Drain it before it passes the boot gate"
+                );
+                Self::new(standing, Some(EventKind::Fault), text)
+            }
+            (_, NeverHealthy | KnownAs(_) | Succeeds(_) | Refused(_), _) => {
+                Self::of_progress(progress, &ledger.changes)
+            }
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
             (Closure::ByOthers, _, Some(reason)) => {
                 let text = format!("faulty: {reason}. Somebody else has closed it; we fence it if they open it");
@@ -85,6 +99,9 @@ impl Status {
             (Closure::Closed, InSync, _) if latched.is_some() => Self::fenced(fencing, UNTIL_RELEASE),
             (Closure::Closed | Closure::Kept, InSync, _) if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
+            }
+            (Closure::Kept, InSync, _) if watch.service == Service::Recalled => {
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, "is coming back from retirement") }
             }
             (Closure::Kept, InSync, _) => Self::new(
                 Standing::Fenced,
@@ -97,7 +114,23 @@ impl Status {
                 ..Self::new(Standing::Changing, None, "its definition is right, and our fence has yet to be lifted")
             },
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
+            (_, InSync, _) => Self::of_matching(watch, ledger),
             _ => Self::of_progress(progress, &ledger.changes),
+        }
+    }
+
+    /// Of an open node whose definition is right.
+    fn of_matching(watch: &Watch, ledger: &Ledger) -> Self {
+        match (watch.doubt(), &ledger.warning) {
+            (Some(reason), _) => {
+                let text = format!("in doubt, so the boot gate waits, and fenced if it outlasts `grace`: {reason}");
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }
+            }
+            (None, detail @ Some(_)) => Self {
+                detail: detail.clone(),
+                ..Self::new(Standing::Mistaken, Some(EventKind::Differs), "is defined, but not all jobs can use it")
+            },
+            (None, None) => Self::of_progress(&Progress::InSync, &[]),
         }
     }
 
@@ -120,6 +153,9 @@ impl Status {
                 );
                 Self::new(Standing::Duplicate, Some(Clash), text)
             }
+            Progress::Succeeds(other) => Self::waiting(&format!(
+                "waits: it takes the place of {other}, once that is idle and out of the scheduler"
+            )),
             Progress::Refused(why) => Self::new(Standing::Refused, Some(Failed), format!("cannot be written: {why}")),
             Progress::Mistaken(how) => {
                 differs(Standing::Mistaken, "the scheduler's own configuration is wrong", Some(how.clone()))
@@ -193,7 +229,11 @@ impl Status {
     /// Whether the scheduler has the node's definition and the fence that it should have, and no change is left.
     pub fn is_in_sync(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
         let moving = matches!(fencing.closure, Closure::Ordered | Closure::Failed(_));
-        ledger.progress == Progress::InSync && !watch.is_retired() && !moving && fencing.slot.is_none()
+        ledger.progress == Progress::InSync
+            && !watch.is_retired()
+            && !moving
+            && fencing.slot.is_none()
+            && watch.doubt().is_none()
     }
 }
 

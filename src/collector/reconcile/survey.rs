@@ -179,7 +179,7 @@ impl Survey {
             for index in due {
                 let case = &mut self.cases[index];
                 let (now, Some(then)) = (&case.plan, plans.get(&case.desired.name)) else { continue };
-                case.only_hardware_changed |= then.changes.is_empty() && then.refusal.is_none();
+                case.only_hardware_changed |= !then.needs_changes() && then.refusal.is_none();
                 case.fits_no_hardware &= then.has_other_devices();
                 case.outdated |= (now.needs_idle && now.changes != then.changes)
                     || now.problems.iter().any(|problem| !then.problems.contains(problem));

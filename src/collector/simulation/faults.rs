@@ -19,7 +19,7 @@ use crate::{
 
 /// The command's place among the processes.
 pub const COMMAND: usize = 2;
-const TABLES: [&str; 3] = ["nodes", "machines", "makes"];
+const TABLES: [&str; 4] = ["nodes", "machines", "makes", "renames"];
 
 impl Run {
     pub fn inject(&mut self) {
@@ -27,6 +27,10 @@ impl Run {
             let random = &mut self.server.world.get().random;
             (*random.choice(&self.site.faults).unwrap(), random.usize(..NODES))
         };
+        self.strike(fault, node);
+    }
+
+    pub fn strike(&mut self, fault: Fault, node: usize) {
         let is_local = (fault as u8) <= Fault::RestartSlurmd as u8
             || (Fault::Accept as u8..=Fault::Release as u8).contains(&(fault as u8));
         self.world().note(|| format!("FAULT {fault:?} {}", if is_local { NAMES[node] } else { "" }));
@@ -92,15 +96,22 @@ impl Run {
 
     fn strike_scheduler(&mut self, fault: Fault, node: usize) {
         let world = &mut *self.server.world.get();
+        if matches!(fault, Fault::Drain | Fault::Resume | Fault::SetDown) {
+            world.oracle.nodes[node].last_touched = world.now;
+        }
         let (until, host) = (world.now + world.random.u64(..8000), &mut world.hosts[node]);
         match fault {
             Fault::Reserve => host.reserved_until = Some(until),
             Fault::Drain => host.drain_by_hand(world.kind),
+            Fault::SetDown if world.kind != Kind::Gridengine && host.live.is_some() && !host.drained_by_hand => {
+                (host.is_down, host.jobs) = (true, Default::default());
+                world.oracle.nodes[node].down_in_boot = world.machines[node].boot;
+            }
             Fault::Resume => {
                 if world.kind != Kind::Gridengine || !host.drained_by_hand {
                     host.erase_fence(world.kind);
                 }
-                host.drained_by_hand = false;
+                (host.drained_by_hand, host.is_down) = (false, false);
             }
             Fault::RestartSlurmd => host.restart_slurmd(),
             Fault::SchedulerDown => world.down_until = until,
@@ -137,7 +148,7 @@ impl Run {
     }
 
     /// Says whether a command can start.
-    fn is_terminal_free(&self) -> bool {
+    pub fn is_terminal_free(&self) -> bool {
         self.processes[COMMAND].is_none() && !self.site.is_broken
     }
 
@@ -181,7 +192,7 @@ impl Run {
         self.start(Process::command(&self.server, move |admin| admin.order(order, &hosts).map(drop)));
     }
 
-    fn start(&mut self, command: Process) {
+    pub fn start(&mut self, command: Process) {
         self.processes[COMMAND] = Some(command);
         self.server.news[Lock::Definition as usize].set(true);
     }

@@ -3,6 +3,7 @@
 //! A seed decides every fault and every interleaving. The collector's two lanes and one command are coroutines, which
 //! can be paused, stopped or killed wherever they ask their environment for anything. `docs/testing.md` has the method.
 
+mod endings;
 mod faults;
 mod machine;
 mod model;

@@ -2,12 +2,15 @@
 //!
 //! - OAR: a drain has no owner, so one by a person on top of our text looks like ours. A resume leaves our text.
 //! - Slurm: only whole nodes are fenced, and a person's drain replaces ours. A change reaches jobs in stages, and a
-//!   node that is removed is forgotten.
+//!   node that is removed is forgotten. Here and on OAR, a node that a person has set down opens when it boots.
 //! - Grid Engine: hosts exist before we define them, our fence is apart from a person's, and a write can be cut off.
 
 use std::collections::BTreeMap;
 
-use super::machine::{Card, GPUS};
+use super::{
+    machine::{Card, GPUS},
+    world::index,
+};
 use crate::{
     hardware::PciAddress,
     scheduler::{Change, DesiredNode, Fence, FenceKind, Intent, Kind, NodePlan, Presence},
@@ -27,6 +30,10 @@ pub struct Host {
     pub fence: Option<Fence>,
     pub fence_works: bool,
     pub drained_by_hand: bool,
+    /// Only after `leave`.
+    pub drained_gpus: [bool; GPUS],
+    /// A person has set it Dead or down, which its next boot undoes.
+    pub is_down: bool,
     /// When the job on each GPU ends.
     pub jobs: [Option<u64>; GPUS],
     pub reserved_until: Option<u64>,
@@ -94,7 +101,11 @@ impl Host {
     }
 
     pub fn takes_job(&self, slot: usize) -> bool {
-        self.offers(slot).is_some() && !self.drained_by_hand && !self.is_fenced(slot)
+        self.offers(slot).is_some()
+            && !self.drained_by_hand
+            && !self.drained_gpus[slot]
+            && !self.is_down
+            && !self.is_fenced(slot)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -119,7 +130,14 @@ impl Host {
         }
     }
 
-    pub fn plan(&self, kind: Kind, node: &DesiredNode) -> NodePlan {
+    /// `hosts` are all of the scheduler's.
+    pub fn inherits_drain(&self, node: &DesiredNode, hosts: &[Host]) -> bool {
+        let old = node.predecessor.as_ref().filter(|_| node.intent == Intent::Define);
+        old.is_some_and(|old| hosts[index(old)].drained_by_hand) && !self.drained_by_hand
+    }
+
+    pub fn plan(&self, kind: Kind, node: &DesiredNode, hosts: &[Host]) -> NodePlan {
+        let drain = self.inherits_drain(node, hosts).then(|| Change::Alter("drained".into()));
         let target = self.target(kind, node);
         let (old, new) = (self.written.as_ref(), target.as_ref());
         let devices =
@@ -135,7 +153,7 @@ impl Host {
             } else {
                 Presence::New
             },
-            changes: differences(old, new),
+            changes: differences(old, new).into_iter().chain(drain).collect(),
             needs_idle: (self.exists(kind) && is_deep(old, new)) || self.is_in_transit(),
             unfinished: self
                 .stage
@@ -144,8 +162,10 @@ impl Host {
             busy: busy.map(String::from),
             reservations: self.reserved_until.iter().map(|_| "a reservation".into()).collect(),
             fence: self.fence_kind(),
-            closed: self.exists(kind) && (whole || self.drained_by_hand || (kind == Kind::Oar && self.removed)),
-            closed_by_others: self.exists(kind) && self.drained_by_hand,
+            closed: self.exists(kind)
+                && (whole || self.drained_by_hand || self.is_down || (kind == Kind::Oar && self.removed)),
+            closed_by_others: self.exists(kind) && (self.drained_by_hand || self.is_down),
+            opens_at_boot: self.is_down && !self.drained_by_hand,
             stale_devices: old.zip(new).is_some_and(|(old, new)| devices(old) != devices(new)),
             ..NodePlan::default()
         }
@@ -182,6 +202,17 @@ impl Host {
         }
     }
 
+    /// Only OAR can keep one GPU closed without us.
+    pub fn hand_over(&mut self, kind: Kind) {
+        let is_closed = [0, 1].map(|slot| self.is_fenced(slot));
+        if kind == Kind::Oar && is_closed != [true; GPUS] {
+            self.drained_gpus = is_closed;
+        } else {
+            self.drained_by_hand |= is_closed.contains(&true) || (kind == Kind::Gridengine && self.fence.is_some());
+        }
+        (self.fence, self.fence_works) = (None, false);
+    }
+
     pub fn erase_fence(&mut self, kind: Kind) {
         self.fence_works &= kind == Kind::Oar && self.removed;
         self.fence.take_if(|fence| kind == Kind::Slurm && fence.kind != FenceKind::Retired);
@@ -199,6 +230,7 @@ impl Host {
             return;
         }
         (self.live, self.removed) = (self.written.clone(), self.written.is_none());
+        self.is_down &= !self.removed;
         if self.removed && kind == Kind::Oar && !self.drained_by_hand {
             (self.fence, self.fence_works) = (fence.cloned(), true);
         } else if is_new {
@@ -217,7 +249,8 @@ impl Host {
                 (self.live, self.stage) = (self.written.clone(), None);
                 if self.live.is_none() {
                     self.erase_fence(Kind::Slurm);
-                    self.drained_by_hand = false;
+                    // A person's drain is kept in the journal.
+                    self.drained_by_hand |= std::mem::take(&mut self.is_down);
                 } else if is_new && fence.is_some() {
                     let trace = self.fence.take().filter(|it| it.kind == FenceKind::Retired);
                     (self.fence, self.fence_works) = (trace.or(fence), true);

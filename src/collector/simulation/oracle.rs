@@ -10,6 +10,8 @@ pub struct Oracle {
     pub nodes: [Memory; NODES],
     /// Until then the collector, its disk or the scheduler is away, so no deadline runs.
     pub excused_until: u64,
+    /// Two names of one machine, and whether a person's drain has to follow it.
+    pub renamed: Option<([usize; 2], bool)>,
     pub was_braked: Vec<usize>,
     pub broken: Option<(Option<usize>, String)>,
 }
@@ -38,6 +40,10 @@ pub struct Memory {
     pub exposed_since: Option<u64>,
     pub next_look: u64,
     pub unfit_since: Option<u64>,
+    /// The boot during which a person last set it down.
+    pub down_in_boot: u32,
+    /// When a person last drained or resumed it.
+    pub last_touched: u64,
     pub last_theirs: Option<u64>,
     pub last_not_theirs: u64,
     /// When it last counted for the brake, and for a roll-out.

@@ -47,7 +47,7 @@ impl World {
     }
 
     /// Why a job must not get this GPU, by the node's own word. Without its past, only what a report shows counts.
-    fn danger(&self, node: usize, slot: usize, with_past: bool) -> Option<&'static str> {
+    pub fn danger(&self, node: usize, slot: usize, with_past: bool) -> Option<&'static str> {
         let ((said, _), host) = (self.oracle.nodes[node].said.as_ref()?, &self.hosts[node]);
         let (offered, card) = (host.offers(slot)?, said.gpus[slot]);
         match card.state {
@@ -67,6 +67,7 @@ impl World {
     /// P1, after each step.
     pub fn check_step(&mut self, store: &Store) {
         let now = self.now;
+        self.check_renamed();
         for node in 0..NODES {
             let (host, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
             let open_to = |slot| self.danger(node, slot, !memory.past_is_lost).filter(|_| host.takes_job(slot));
@@ -77,7 +78,7 @@ impl World {
             memory.unfit_since = unfit.then(|| memory.unfit_since.unwrap_or(now));
             memory.exposed_since =
                 danger.map(|_| memory.exposed_since.unwrap_or(now).max(self.oracle.excused_until.min(now)));
-            if host.drained_by_hand {
+            if host.drained_by_hand || host.is_down {
                 memory.last_theirs = Some(now)
             } else {
                 memory.last_not_theirs = now
@@ -94,6 +95,23 @@ impl World {
                 memory.next_look = now + 200;
                 self.check_exposure(node, danger, since, store);
             }
+        }
+    }
+
+    /// P1 with no delay: a node that is down opens as soon as it passes the gate, and a queued job starts.
+    pub fn pass_gate(&mut self, node: usize) {
+        let memory = &self.oracle.nodes[node];
+        if !self.hosts[node].is_down || memory.down_in_boot == self.machines[node].boot {
+            return;
+        }
+        // The gate cannot know what people have done since our last look.
+        let is_known =
+            !self.is_recent(Some(memory.last_not_theirs.max(memory.last_touched).max(self.oracle.excused_until)));
+        let is_judged = is_known && !memory.past_is_lost && self.config.mode == Mode::Write && !self.is_disk_full;
+        self.hosts[node].is_down = false;
+        let open_to = |slot| self.danger(node, slot, true).filter(|_| self.hosts[node].takes_job(slot));
+        if let Some(danger) = (0..GPUS).find_map(open_to).filter(|_| is_judged) {
+            self.breaks("P1", node, format!("passes the gate and opens by itself with {danger}"));
         }
     }
 

@@ -27,6 +27,7 @@ use crate::{
         store::{MIGRATIONS, Store},
     },
     drift::EventKind,
+    protocol::Receipt,
     scheduler::{FenceKind, Kind},
 };
 
@@ -133,7 +134,25 @@ impl Run {
             let longest = [30, 300, 1500, 6000][self.world().random.usize(..4)];
             time += self.world().random.u64(..longest);
         }
+        if self.seed.is_multiple_of(10) {
+            return self.leave().map(|()| self.steps);
+        }
+        self.converge()?;
+        if self.seed % 10 < 4 {
+            self.rename()?;
+        }
+        Ok(self.steps)
+    }
+
+    pub fn run_for(&mut self, time: u64) -> Result<(), Failure> {
+        let now = self.world().now;
+        self.run_until(now + time)
+    }
+
+    /// The faults stop, and everything has to come right.
+    pub fn converge(&mut self) -> Result<(), Failure> {
         self.calm_down();
+        let mut time = self.world().now;
         let end = time + CONVERGENCE;
         while let Some((node, listing)) = self.tend() {
             time += 4000;
@@ -148,7 +167,7 @@ impl Run {
                 .into_iter()
                 .for_each(|change| self.world().breaks("P5", node, format!("has no line for its write {change}")));
         }
-        self.run_until(time + 1).map(|()| self.steps)
+        self.run_until(time + 1)
     }
 
     fn run_until(&mut self, end: u64) -> Result<(), Failure> {
@@ -215,7 +234,8 @@ impl Run {
         let machine = self.world().machines[node].clone();
         let now = self.world().now;
         self.next_report[node] = now + self.server.world.get().random.u64(REPORT_INTERVAL);
-        let is_acknowledged = self.deliver(node, &machine, "its report");
+        let receipt = self.deliver(node, &machine, "its report");
+        let is_acknowledged = receipt.is_some();
         if is_acknowledged {
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
@@ -234,6 +254,9 @@ impl Run {
                 }
             }
         }
+        if receipt.is_some_and(|receipt| receipt.synced) {
+            self.world().pass_gate(node);
+        }
         match self.clones[node].clone() {
             Some((_, 0)) if is_acknowledged => self.clones[node] = None,
             Some((clone, left @ 1..)) => {
@@ -244,10 +267,10 @@ impl Run {
         }
     }
 
-    /// As an agent and `daemon::writer` do it. Says whether it was acknowledged.
-    pub fn deliver(&self, node: usize, machine: &Machine, what: &str) -> bool {
+    /// As an agent and `daemon::writer` do it. Gives the answer, if it was acknowledged.
+    pub fn deliver(&self, node: usize, machine: &Machine, what: &str) -> Option<Receipt> {
         if self.restart_at.is_some() {
-            return false;
+            return None;
         }
         let (store, now) = (&self.server.store, self.world().time());
         let config = self.world().config.clone();
@@ -262,7 +285,7 @@ impl Run {
         if let Ok(Err(Rejection::UnknownDigest)) = answer {
             answer = send(Some(machine.report(NAMES[node])));
         }
-        let Ok(verdict) = answer else { return false };
+        let verdict = answer.ok()?;
         if aftermath.changed || verdict.is_err() || what != "its report" {
             self.world()
                 .note(|| format!("{} {what}, boot {}: {}: {verdict:?}", NAMES[node], machine.boot, machine.digest()));
@@ -275,7 +298,7 @@ impl Run {
         self.heard.note(aftermath.heard);
         self.server.news[Lock::Fence as usize].update(|news| news || aftermath.urgent);
         self.server.news[Lock::Definition as usize].update(|news| news || aftermath.changed);
-        verdict.is_ok()
+        verdict.ok()
     }
 
     fn calm_down(&mut self) {
@@ -287,7 +310,7 @@ impl Run {
         for (machine, host) in world.machines.iter_mut().zip(&mut world.hosts) {
             machine.driver = Driver::Works;
             machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
-            host.drained_by_hand = false;
+            (host.drained_by_hand, host.is_down) = (false, false);
         }
     }
 

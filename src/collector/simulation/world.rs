@@ -13,7 +13,7 @@ use crate::{
     collector::{config::Config, store::Store},
     drift::Time,
     hardware::NodeName,
-    scheduler::{DesiredNode, Fence, Kind, Outcome, Plan, Scheduler, WriteOrder},
+    scheduler::{Change, DesiredNode, Fence, Handover, Kind, Outcome, Plan, Scheduler, WriteOrder},
 };
 
 pub const NAMES: [&str; NODES] = ["n0", "n1", "n2", "n3", "n4"];
@@ -116,7 +116,9 @@ pub struct Reading {
 
 impl Scheduler for Reading {
     fn plan(&self, fleet: &[DesiredNode]) -> Plan {
-        let plans = fleet.iter().map(|node| (node.name.clone(), self.hosts[index(&node.name)].plan(self.kind, node)));
+        let plans = fleet
+            .iter()
+            .map(|node| (node.name.clone(), self.hosts[index(&node.name)].plan(self.kind, node, &self.hosts)));
         Plan { nodes: plans.collect(), ..Plan::default() }
     }
 
@@ -147,11 +149,16 @@ impl Scheduler for Reading {
         ensure!(world.now >= world.down_until, "the scheduler is down");
         for ordered in &order.nodes {
             let node = index(&ordered.node.name);
-            world.check_write_order(node, &self.hosts[node].plan(self.kind, ordered.node), ordered.changes);
+            world.check_write_order(
+                node,
+                &self.hosts[node].plan(self.kind, ordered.node, &self.hosts),
+                ordered.changes,
+            );
             let before = world.hosts[node].clone();
-            if let Err(cause) = before.plan(self.kind, ordered.node).check_before_write(ordered.changes) {
+            if let Err(cause) = before.plan(self.kind, ordered.node, &world.hosts).check_before_write(ordered.changes) {
                 outcome.failed.insert(ordered.node.name.clone(), cause);
             } else if !fails || world.random.bool() {
+                world.hosts[node].drained_by_hand |= before.inherits_drain(ordered.node, &world.hosts);
                 world.hosts[node].write(self.kind, before.target(self.kind, ordered.node), ordered.fence);
                 world.note(|| {
                     format!(
@@ -164,5 +171,26 @@ impl Scheduler for Reading {
             }
         }
         if fails { bail!("the command failed") } else { Ok(outcome) }
+    }
+
+    /// The model has no queue of requests.
+    fn stranded_jobs(&self, _: &[DesiredNode]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn handover(&self) -> Result<Handover> {
+        ensure!(self.hosts.iter().all(|host| host.stage.is_none()), "a change is not in effect yet");
+        let fences = self.hosts.iter().filter_map(|host| Some(Change::Remove(host.fence.as_ref()?.text())));
+        Ok(Handover { changes: fences.collect(), notes: Vec::new() })
+    }
+
+    fn hand_over(&self) -> Result<()> {
+        let world = &mut *self.world.get();
+        let (latency, fails, kind) = (world.latency(), world.fails(), world.kind);
+        world.call = Some(Call::Wait(latency));
+        ensure!(world.now >= world.down_until, "the scheduler is down");
+        let done = if fails { world.random.usize(..NODES) } else { NODES };
+        world.hosts[..done].iter_mut().for_each(|host| host.hand_over(kind));
+        if fails { bail!("the command failed") } else { Ok(()) }
     }
 }

@@ -6,6 +6,7 @@
 mod history;
 mod machines;
 mod nodes;
+mod orders;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use serde::de::DeserializeOwned;
 use super::{account, config::Config, database, trust};
 use crate::{hardware::Hardware, service::Unsuspended};
 pub use nodes::{Head, Record};
+pub use orders::Departure;
 pub use schema::MIGRATIONS;
 
 /// Models that a connection keeps between calls.

@@ -167,11 +167,14 @@ impl Store {
         self.execute("UPDATE nodes SET watched = 0 WHERE key = ?", [name.key()])
     }
 
-    /// Stores `watch.service`. Does nothing, and says so, if a report or an order has changed the node since.
+    /// Stores `watch.service` and `watch.predecessor`. Does nothing, and says so, if a report or an order has changed
+    /// the node since.
     pub fn save_service(&self, watch: &Watch) -> Result<bool> {
-        let sql = "UPDATE nodes SET watch = json_set(watch, '$.service', json(?)), watched = 1
+        let sql =
+            "UPDATE nodes SET watch = json_set(watch, '$.service', json(?), '$.predecessor', json(?)), watched = 1
                    WHERE key = ? AND iif(json_valid(watch), watch ->> 'revision', 0) = ? RETURNING 1";
-        let values = (json(&watch.service)?, watch.name.key(), i64::try_from(watch.revision)?);
+        let values =
+            (json(&watch.service)?, json(&watch.predecessor)?, watch.name.key(), i64::try_from(watch.revision)?);
         Ok(!self.query(sql, values, |_| Ok(()))?.is_empty())
     }
 

@@ -1,6 +1,6 @@
 //! The tables of `inventory.db`, as the steps from each format to the next.
 
-pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2];
+pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3];
 
 const FORMAT_1: &str = "
 CREATE TABLE nodes (
@@ -62,4 +62,10 @@ UPDATE nodes SET ledger = json_set(ledger,
             WHEN standing = 'changing' THEN 'draining' ELSE 'unapproved' END)
         END))
 FROM (SELECT key AS name, ledger ->> 'status' AS status, ledger ->> 'standing' AS standing FROM nodes) WHERE key = name;
+";
+
+/// For the orders that belong to no node's record.
+const FORMAT_3: &str = "
+CREATE TABLE renames (key TEXT PRIMARY KEY, old TEXT NOT NULL) STRICT;
+CREATE TABLE departure (is_complete INTEGER NOT NULL) STRICT;
 ";

@@ -24,9 +24,15 @@ pub const DEVICES: &str = "hwmuster_gpus";
 pub const REQUEST: &str = "hwmuster_request";
 /// The addresses of the GPUs that the hooks must not hand out. `gpu` is that much lower.
 pub const FAULTY: &str = "hwmuster_faulty";
+/// The jobs that had a GPU of the host when one was held back. Only the host knows which GPU each has.
+pub const HOLDERS: &str = "hwmuster_holders";
 pub const FENCE: &str = "hwmuster_fence";
 /// The keys that a policy made us set, so that they go when the policy does.
 pub const KEYS: &str = "hwmuster_keys";
+/// Starts the name of the record of the site's value that a policy replaced.
+pub const REPLACED: &str = "hwmuster_was_";
+/// Marks a host that came with less than its like have, so that it is no example for the next one.
+pub const NEW: &str = "hwmuster_new";
 pub const RETIRED: &str = "hwmuster_retired";
 
 /// One line of `qconf -sc`.
@@ -93,6 +99,12 @@ impl Complex {
         self.is_numeric() && self.is_consumable()
     }
 
+    /// By its name and type, it could be where a site counts GPUs.
+    pub fn may_count_gpus(&self) -> bool {
+        let has = |words: &[&str]| words.iter().any(|word| self.name.to_ascii_lowercase().contains(word));
+        (self.is_map() || self.is_counter() && self.kind != "MEMORY") && has(&["gpu", "cuda"]) && !has(&["mem", "ram"])
+    }
+
     pub fn accepts(&self, value: &str) -> bool {
         match self.kind.as_str() {
             "BOOL" => truth(value).is_some(),
@@ -136,9 +148,20 @@ impl Complexes {
         Self(table.lines().filter(|line| !line.starts_with('#')).filter_map(Complex::parse).collect())
     }
 
-    /// The complex that a job gets with `-l NAME`.
+    pub fn iter(&self) -> impl Iterator<Item = &Complex> {
+        self.0.iter()
+    }
+
+    /// The complex that a job gets with `-l NAME`, or else one in other letter case, which our settings do not keep.
     pub fn find(&self, name: &str) -> Option<&Complex> {
-        self.0.iter().find(|complex| complex.name == name || complex.shortcut == name)
+        let exact = self.iter().find(|complex| complex.name == name || complex.shortcut == name);
+        exact.or_else(|| self.iter().find(|complex| complex.name.eq_ignore_ascii_case(name)))
+    }
+
+    /// That complex, or else our definition of `role` under that name.
+    pub fn find_for(&self, role: &str, name: &str, flavour: Flavour) -> Complex {
+        let ours = || Complex { name: name.into(), shortcut: name.into(), ..Complex::standard(role, flavour) };
+        self.find(name).cloned().unwrap_or_else(ours)
     }
 
     /// That complex, or else the one that we would add.

@@ -1,15 +1,26 @@
 //! Finds the cell as Grid Engine's own commands do, and writes that down for `init`.
 
 use std::{
+    cmp::Reverse,
     env,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
-use super::{Settings, client::Client, settings::HookCommand};
-use crate::scheduler::{Discovery, command};
+use super::{
+    Settings,
+    client::Client,
+    complex::{Complex, GPU, GPU_MEM, GPU_MODEL},
+    settings::HookCommand,
+    state::State,
+};
+use crate::{
+    policy::PropertyName,
+    scheduler::{Discovery, Scope, command},
+};
 
 /// Debian's wrappers read the cell's location from this file when the environment does not give it.
 const DEBIAN_DEFAULTS: &str = "/etc/default/gridengine";
@@ -20,6 +31,8 @@ const CHOICES: &str = r#"# slot = "core"                   # or "thread"
 # whole_node_queues = ["all.q"]
 # hooks = true                    # give each job its own GPUs and their cores
 "#;
+
+const COMPLEXES: &str = "\n# The site's own names for gpu, gpu_model and gpu_mem.\n[gridengine.complexes]\n";
 
 pub fn discover() -> Result<Discovery> {
     let mut settings = Settings::default();
@@ -35,7 +48,8 @@ pub fn discover() -> Result<Discovery> {
     (settings.root, settings.cell) = (Some(root), Some(cell));
 
     let client = Client::new(&settings);
-    let has_nodes = !client.names("-sel")?.is_empty();
+    let state = State::read(&client, &settings, Scope::Cluster)?;
+    let (has_nodes, names) = (!state.hosts.is_empty(), complexes(&state));
     let mut advice = vec![format!(
         "To write, the collector's account must be a Grid Engine manager (qconf -am ACCOUNT). The managers are: {}.",
         client.names("-sm")?.join(", ")
@@ -43,7 +57,30 @@ pub fn discover() -> Result<Discovery> {
     if !has_nodes {
         advice.push("New hosts join no queue by themselves: add them to one, or to @allhosts.".into());
     }
-    Ok(Discovery { has_nodes, table: table(&settings), advice })
+    if !names.is_empty() {
+        advice.push(format!("Check [gridengine.complexes]; these were taken from the hosts: {}.", names.join(", ")));
+    }
+    let names = names.iter().map(|line| format!("{line}\n")).join("");
+    Ok(Discovery { has_nodes, table: format!("{}{COMPLEXES}{names}", table(&settings)), advice })
+}
+
+/// A line for each thing that more hosts have under another name than under ours.
+fn complexes(state: &State) -> Vec<String> {
+    let uses = |complex: &Complex| state.hosts.values().filter(|host| host.value(&complex.name).is_some()).count();
+    let is_spelt = |complex: &Complex, names: &[&str]| names.contains(&&*complex.name.to_lowercase().replace('_', ""));
+    let fits = |key, complex: &Complex| match key {
+        GPU => complex.may_count_gpus(),
+        GPU_MODEL => {
+            complex.kind.ends_with("STRING") && is_spelt(complex, &["gpumodel", "gputype", "gpuname", "gpucard"])
+        }
+        _ => complex.is_numeric() && is_spelt(complex, &["gpumem", "gpumemory", "gpuram", "vram"]),
+    };
+    let propose = |key| {
+        let candidates = state.complexes.iter().filter(|it| fits(key, it) && it.name.parse::<PropertyName>().is_ok());
+        let best = candidates.max_by_key(|complex| (uses(complex), Reverse(complex.name.len())))?;
+        (uses(best) > state.complexes.find(key).map_or(0, uses)).then(|| format!("{key} = {:?}", best.name))
+    };
+    [GPU, GPU_MODEL, GPU_MEM].into_iter().filter_map(propose).collect()
 }
 
 fn variable(name: &str, settings: &Settings) -> Option<String> {

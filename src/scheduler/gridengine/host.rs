@@ -7,26 +7,25 @@ use itertools::Itertools;
 use super::{
     Settings,
     complex::{
-        CPU_SLOTS, Complex, DEVICES, EXCLUSIVE, FAULTY, GPU, GPU_MEM, GPU_MODEL, KEYS, RECORD, REQUEST, RETIRED, SLOTS,
-        has_plain_ids, map_ids, number,
+        CPU_SLOTS, Complex, DEVICES, EXCLUSIVE, FENCE, GPU_MEM, GPU_MODEL, KEYS, NEW, RECORD, REPLACED, RETIRED, SLOTS,
+        number,
     },
-    devices::{self, Device, Offer},
     edit::Edit,
-    objects::{FENCED, HOOKED, WITH_GPUS, size_group},
-    queues::CALL_OURS,
-    settings::{Flavour, Slot},
+    objects::{FENCED, HOOKED, size_group},
+    settings::Slot,
     state::{Host, State},
 };
-use crate::scheduler::{Change, DesiredNode, Presence, Sign};
-
-/// Keys that are ours on every host. Any other is ours only while [`KEYS`] lists it.
-const ALWAYS_OURS: [&str; 9] = [SLOTS, GPU, GPU_MODEL, GPU_MEM, DEVICES, REQUEST, FAULTY, KEYS, RETIRED];
+use crate::scheduler::{Change, DesiredNode, Presence, Sign, scheme::Scheme};
 
 /// A host as it should be. A value that is already as good as ours is taken over as it is spelt.
 pub struct Target<'a> {
-    state: &'a State,
-    host: &'a Host,
+    pub state: &'a State,
+    pub host: &'a Host,
+    pub gpu: Complex,
+    pub model: Option<Complex>,
+    pub memory: Option<Complex>,
     pub slots: usize,
+    pub gpus: usize,
     pub values: BTreeMap<String, (Complex, String)>,
     pub groups: BTreeSet<String>,
     pub problems: Vec<String>,
@@ -34,21 +33,34 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    fn empty(state: &'a State, host: &'a Host) -> Self {
-        let (values, groups) = Default::default();
-        Self { state, host, slots: 0, values, groups, problems: Vec::new(), notes: Vec::new() }
+    pub fn empty(settings: &Settings, state: &'a State, host: &'a Host) -> Self {
+        let named = |role, name: Option<&str>| name.map(|name| state.complexes.find_for(role, name, state.flavour));
+        let (model, memory) =
+            (named(GPU_MODEL, settings.complexes.gpu_model.get()), named(GPU_MEM, settings.complexes.gpu_mem.get()));
+        let (slots, gpus, values, groups, problems, notes) = Default::default();
+        Self { state, host, gpu: state.gpu(settings), model, memory, slots, gpus, values, groups, problems, notes }
     }
 
     /// It stays an execution host, since the administrator's queues name it, but has no slot even for a reservation.
-    pub fn retired(state: &'a State, host: &'a Host) -> Self {
-        let mut target = Self::empty(state, host);
+    pub fn retired(node: &DesiredNode, settings: &Settings, state: &'a State, host: &'a Host) -> Self {
+        let mut target = Self::empty(settings, state, host);
         target.set(SLOTS, "0".into());
         target.set(RETIRED, "true".into());
+        if let Some((complex, word)) = target.model.clone().zip(target.sites_model(node)) {
+            target.set_as(complex, word.into());
+        }
+        target.restore_replaced();
         target
     }
 
-    pub fn of(node: &DesiredNode, settings: &Settings, state: &'a State, host: &'a Host) -> Self {
-        let mut target = Self::empty(state, host);
+    pub fn of(
+        node: &DesiredNode,
+        settings: &Settings,
+        state: &'a State,
+        host: &'a Host,
+        scheme: Option<&Scheme>,
+    ) -> Self {
+        let mut target = Self::empty(settings, state, host);
         let (hardware, reserved) = (&node.hardware, &node.shares.reserved);
         target.slots = match settings.slot {
             Slot::Core => hardware.cores.len() - reserved.len(),
@@ -56,8 +68,10 @@ impl<'a> Target<'a> {
         };
         target.set(SLOTS, target.slots.to_string());
         target.groups.insert(size_group(target.slots));
-        let gpus = target.add_gpus(node, settings);
-        target.add_policy(node, settings, gpus);
+        target.gpus = target.add_gpus(node, settings, scheme);
+        target.add_policy(node, settings);
+        target.restore_replaced();
+        target.keep(NEW);
         target
     }
 
@@ -69,11 +83,11 @@ impl<'a> Target<'a> {
         self.host.value(self.state.complexes.find(name).map_or(name, |complex| &complex.name))
     }
 
-    fn set(&mut self, name: &str, value: String) {
+    pub fn set(&mut self, name: &str, value: String) {
         self.set_as(self.complex(name), value);
     }
 
-    fn set_as(&mut self, complex: Complex, value: String) {
+    pub fn set_as(&mut self, complex: Complex, value: String) {
         let name = &complex.name;
         if !complex.accepts(&value) {
             let kind = &complex.kind;
@@ -85,105 +99,14 @@ impl<'a> Target<'a> {
         self.values.insert(name.clone(), (complex, current.map_or(value, str::to_owned)));
     }
 
-    fn keep(&mut self, name: &str) {
+    pub fn keep(&mut self, name: &str) {
         if let Some(current) = self.current(name) {
             self.set(name, current.to_owned());
         }
     }
 
-    /// Gives the number of devices.
-    fn add_gpus(&mut self, node: &DesiredNode, settings: &Settings) -> usize {
-        let gpu = self.complex(GPU);
-        let hooks = settings.hooks && gpu.is_counter();
-        let (mut offers, notes) = devices::offers(node, hooks || gpu.is_map());
-        self.notes.extend(notes);
-        if offers.is_empty() {
-            if self.current(GPU).is_some_and(|current| gpu.same(current, "0")) {
-                self.keep(GPU);
-            }
-            return 0;
-        }
-        self.groups.insert(WITH_GPUS.into());
-        self.keep_known_uuids(node, &mut offers);
-        let mut healthy = offers.len();
-        if hooks && self.add_hooks(node, settings, &offers) {
-            let faulty = devices::read_addresses(self.host.value(FAULTY).unwrap_or_default());
-            healthy = offers.iter().filter(|offer| !faulty.contains(&offer.device.pci)).count();
-            self.keep(FAULTY);
-        }
-        let value = match gpu.kind.as_str() {
-            "RSMAP" => self.resource_map(node, &offers),
-            "BOOL" => "TRUE".into(),
-            _ => healthy.to_string(),
-        };
-        self.set(GPU, value);
-        self.add_model_and_memory(&offers);
-        offers.len()
-    }
-
-    /// A probe that asked no driver knows less than the scheduler does, and must not overwrite its UUIDs.
-    fn keep_known_uuids(&self, node: &DesiredNode, offers: &mut [Offer]) {
-        let known = self.host.value(DEVICES).and_then(|list| devices::read_list(list).ok()).unwrap_or_default();
-        for Offer { device, .. } in offers.iter_mut().filter(|offer| is_assumed(node, &offer.device)) {
-            if let Ok(known) = known.iter().filter(|known| known.pci == device.pci).exactly_one() {
-                device.id = known.id.clone();
-            }
-        }
-    }
-
-    fn add_hooks(&mut self, node: &DesiredNode, settings: &Settings, offers: &[Offer]) -> bool {
-        if self.state.may_ask.as_ref().is_some_and(|hosts| !hosts.contains(&node.name.key())) {
-            let problem = "the hooks must ask the qmaster, so they are off here. Make it a submit host with qconf -as";
-            self.problems.push(problem.into());
-            return false;
-        }
-        self.set(DEVICES, devices::write_list(offers.iter().map(|offer| &offer.device)));
-        let gpu = self.complex(GPU);
-        self.set(REQUEST, format!("{}/{}", gpu.name, gpu.consumable));
-        if settings.install_hooks && self.host.local_hook {
-            let problem = "its local configuration has a prolog or epilog, which ours would hide";
-            self.problems.push(format!("{problem}. {CALL_OURS}"));
-        } else if settings.install_hooks {
-            self.groups.insert(HOOKED.into());
-        }
-        true
-    }
-
-    fn resource_map(&self, node: &DesiredNode, offers: &[Offer]) -> String {
-        // Characteristics in brackets are the administrator's, and ids from PCI order are only our assumption.
-        let assumed = |offer: &Offer| is_assumed(node, &offer.device);
-        let better = |map: &&str| map.contains('[') || offers.iter().any(assumed) && !has_plain_ids(map);
-        if let Some(current) = self.current(GPU).filter(|map| number(map) == Some(offers.len() as f64)).filter(better) {
-            return current.to_owned();
-        }
-        let id = |Device { id, cpus, .. }: &Device| match self.state.flavour {
-            Flavour::Uge => format!("{id}:{}", devices::topology_mask(&node.hardware, cpus)),
-            Flavour::Sge | Flavour::Ocs => id.clone(),
-        };
-        format!("{}({})", offers.len(), offers.iter().map(|offer| id(&offer.device)).join(" "))
-    }
-
-    /// A host has one value of each, and a job that selects by them may get any of its devices.
-    fn add_model_and_memory(&mut self, offers: &[Offer]) {
-        let model = offers.iter().map(|offer| offer.model.as_str()).all_equal_value().unwrap_or_else(|_| {
-            self.notes.push("its GPUs differ, so gpu_model is mixed and gpu_mem is that of the smallest".into());
-            "mixed"
-        });
-        self.set(GPU_MODEL, model.to_owned());
-        let complex = self.complex(GPU_MEM);
-        // A new driver sets aside a little more or less. A consumable is the administrator's way of sharing GPUs.
-        let fits = |mib: u64| {
-            let current = self.current(GPU_MEM).and_then(|current| complex.read_mib(current));
-            current.is_some_and(|current| current.abs_diff(mib) <= mib / 50)
-        };
-        match offers.iter().map(|offer| offer.memory_mib).min().flatten() {
-            Some(mib) if !complex.is_consumable() && !fits(mib) => self.set(GPU_MEM, complex.write_mib(mib)),
-            _ => self.keep(GPU_MEM),
-        }
-    }
-
-    fn add_policy(&mut self, node: &DesiredNode, settings: &Settings, gpus: usize) {
-        let measured = self.values.keys().cloned().collect_vec();
+    fn add_policy(&mut self, node: &DesiredNode, settings: &Settings) {
+        let (measured, gpus) = (self.values.keys().cloned().collect_vec(), self.gpus);
         if settings.slots_per_gpu > 0 && gpus > 0 {
             self.set(CPU_SLOTS, self.slots.saturating_sub(settings.slots_per_gpu.saturating_mul(gpus)).to_string());
         }
@@ -200,20 +123,34 @@ impl<'a> Target<'a> {
         }
         for (name, value) in &node.policy.properties {
             let name = self.complex(name.as_str()).name;
-            if name.starts_with(RECORD) || ALWAYS_OURS.contains(&name.as_str()) || self.values.contains_key(&name) {
+            if self.is_always_ours(&name) || self.values.contains_key(&name) {
                 self.problems.push(format!("the property {name} is a value that hwmuster sets. Give it another name"));
             } else {
                 self.set(&name, value.word());
             }
         }
         // A value that the administrator had already set stays theirs.
+        let is_recorded = |key: &str| self.recorded_keys().contains(key);
         let ours = |(key, (_, value)): &(&String, &(Complex, String))| {
-            !measured.contains(key)
-                && (self.host.value(key) != Some(value) || self.recorded_keys().contains(key.as_str()))
+            !measured.contains(key) && (self.host.value(key) != Some(value) || is_recorded(key))
         };
-        let keys = self.values.iter().filter(ours).map(|(key, _)| key).join("+");
+        let keys = self.values.iter().filter(ours).map(|(key, _)| key.clone()).collect_vec();
+        let sites = |key: &String| {
+            let record = format!("{REPLACED}{key}");
+            self.host.value(if is_recorded(key) { &record } else { key }).map(|value| (record, value))
+        };
+        for (record, value) in keys.iter().filter_map(sites).collect_vec() {
+            self.set(&record, value.into());
+        }
         if !keys.is_empty() {
-            self.set(KEYS, keys);
+            self.set(KEYS, keys.join("+"));
+        }
+    }
+
+    /// Gives the site its values back where no policy replaces them any more.
+    fn restore_replaced(&mut self) {
+        for key in self.recorded_keys().filter(|&key| !self.values.contains_key(key)).collect_vec() {
+            self.host.value(&format!("{REPLACED}{key}")).into_iter().for_each(|value| self.set(key, value.into()));
         }
     }
 
@@ -221,19 +158,33 @@ impl<'a> Target<'a> {
         self.host.value(KEYS).unwrap_or_default().split_terminator('+')
     }
 
-    /// The keys on the host that we manage, with their values.
-    fn managed(&self) -> BTreeMap<&str, &str> {
-        let name = |name: &'a str| self.state.complexes.find(name).map_or(name, |complex| &complex.name);
-        let shared = self.state.complexes.find(GPU_MEM).filter(|complex| complex.is_consumable());
-        let ours = ALWAYS_OURS.into_iter().map(name).filter(|&key| shared.is_none_or(|shared| shared.name != key));
-        let keys = ours.chain(self.recorded_keys()).chain(self.values.keys().map(String::as_str));
-        keys.filter_map(|key| Some((key, self.host.value(key)?))).collect()
+    /// Whether the key is ours on every host. Any other is ours only while [`KEYS`] lists it.
+    fn is_always_ours(&self, key: &str) -> bool {
+        let memory = self.memory.iter().filter(|complex| !complex.is_consumable());
+        let mut measured = [&self.gpu].into_iter().chain(&self.model).chain(memory);
+        key == SLOTS || key.starts_with(RECORD) || measured.any(|complex| complex.name == key)
+    }
+
+    /// The site's own values on the host, with those that a policy has replaced.
+    pub fn sites_values(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let values = self.host.values.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
+        values.filter_map(|(key, value)| match key.strip_prefix(REPLACED) {
+            Some(key) => Some((key, value)),
+            None => (!self.is_always_ours(key) && !self.recorded_keys().contains(key)).then_some((key, value)),
+        })
+    }
+
+    /// The keys on the host that we manage. The fence's text is the other lane's.
+    fn managed(&self) -> impl Iterator<Item = &'a String> {
+        let is_ours = |key: &str| self.is_always_ours(key) || self.recorded_keys().contains(key);
+        let keys = self.host.values.iter().flat_map(|values| values.keys()).filter(|&key| key != FENCE);
+        keys.filter(move |&key| is_ours(key) || self.values.contains_key(key))
     }
 
     pub fn presence(&self) -> Presence {
         match self.host.value(RETIRED) {
             Some(_) => Presence::Retired,
-            None if self.managed().is_empty() => Presence::New,
+            None if self.managed().next().is_none() => Presence::New,
             None => Presence::Described,
         }
     }
@@ -245,7 +196,7 @@ impl<'a> Target<'a> {
             host: name.to_owned(),
             is_new: !self.state.hosts.contains_key(name),
             set: differing.map(|(key, (_, value))| (key.clone(), value.clone())).collect(),
-            unset: self.managed().into_keys().filter(|&key| !self.values.contains_key(key)).map(Into::into).collect(),
+            unset: self.managed().filter(|&key| !self.values.contains_key(key)).cloned().collect(),
             join: &self.groups - &self.host.groups,
             leave: self.host.groups.difference(&self.groups).filter(|&group| group != FENCED).cloned().collect(),
         }
@@ -265,29 +216,10 @@ impl<'a> Target<'a> {
         set.into_iter().chain(join).chain(edit.unset.iter().map(value)).chain(leave).collect()
     }
 
-    /// Whether the hooks' list or our RSMAP has other devices than the node's driver. An index fits any whole GPU.
-    pub fn has_stale_devices(&self, node: &DesiredNode) -> bool {
-        let is_ours =
-            |map: &&str| self.complex(GPU).is_map() && self.host.groups.contains(WITH_GPUS) && !map.contains('[');
-        let written = match (self.host.value(DEVICES).map(devices::read_list), self.current(GPU).filter(is_ours)) {
-            (Some(Ok(list)), _) => list.into_iter().map(|device| (Some(device.pci), device.id)).collect_vec(),
-            (_, Some(map)) => map_ids(map).iter().filter_map(|id| Some((None, id.split(':').next()?.into()))).collect(),
-            _ => return false,
-        };
-        let found = devices::offers(node, true).0.into_iter().map(|offer| offer.device).collect_vec();
-        let is_found = |(pci, id): &(Option<_>, String)| {
-            let is_uuid = id.starts_with("GPU-") || id.starts_with("MIG-");
-            let fits = |it: &Device| if is_uuid { it.id == *id } else { !it.id.starts_with("MIG-") };
-            found.iter().any(|it| pci.is_none_or(|pci| pci == it.pci) && fits(it))
-        };
-        !found.iter().any(|device| is_assumed(node, device))
-            && (written.len() != found.len() || !written.iter().all(is_found))
-    }
-
     /// Grid Engine lets a running job go on whatever is written. But a job may hold a device under its old id, or
     /// with no claim at all, and a host that shrinks under its jobs would be overcommitted.
     pub fn needs_idle(&self, edit: &Edit) -> bool {
-        let gpu = self.complex(GPU);
+        let gpu = &self.gpu;
         let touches = |key: &str| edit.set.contains_key(key) || edit.unset.contains(key);
         let shrinks = |key: &str| {
             let new = edit.set.get(key).map_or(Some(0.0), |new| number(new));
@@ -300,8 +232,4 @@ impl<'a> Target<'a> {
             || shrinks(&gpu.name)
             || gpu.is_map() && touches(&gpu.name)
     }
-}
-
-fn is_assumed(node: &DesiredNode, device: &Device) -> bool {
-    !device.has_uuid() && node.hardware.gpu(device.pci).is_some_and(|gpu| gpu.minor_assumed)
 }

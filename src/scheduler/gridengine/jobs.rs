@@ -22,6 +22,8 @@ pub struct Instance {
     pub slots: u32,
     /// By `qmod -d`. A calendar's `D` ends by itself, and does not count.
     pub disabled: bool,
+    /// In its error state, which `qmod -cq` ends.
+    pub failed: bool,
     pub jobs: Vec<Job>,
 }
 
@@ -50,9 +52,12 @@ pub struct Activity {
 }
 
 impl Activity {
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.instances.iter().flat_map(|instance| &instance.jobs)
+    }
+
     pub fn busy(&self) -> Option<String> {
-        let jobs = self.instances.iter().flat_map(|instance| &instance.jobs);
-        let jobs = jobs.map(|job| job.number).sorted().dedup().collect_vec();
+        let jobs = self.jobs().map(|job| job.number).sorted().dedup().collect_vec();
         let named = jobs.iter().take(JOBS_NAMED).join(", ");
         let jobs = match jobs.len() {
             0 => None,
@@ -66,13 +71,13 @@ impl Activity {
     }
 }
 
-/// By host, of all or of `only` these. A host that is in no queue has no entry.
+/// By host, of all or, with their jobs' requests, of `only` these. A host that is in no queue has no entry.
 pub fn read_activity(client: &Client, only: Option<&[String]>) -> Result<HashMap<String, Activity>> {
     let mut hosts = HashMap::<_, Activity>::new();
     let instances = match only {
         None => read_instances(client, &[])?,
         Some([]) => return Ok(hosts),
-        Some(names) => read_instances(client, &["-q", &names.iter().map(|name| format!("*@{name}")).join(",")])?,
+        Some(names) => read_instances(client, &["-r", "-q", &names.iter().map(|name| format!("*@{name}")).join(",")])?,
     };
     for (host, instance) in instances {
         hosts.entry(host).or_default().instances.push(instance);
@@ -117,12 +122,13 @@ fn instance(node: Node) -> Option<(String, Instance)> {
         queue: queue.to_owned(),
         slots: field(node, "slots_total").and_then(|slots| slots.parse().ok()).unwrap_or(0),
         disabled: field(node, "state").is_some_and(|state| state.contains('d')),
+        failed: field(node, "state").is_some_and(|state| state.contains('E')),
         jobs: node.children().filter(|node| node.has_tag_name("job_list")).map(job).collect::<Option<_>>()?,
     };
     Some((host.to_owned(), instance))
 }
 
-fn job(node: Node) -> Option<Job> {
+pub fn job(node: Node) -> Option<Job> {
     let requests = |tag| node.children().filter(move |node| node.has_tag_name(tag));
     let requests = requests("def_hard_request").chain(requests("hard_request"));
     Some(Job {
@@ -148,7 +154,7 @@ pub fn parse_reservations(xml: &str, now: SystemTime) -> Result<Vec<(String, Res
 }
 
 /// Grid Engine copies into its XML whatever a user put in a request, and one job must not make the list unreadable.
-fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a str>) -> Result<String> {
+pub fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a str>) -> Result<String> {
     let arguments = options.into_iter().chain(["-xml"]).collect_vec();
     let finished = client.run(program, &arguments)?;
     // Where `-q` selects no queue instance, qstat fails and may not say a word.
@@ -161,10 +167,10 @@ fn xml<'a>(client: &Client, program: &str, options: impl IntoIterator<Item = &'a
     Ok(text)
 }
 
-fn parse(xml: &str) -> Result<Document<'_>> {
+pub fn parse(xml: &str) -> Result<Document<'_>> {
     Document::parse(xml).context("Grid Engine's answer is not well-formed XML")
 }
 
-fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
+pub fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
     node.children().find(|child| child.has_tag_name(name))?.text()
 }

@@ -7,17 +7,23 @@ mod devices;
 mod discover;
 mod edit;
 mod fence;
+mod gpus;
+mod habits;
+mod handover;
 pub mod hooks;
 mod host;
+mod inheritance;
 mod jobs;
 mod objects;
 mod plan;
+mod queued;
 mod queues;
 mod script;
 mod settings;
 mod state;
 #[cfg(test)]
 mod tests;
+mod warnings;
 mod write;
 
 use std::collections::HashMap;
@@ -25,11 +31,16 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{DesiredNode, Fence, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex};
+use super::{
+    DesiredNode, Fence, Handover, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex,
+};
 use crate::hardware::NodeName;
 use client::Client;
 pub use discover::discover;
 use edit::Edit;
+use fence::Count;
+use habits::Habits;
+use handover::Steps;
 use objects::FENCED;
 use plan::Planner;
 pub use script::describe;
@@ -52,6 +63,7 @@ pub fn read(settings: &Settings, _mode: Mode, scope: Scope) -> Result<Box<dyn Sc
 
 impl GridEngine {
     fn read(settings: &Settings, scope: Scope) -> Result<Self> {
+        settings.complexes.check()?;
         Ok(Self::new(settings, State::read(&Client::new(settings), settings, scope)?))
     }
 
@@ -69,9 +81,9 @@ impl GridEngine {
         Some((name, &self.state.hosts[name]))
     }
 
-    fn fence_edit(&self, node: &DesiredNode, wanted: Option<&Fence>) -> Option<Edit> {
-        let (name, host) = self.host(&node.name)?;
-        Some(fence::edit(node, name, host, wanted, &self.settings, &self.state))
+    fn fence_edit(&self, node: &DesiredNode, wanted: Option<&Fence>, count: Count) -> Option<Edit> {
+        let (name, _) = self.host(&node.name)?;
+        Some(fence::edit(node, name, wanted, count, &self.settings, &self.state))
     }
 
     fn prepare_fences(&self, writer: &mut Writer) -> Result<()> {
@@ -90,7 +102,7 @@ impl Scheduler for GridEngine {
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         let broken = || wanted.is_some() && !fence::missing_objects(&self.state).is_empty();
-        self.fence_edit(node, wanted).is_some_and(|edit| !edit.is_empty() || broken())
+        self.fence_edit(node, wanted, Count::Lowered).is_some_and(|edit| !edit.is_empty() || broken())
     }
 
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
@@ -98,14 +110,19 @@ impl Scheduler for GridEngine {
         if orders.iter().any(|(_, fence)| fence.is_some()) {
             self.prepare_fences(&mut writer)?;
         }
-        let edits =
-            orders.iter().filter_map(|(node, fence)| Some((&node.name, self.fence_edit(node, fence.as_ref())?)));
+        let edit = |node, fence: &Option<Fence>, count| self.fence_edit(node, fence.as_ref(), count);
+        let edits = orders.iter().filter_map(|(node, fence)| Some((&node.name, edit(node, fence, Count::Lowered)?)));
         writer.edit_hosts(edits.collect(), &self.state)?;
+
+        let refused = orders.iter().filter(|(node, _)| writer.outcome.failed.remove(&node.name).is_some());
+        let edits = refused.filter_map(|(node, fence)| Some((&node.name, edit(node, fence, Count::Kept)?))).collect();
+        writer.edit_hosts(edits, &self.state)?;
         Ok(writer.outcome)
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
-        let work = self.planner().work(order.fleet);
+        let habits = Habits::of(order.fleet, &self.settings, &self.state);
+        let work = self.planner().work_with(order.fleet, &habits);
         let mut writer = Writer::new(&self.client);
         let orders = order.nodes.iter().filter(|it| work.edits.contains_key(&it.node.name)).collect_vec();
         let names = orders.iter().map(|it| it.node.name.clone()).collect_vec();
@@ -114,16 +131,24 @@ impl Scheduler for GridEngine {
 
         // A job may have started since, or a fence have changed, and the count of GPUs with it.
         let fresh = Self::read(&self.settings, Scope::Nodes(&names))?;
-        let mut due = fresh.planner().work(orders.iter().map(|it| it.node));
-        let mut edits = Vec::new();
+        let mut due = fresh.planner().work_with(orders.iter().map(|it| it.node), &habits);
+        let (mut edits, mut heirs) = (Vec::new(), Vec::new());
         for &NodeOrder { node, changes, fence } in orders {
             let plan = &due.plan.nodes[&node.name];
             if let Err(cause) = plan.check_before_write(changes) {
                 writer.outcome.failed.insert(node.name.clone(), cause);
             } else if let Some(mut edit) = due.edits.remove(&node.name) {
-                if let Some(fence) = fence.filter(|_| plan.fence.is_none()) {
+                if let Some(fence) = fence.filter(|_| plan.fence.is_none() || edit.unset.contains(complex::RETIRED)) {
                     edit.join.insert(FENCED.into());
                     edit.set.insert(complex::FENCE.into(), fence::text(fence));
+                }
+                if edit.set.contains_key(complex::RETIRED) {
+                    edit.leave.insert(FENCED.into());
+                }
+                // No job may start between its joining a queue and the disabling of that.
+                if let Some(inheritance) = habits.inheritance(node).filter(|it| it.has_steps()) {
+                    edit.set.insert(complex::SLOTS.into(), "0".into());
+                    heirs.extend(due.slots.get(&node.name).map(|&slots| (&node.name, inheritance, slots)));
                 }
                 edits.push((&node.name, edit));
             }
@@ -132,6 +157,7 @@ impl Scheduler for GridEngine {
             fresh.prepare_fences(&mut writer)?;
         }
         writer.edit_hosts(edits, &fresh.state)?;
+        heirs.into_iter().for_each(|(node, inheritance, slots)| writer.pass_on(node, inheritance, slots));
         if order.cluster {
             // A PE must not reach a queue without its quota.
             ensure!(refusals.is_empty(), "{}", refusals.join("; "));
@@ -139,5 +165,18 @@ impl Scheduler for GridEngine {
         }
         writer.outcome.notes.extend(refusals);
         Ok(writer.outcome)
+    }
+
+    fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
+        let edits = self.planner().work(fleet).edits;
+        Ok(queued::stranded(&queued::read(&self.client)?, &self.state, edits.values()))
+    }
+
+    fn handover(&self) -> Result<Handover> {
+        Ok(Steps::of(&self.settings, &self.state).describe())
+    }
+
+    fn hand_over(&self) -> Result<()> {
+        Steps::of(&self.settings, &self.state).take(&self.client)
     }
 }

@@ -6,14 +6,16 @@ use itertools::Itertools;
 
 use super::{
     Settings,
-    complex::{CPU_SLOTS, Complex, EXCLUSIVE, GPU},
+    complex::{CPU_SLOTS, Complex, EXCLUSIVE},
     edit::Edit,
     fence,
+    habits::{Habits, rival_count},
     host::Target,
     objects::{HOOKED, Object, Quota, WITH_GPUS, pe_name},
     queues::{QueueEdit, QueuePlan},
     settings::Flavour,
     state::{Host, State},
+    warnings,
 };
 use crate::{
     hardware::NodeName,
@@ -30,6 +32,8 @@ pub struct Work {
     pub objects: BTreeSet<Object>,
     pub queues: Vec<QueueEdit>,
     pub edits: BTreeMap<NodeName, Edit>,
+    /// Of the nodes that inherit something.
+    pub slots: BTreeMap<NodeName, usize>,
 }
 
 pub struct Planner<'a> {
@@ -46,7 +50,12 @@ struct Needs<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn work<'n>(&self, fleet: impl IntoIterator<Item = &'n DesiredNode>) -> Work {
+    pub fn work(&self, fleet: &[DesiredNode]) -> Work {
+        self.work_with(fleet, &Habits::of(fleet, self.settings, self.state))
+    }
+
+    /// `habits` may be from another reading, of the whole cell.
+    pub fn work_with<'n>(&self, fleet: impl IntoIterator<Item = &'n DesiredNode>, habits: &Habits) -> Work {
         let index = HostIndex::new(self.state.hosts.keys().map(String::as_str));
         let found = fleet.into_iter().map(|node| (node, index.find(&node.name))).collect_vec();
         let host_key = |node: &DesiredNode, host: Option<&str>| host.map_or_else(|| node.name.key(), str::to_owned);
@@ -63,7 +72,7 @@ impl<'a> Planner<'a> {
                     NodePlan::default(),
                     "name clash: another node would land on the same host. Correct one name, or give the agent --node",
                 ),
-                Ok(host) => self.node(node, host, &mut work, &mut needs),
+                Ok(host) => self.node(node, host, habits, &mut work, &mut needs),
             };
             work.plan.nodes.insert(node.name.clone(), plan);
         }
@@ -73,11 +82,20 @@ impl<'a> Planner<'a> {
         work
     }
 
-    fn node(&self, node: &DesiredNode, name: Option<&str>, work: &mut Work, needs: &mut Needs<'a>) -> NodePlan {
+    fn node(
+        &self,
+        node: &DesiredNode,
+        name: Option<&str>,
+        habits: &Habits,
+        work: &mut Work,
+        needs: &mut Needs<'a>,
+    ) -> NodePlan {
         let state = self.state;
         let known = name.map(|name| &state.hosts[name]);
         let absent = Host::default();
-        let host = known.unwrap_or(&absent);
+        let inheritance = habits.inheritance(node);
+        let endowed = inheritance.map(|it| it.added_to(known.unwrap_or(&absent)));
+        let host = endowed.as_ref().or(known).unwrap_or(&absent);
         let mut plan = NodePlan {
             busy: host.activity.busy(),
             reservations: host.activity.reservations.iter().map(|ar| format!("reservation {}", ar.id)).collect(),
@@ -86,18 +104,26 @@ impl<'a> Planner<'a> {
             closed_by_others: known.is_some_and(fence::is_disabled),
             ..NodePlan::default()
         };
-        if known.is_some() && host.values.is_none() {
+        if known.is_some_and(|host| host.values.is_none()) {
             return refused(plan, UNRESOLVED);
         }
-        let target = match node.intent {
-            Intent::Retire => Target::retired(state, host),
-            Intent::Define | Intent::Keep => Target::of(node, self.settings, state, host),
+        let mut target = match node.intent {
+            Intent::Retire => Target::retired(node, self.settings, state, host),
+            Intent::Define | Intent::Keep => Target::of(node, self.settings, state, host, habits.scheme(node)),
         };
         plan.presence = target.presence();
         if node.intent == Intent::Keep || node.intent == Intent::Retire && known.is_none() {
             return plan;
         }
-        let edit = target.edit(name.unwrap_or(node.name.as_str()));
+        if node.intent == Intent::Define {
+            match rival_count(&target, self.settings) {
+                Some(rival) if host.value(&target.gpu.name).is_none() => return refused(plan, &rival),
+                rival => plan.warnings.extend(rival.into_iter().chain(habits.mark_if_lacking(node, &mut target))),
+            }
+            plan.warnings
+                .extend(name.filter(|_| !state.partial).into_iter().flat_map(|name| warnings::of(name, &target)));
+        }
+        let mut edit = target.edit(name.unwrap_or(node.name.as_str()));
         if node.intent == Intent::Retire && !edit.is_empty() && !plan.reservations.is_empty() {
             let held = plan.reservations.join(", ");
             return refused(plan, &format!("retiring it would break {held}. Wait for the end, or use qrdel"));
@@ -105,6 +131,11 @@ impl<'a> Planner<'a> {
         plan.changes = target.changes(&edit);
         plan.stale_devices = node.intent == Intent::Define && !edit.is_empty() && target.has_stale_devices(node);
         plan.needs_idle = known.is_some() && target.needs_idle(&edit);
+        if let Some(inheritance) = inheritance.filter(|_| node.intent == Intent::Define) {
+            plan.changes.extend(inheritance.change());
+            edit.set = inheritance.values.clone().into_iter().chain(edit.set).collect();
+            work.slots.insert(node.name.clone(), target.slots);
+        }
         (plan.problems, plan.notes) = (target.problems, target.notes);
         if node.intent == Intent::Define {
             plan.notes.extend(known.and_then(|host| queue_advice(host, target.slots, self.settings)));
@@ -165,16 +196,18 @@ impl<'a> Planner<'a> {
         if !needs.gpus {
             return;
         }
-        amiss(GPU, |it| it.is_counter() || it.is_map(), "jobs do not use GPUs up");
+        let gpu = state.gpu(settings);
+        amiss(&gpu.name, |it| it.is_counter() || it.is_map(), "jobs do not use GPUs up");
         if settings.slots_per_gpu > 0 {
             amiss(CPU_SLOTS, |it| it.consumable == "YES" && it.default == "1", "no slot is kept for GPU jobs");
         }
-        let gpu = state.complexes.find_or_standard(GPU, state.flavour);
+        let name = &gpu.name;
         if gpu.consumable == "YES" {
-            plan.notes.push("gpu is consumed for each slot, so -pe smp 4 -l gpu=1 takes four GPUs".into());
+            plan.notes.push(format!("{name} is consumed for each slot, so -pe smp 4 -l {name}=1 takes four GPUs"));
         }
         if settings.hooks && gpu.is_map() {
-            plan.notes.push("gpu is an RSMAP, so the hooks are not used: a job finds its ids in SGE_HGR_gpu".into());
+            plan.notes
+                .push(format!("{name} is an RSMAP, so the hooks are not used: a job finds its ids in SGE_HGR_{name}"));
         } else if let Some(user) = state.admin_user.as_ref().filter(|_| state.flavour == Flavour::Sge) {
             plan.notes.push(format!(
                 "admin_user is {user}, so Son of Grid Engine 8.1.9 kills any prolog of a qrsh or qlogin job and puts \
@@ -192,7 +225,6 @@ fn queue_advice(host: &Host, slots: usize, settings: &Settings) -> Option<String
     let instances = &host.activity.instances;
     let whole = instances.iter().filter(|instance| settings.whole_node_queues.contains(&instance.queue));
     match whole.map(|instance| instance.slots as usize).sum1::<usize>() {
-        _ if instances.is_empty() => Some("it is in no queue, so it runs no job. Add it to a queue's hostlist".into()),
         Some(offered) if settings.whole_nodes && offered < slots => Some(format!(
             "its queues offer {offered} of its {slots} slots, too few for {}. Raise their slots",
             pe_name(slots)

@@ -28,13 +28,13 @@ pub struct QueuePlan {
 }
 
 /// One field of a queue: `DEFAULT,[HOST=VALUE],[@GROUP=VALUE]`.
-struct Field<'a> {
+pub struct Field<'a> {
     default: String,
     overrides: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Field<'a> {
-    fn of(queue: &'a Values, name: &str) -> Self {
+    pub fn of(queue: &'a Values, name: &str) -> Self {
         let items = queue.get(name).into_iter().flat_map(|text| split_list(text));
         let (overrides, default): (Vec<_>, Vec<_>) = items.partition(|item| item.starts_with('['));
         let overrides =
@@ -42,8 +42,19 @@ impl<'a> Field<'a> {
         Self { default: default.join(","), overrides: overrides.collect() }
     }
 
+    /// The override for just this host or group.
+    pub fn override_for(&self, name: &str) -> Option<&'a str> {
+        self.overrides.iter().find(|(hosts, _)| *hosts == name).map(|(_, value)| *value)
+    }
+
+    pub fn on_host(&self, host: &str, state: &State) -> &str {
+        let of_group =
+            || self.overrides.iter().find(|(hosts, _)| state.is_member(host, hosts)).map(|(_, value)| *value);
+        self.override_for(host).or_else(of_group).unwrap_or(&self.default)
+    }
+
     fn ours(&self) -> Option<&'a str> {
-        self.overrides.iter().find(|(hosts, _)| *hosts == HOOKED).map(|(_, value)| *value)
+        self.override_for(HOOKED)
     }
 
     /// Any other override counts, since a host that comes to be in both would have an ambiguous queue.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     hardware::{Text, serde_as_string},
-    policy::PropertyName,
+    policy::{OptionalName, PropertyName},
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -40,6 +40,39 @@ pub struct Settings {
     pub hook_command: HookCommand,
     /// A script on the execution hosts that runs our starter, since `starter_method` takes no arguments.
     pub starter: Option<HookCommand>,
+    pub complexes: Names,
+}
+
+/// The `[gridengine.complexes]` table: the site's complex for each thing that we write.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Names {
+    /// Where it is not given, `plan` looks for signs that the site counts its GPUs in another one.
+    pub gpu: Option<PropertyName>,
+    pub gpu_model: OptionalName,
+    pub gpu_mem: OptionalName,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self { gpu: None, gpu_model: OptionalName::built_in("gpu_model"), gpu_mem: OptionalName::built_in("gpu_mem") }
+    }
+}
+
+impl Names {
+    pub(super) fn gpu(&self) -> &str {
+        self.gpu.as_ref().map_or("gpu", PropertyName::as_str)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let mut taken = vec!["slots"];
+        for name in [Some(self.gpu()), self.gpu_model.get(), self.gpu_mem.get()].into_iter().flatten() {
+            let is_free = !taken.contains(&name) && !name.starts_with("hwmuster_");
+            ensure!(is_free, "[gridengine.complexes] cannot use the name {name}, which stands for something else");
+            taken.push(name);
+        }
+        Ok(())
+    }
 }
 
 impl Default for Settings {
@@ -60,6 +93,7 @@ impl Default for Settings {
             install_hooks: true,
             hook_command: HookCommand("/usr/bin/hwmuster".into()),
             starter: None,
+            complexes: Names::default(),
         }
     }
 }

@@ -8,12 +8,16 @@ use itertools::Itertools;
 use super::{
     Settings,
     client::{Client, HOSTS_PER_CALL},
-    complex::{Complexes, Values},
+    complex::{Complex, Complexes, GPU, RETIRED, SLOTS, Values, number},
     jobs::{Activity, read_activity},
     objects::{GROUP_PREFIX, HOOKED, Object, pe_name, pe_size},
     settings::Flavour,
 };
 use crate::{hardware::NodeName, scheduler::Scope};
+
+/// What a site can set for a host besides its complex values.
+const HOST_FIELDS: [&str; 7] =
+    ["load_scaling", "user_lists", "xuser_lists", "projects", "xprojects", "usage_scaling", "report_variables"];
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -26,7 +30,9 @@ pub struct State {
     pub groups: BTreeSet<String>,
     /// The enabled rules of each resource quota set.
     pub quotas: BTreeMap<String, Vec<String>>,
-    // The rest is read only where a policy needs it.
+    // For some hosts, the rest is read only where a policy needs it.
+    /// The members of each of the site's host groups.
+    pub site_groups: BTreeMap<String, BTreeSet<String>>,
     pub queues: BTreeMap<String, Values>,
     /// The allocation rules of the PEs that have our names.
     pub pes: BTreeMap<String, String>,
@@ -42,6 +48,8 @@ pub struct State {
 pub struct Host {
     /// `None` if its name no longer resolves, since `qconf` then neither shows nor changes it.
     pub values: Option<Values>,
+    /// Those of [`HOST_FIELDS`] that are set.
+    pub fields: Values,
     /// Our groups that it is in.
     pub groups: BTreeSet<String>,
     pub activity: Activity,
@@ -53,9 +61,28 @@ impl Host {
     pub fn value(&self, key: &str) -> Option<&str> {
         self.values.as_ref()?.get(key).map(String::as_str)
     }
+
+    /// We have retired it, and it has no slot.
+    pub fn is_out(&self) -> bool {
+        self.value(RETIRED).is_some() && self.value(SLOTS).and_then(number) == Some(0.0)
+    }
 }
 
 impl State {
+    /// The complex that counts GPUs.
+    pub fn gpu(&self, settings: &Settings) -> Complex {
+        self.complexes.find_for(GPU, settings.complexes.gpu(), self.flavour)
+    }
+
+    /// Whether a host is in a group, directly or through others.
+    pub fn is_member(&self, host: &str, group: &str) -> bool {
+        let Some(members) = self.site_groups.get(group) else {
+            return self.hosts.get(host).is_some_and(|host| host.groups.contains(group));
+        };
+        let mut groups = members.range("@".to_owned().."A".to_owned());
+        members.contains(host) || groups.any(|inner| self.is_member(host, inner))
+    }
+
     pub fn has(&self, object: &Object) -> bool {
         match object {
             Object::Complex(complex) => self.complexes.find(&complex.name).is_some(),
@@ -76,20 +103,26 @@ impl State {
         let only = Some(&names[..]).filter(|names| partial && names.len() <= HOSTS_PER_CALL);
         let (state, activity) = std::thread::scope(|threads| {
             let activity = threads.spawn(|| read_activity(client, only));
-            (Self::read_configuration(client, settings, &names), activity.join().expect("reading does not panic"))
+            (
+                Self::read_configuration(client, settings, &names, partial),
+                activity.join().expect("reading does not panic"),
+            )
         });
-        let mut state = Self { partial, ..state? };
+        let mut state = state?;
         for (name, activity) in activity? {
             state.hosts.entry(name).and_modify(|host| host.activity = activity);
         }
         Ok(state)
     }
 
-    fn read_configuration(client: &Client, settings: &Settings, names: &[String]) -> Result<Self> {
+    fn read_configuration(client: &Client, settings: &Settings, names: &[String], partial: bool) -> Result<Self> {
+        let mut groups = client.names("-shgrpl")?;
+        groups.retain(|group| !partial || group.starts_with(GROUP_PREFIX));
         let mut state = Self {
+            partial,
             complexes: Complexes::parse(&client.output("qconf", ["-sc"])?),
             hosts: names.iter().map(|name| (name.clone(), Host::default())).collect(),
-            groups: client.names("-shgrpl")?.into_iter().filter(|group| group.starts_with(GROUP_PREFIX)).collect(),
+            groups: groups.iter().filter(|group| group.starts_with(GROUP_PREFIX)).cloned().collect(),
             quotas: parse_quotas(&client.list("-srqs")?),
             ..Self::default()
         };
@@ -98,15 +131,21 @@ impl State {
             None => Flavour::of_help(&client.run("qconf", ["-help"])?.stdout),
         };
         let shown = client.show_hosts(&names.iter().map(String::as_str).collect_vec())?;
-        for (name, values) in parse_hosts(&shown.objects) {
-            state.hosts.entry(name).and_modify(|host| host.values = Some(values));
+        for (name, mut fields) in parse_objects(&shown.objects, "hostname") {
+            let values = Some(pairs(fields.get("complex_values").map_or("", String::as_str)));
+            fields.retain(|name, value| HOST_FIELDS.contains(&name.as_str()) && value != "NONE");
+            state.hosts.entry(name).and_modify(|host| (host.values, host.fields) = (values, fields));
         }
-        for (group, fields) in show(client, "-shgrp", "group_name", &state.groups)? {
-            for member in fields.get("hostlist").into_iter().flat_map(|list| list.split([' ', ','])) {
-                state.hosts.get_mut(member).map(|host| host.groups.insert(group.clone()));
+        for (group, fields) in show(client, "-shgrp", "group_name", &groups)? {
+            let members = members(&fields);
+            if state.groups.contains(&group) {
+                members
+                    .for_each(|member| _ = state.hosts.get_mut(member).map(|host| host.groups.insert(group.clone())));
+            } else {
+                state.site_groups.insert(group, members.map(String::from).collect());
             }
         }
-        if settings.hooks || settings.whole_nodes || state.groups.contains(HOOKED) {
+        if !partial || settings.hooks || settings.whole_nodes || state.groups.contains(HOOKED) {
             state.queues = show(client, "-sq", "qname", &client.names("-sql")?)?;
         }
         if settings.whole_nodes {
@@ -146,7 +185,7 @@ fn admin_user(settings: &Settings) -> Option<String> {
 }
 
 /// Shows several objects of one kind in one call.
-fn show<'a>(
+pub fn show<'a>(
     client: &Client,
     option: &str,
     first_field: &str,
@@ -178,11 +217,18 @@ pub fn parse_objects(text: &str, first_field: &str) -> BTreeMap<String, Values> 
 
 /// The `complex_values` of each host in the output of `qconf -se`.
 pub fn parse_hosts(text: &str) -> HashMap<String, Values> {
-    let values = |fields: Values| {
-        let pairs = fields.get("complex_values").into_iter().flat_map(|list| split_list(list));
-        pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
-    };
+    let values = |fields: Values| pairs(fields.get("complex_values").map_or("", String::as_str));
     parse_objects(text, "hostname").into_iter().map(|(name, fields)| (name, values(fields))).collect()
+}
+
+/// `gpu=2,h_vmem=7G`
+pub fn pairs(list: &str) -> Values {
+    split_list(list).filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+/// The hosts and groups that a group or a queue lists.
+pub fn members(fields: &Values) -> impl Iterator<Item = &str> {
+    fields.get("hostlist").into_iter().flat_map(|list| list.split([' ', ',']))
 }
 
 /// Splits at the commas outside brackets. RSMAP values and a queue's overrides have others inside.

@@ -192,12 +192,12 @@ fn one_gpu_is_fenced_alone_only_where_the_hooks_make_that_sound() {
         let mut cell = cell("hooks = true", COUNTED, "NONE", queues).defined(&node);
         spoil(cell.n1());
         let before = cell.n1().values.clone();
-        cell.pretend(&cell.fence_edit(&node, Some(&fault)).unwrap(), usize::MAX);
-        assert!(cell.fence_edit(&node, Some(&fault)).unwrap().is_empty());
+        cell.pretend(&cell.fence_edit(&node, Some(&fault), Count::Lowered).unwrap(), usize::MAX);
+        assert!(cell.fence_edit(&node, Some(&fault), Count::Lowered).unwrap().is_empty());
         assert_eq!(cell.plan_of(&node).fence, Some(FenceKind::Fault));
         let result = (cell.n1().groups.contains(FENCED), cell.n1().value("gpu").unwrap().parse::<u32>().unwrap());
         // Lifting it, with a crash after each clause.
-        while let Some(edit) = cell.fence_edit(&node, None).filter(|edit| !edit.is_empty()) {
+        while let Some(edit) = cell.fence_edit(&node, None, Count::Lowered).filter(|edit| !edit.is_empty()) {
             assert!(cell.plan_of(&node).fence.is_some());
             cell.pretend(&edit, 1);
         }
@@ -282,7 +282,8 @@ fn a_cell_is_read_with_its_flavour_whole_or_in_part() {
     let full = GridEngine::read(&settings, Scope::Cluster).unwrap();
     assert_eq!((full.state.flavour, &full.edit_of(&fleet[0]).set["gpu"][..]), (Flavour::Ocs, "2"));
     let narrow = GridEngine::read(&settings, Scope::Nodes(&fleet.clone().map(|node| node.name))).unwrap();
-    assert_eq!(narrow.plan(&fleet), Plan { nodes: full.plan(&fleet).nodes, ..Plan::default() });
+    let nodes = full.plan(&fleet).nodes.into_iter().map(|(name, it)| (name, NodePlan { warnings: Vec::new(), ..it }));
+    assert_eq!(narrow.plan(&fleet), Plan { nodes: nodes.collect(), ..Plan::default() });
     assert_eq!(narrow.state.hosts.len(), 1);
 }
 

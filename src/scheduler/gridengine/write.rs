@@ -11,6 +11,7 @@ use super::{
     complex::{Complexes, DEVICES, FENCE},
     edit::{Edit, clauses},
     fence,
+    inheritance::Inheritance,
     objects::{FENCED, HOOKED, Object},
     plan::UNRESOLVED,
     queues::{self, QueueEdit},
@@ -58,7 +59,7 @@ impl<'a> Writer<'a> {
         Ok(refusals)
     }
 
-    fn load(&self, option: &str, contents: &str, name: Option<&str>, what: &str) -> Result<Option<String>> {
+    pub fn load(&self, option: &str, contents: &str, name: Option<&str>, what: &str) -> Result<Option<String>> {
         let mut file = NamedTempFile::new().context("cannot make a temporary file for qconf")?;
         file.write_all(contents.as_bytes()).context("cannot write a temporary file for qconf")?;
         let path = file.path().to_string_lossy();
@@ -71,6 +72,17 @@ impl<'a> Writer<'a> {
             self.client.output("qconf", clause).with_context(|| format!("cannot make the change {change}"))?;
         }
         Ok(())
+    }
+
+    /// Does the rest for a renamed host that has been written without a slot.
+    pub fn pass_on(&mut self, node: &NodeName, inheritance: &Inheritance, slots: usize) {
+        let open = ["qconf", "-mattr", "exechost", "complex_values", &format!("slots={slots}"), &inheritance.host];
+        let mut commands = inheritance.commands().cloned().chain([open.map(String::from).to_vec()]);
+        if !self.outcome.failed.contains_key(node)
+            && let Err(error) = commands.try_for_each(|words| self.client.output(&words[0], &words[1..]).map(drop))
+        {
+            self.outcome.failed.insert(node.clone(), format!("{error:#}"));
+        }
     }
 
     /// Fails each new node whose name does not resolve, or is an alias: a write would land on another host.

@@ -73,7 +73,7 @@ fn portable(host: &Host, group: &[Assignment]) -> Option<String> {
         Some(cpus) => format!("(the id that CPUs {cpus} have)"),
         None if column == CPUSET => format!("(the CPUs of each of {})", counted(group.len(), "resource")),
         None if column == ADDRESS || column == names.host.as_str() => "(the host's name)".into(),
-        None if column == "state" && !host.rows.is_empty() => "(the host's state)".into(),
+        None if ["state", "next_state"].contains(&column) && !host.rows.is_empty() => "(the host's state)".into(),
         None => text.clone(),
     })
 }

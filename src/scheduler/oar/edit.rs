@@ -27,12 +27,24 @@ impl From<&str> for Value {
 /// Columns and their values, in the order in which a person would list them.
 pub type Values = Vec<(String, Value)>;
 
+pub type Update = (ResourceId, Values);
+
+/// Sets a column's value, in place of any that it has.
+pub fn put(values: &mut Values, column: &str, value: Value) {
+    match values.iter_mut().find(|(name, _)| name == column) {
+        Some((_, old)) => *old = value,
+        None => values.push((column.into(), value)),
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edits {
+    /// As [`crate::scheduler::NodePlan::optional`]. They call for no admission rule.
+    pub optional: bool,
     /// Each has `state`, which is not a property.
     pub inserts: Vec<Values>,
     /// A state is changed through `next_state`, so that OAR's server does what goes with it.
-    pub updates: Vec<(ResourceId, Values)>,
+    pub updates: Vec<Update>,
 }
 
 /// The next free id of each level.

@@ -4,22 +4,25 @@ use itertools::Itertools;
 
 use super::{
     cells::{self, Assignment, cpus},
-    edit::Edits,
     gpus,
-    host::Host,
+    host::{Diff, Host},
     layout,
-    settings::{CPUSET, Level, OWNER},
+    settings::{CPUSET, Level, OWNER, POLICY},
     slots::Slot,
-    state::{Row, is_buried},
+    state::Row,
 };
 use crate::{
     hardware::{CpuSet, Text, counted},
     scheduler::{Change, Sign},
 };
 
-pub fn changes(host: &Host, edits: &Edits) -> Vec<Change> {
-    let all = cells::assignments(host, edits);
+pub fn changes(host: &Host, diff: &Diff) -> Vec<Change> {
+    let (records, all): (Vec<_>, Vec<_>) =
+        cells::assignments(host, &diff.edits).into_iter().partition(|it| it.column == POLICY);
     let mut changes = rows(host, &all);
+    if !diff.inherited.is_empty() {
+        changes.push(Change::Alter(format!("as under its old name: {}", diff.inherited.join(", "))));
+    }
     let names = &host.settings.properties;
     let updates = |column| all.iter().filter(move |it| it.column == column).filter_map(|it| Some((it.slot.row?, *it)));
     let alter = |group: &[Assignment], summary| cells::change(host, Sign::Alter, group, summary);
@@ -59,6 +62,9 @@ pub fn changes(host: &Host, edits: &Edits) -> Vec<Change> {
         };
         changes.push(alter(&group, summary));
     }
+    if changes.is_empty() && !records.is_empty() {
+        changes.push(alter(&records, format!("{POLICY} forgets a property that the policy no longer has")));
+    }
     changes
 }
 
@@ -95,8 +101,10 @@ fn rows(host: &Host, all: &[Assignment]) -> Vec<Change> {
     }
     let back = select(all, |it| it.slot.row.is_some_and(Row::is_out) && [OWNER, "next_state"].contains(&it.column));
     if !back.is_empty() {
-        let fate =
-            if is_buried(host.rows) { "belong to it again, and stay Dead like the rest" } else { "become Alive again" };
+        let fate = match host.state() {
+            "Dead" => "belong to it again, and stay Dead like the rest".into(),
+            state => format!("become {state} again"),
+        };
         let summary = format!("the Dead resources of CPUs {} {fate}", cpus(&back));
         changes.push(cells::change(host, Sign::Add, &back, summary));
     }
@@ -153,8 +161,11 @@ fn gpu_changes(host: &Host, all: &[Assignment]) -> Vec<Change> {
         let cleared = columns.iter().filter(|&&column| freed.iter().any(|it| it.column == column)).collect_vec();
         let (list, verb) =
             (cleared.iter().join(" and "), if cleared.len() < columns.len() { "becomes" } else { "become" });
-        let summary =
-            format!("CPUs {} go with no GPU, but OAR counts any value as one: {list} {verb} NULL", cpus(&freed));
+        let summary = if freed.iter().all(|it| it.value.text().is_some()) {
+            format!("CPUs {} go with no GPU: {list} becomes -1, as on the site's own hosts", cpus(&freed))
+        } else {
+            format!("CPUs {} go with no GPU, but OAR counts any value as one: {list} {verb} NULL", cpus(&freed))
+        };
         changes.push(cells::change(host, Sign::Remove, &freed, summary));
     }
     changes

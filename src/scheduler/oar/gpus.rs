@@ -157,3 +157,10 @@ pub fn has_stale_devices(node: &DesiredNode, rows: &[&Row], names: &Names) -> bo
         !assumed && offered.iter().find(|device| device.key() == key).is_none_or(opens_another)
     })
 }
+
+/// Whether no row names one of the whole GPUs. Whether MIG instances are offered depends on the settings too.
+pub fn has_missing_devices(units: &[Unit], rows: &[&Row], names: &Names) -> bool {
+    let keys = rows.iter().filter(|row| !row.is_out()).filter_map(|row| row.get(names.gpu_pci.as_str()));
+    let keys = keys.dedup().collect_vec();
+    units.iter().any(|unit| unit.gpu.mig.is_none() && !keys.contains(&&*unit.key))
+}

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 
 use super::{
-    edit::{Edits, Value, Values},
+    edit::{Edits, Value, Values, put},
     gpus::{self, Known},
+    habits::Habits,
     ids::{self, Owners},
-    layout::{self, Description, Layout},
-    settings::{ADDRESS, CPUSET, DRAIN, FENCE, Level, OWNER, RowForm, Settings, is_reserved},
+    layout::{self, Layout},
+    properties::Extent,
+    settings::{ADDRESS, CPUSET, DRAIN, FENCE, Level, OWNER, RowForm, Settings},
     slots::{self, Matching, Slot},
     state::{Row, is_buried, is_defined, marker},
 };
@@ -16,11 +18,14 @@ use crate::{
     scheduler::{DesiredNode, Fence, FenceKind},
 };
 
+const SURPLUS: &str = "a surplus resource";
+
 /// A node beside the rows that OAR has for it.
 pub struct Host<'a> {
     pub node: &'a DesiredNode,
     pub settings: &'a Settings,
     pub owners: &'a Owners<'a>,
+    pub habits: &'a Habits<'a>,
     pub rows: &'a [&'a Row],
     pub layout: Layout<'a>,
     pub matching: Matching<'a>,
@@ -39,6 +44,8 @@ pub struct Diff {
     pub edits: Edits,
     /// More than descriptions change.
     pub structural: bool,
+    /// What follows the machine from its old name.
+    pub inherited: Vec<String>,
 }
 
 impl<'a> Host<'a> {
@@ -47,6 +54,7 @@ impl<'a> Host<'a> {
         rows: &'a [&'a Row],
         settings: &'a Settings,
         owners: &'a Owners,
+        habits: &'a Habits,
     ) -> Result<Self, String> {
         let layout = layout::of(node, settings)?;
         let matching = slots::of(node, rows, settings.rows);
@@ -61,43 +69,52 @@ impl<'a> Host<'a> {
             pairs().position(|(unit, known)| if valid { &known.cores[..] } else { unit.share }.contains(&slot.core))
         };
         let unit_of = matching.slots.iter().map(holds).collect();
-        Ok(Self { node, settings, owners, rows, layout, matching, known, ours, uses_devices, unit_of })
+        Ok(Self { node, settings, owners, habits, rows, layout, matching, known, ours, uses_devices, unit_of })
     }
 
     /// `fence` is what new rows start with.
     pub fn diff(&self, fence: Option<&Fence>) -> Diff {
-        let slots = &self.matching.slots;
-        let mut wanted = self.structure();
-        let differs = |row: &Row, (column, value): &(String, Value)| *value != Value::from(row.get(column));
+        let wanted = self.structure();
         let stands = |(slot, values): (&Slot, &Values)| {
             slot.row.is_some_and(|row| !row.is_out() && !values.iter().any(|value| differs(row, value)))
         };
-        let structural = !self.matching.surplus.is_empty() || !slots.iter().zip(&wanted).all(stands);
-        self.add_descriptions(&mut wanted, structural);
+        let structural = !self.matching.surplus.is_empty() || !self.matching.slots.iter().zip(&wanted).all(stands);
+        let plain = (!structural).then(|| wanted.clone());
+        let mut diff = self.diff_to(wanted, structural, Extent::Offered, fence);
+        diff.edits.optional = !diff.edits.is_empty()
+            && plain.is_some_and(|wanted| self.diff_to(wanted, false, Extent::Required, fence).edits.is_empty());
+        diff
+    }
+
+    fn diff_to(&self, mut wanted: Vec<Values>, structural: bool, extent: Extent, fence: Option<&Fence>) -> Diff {
+        self.add_descriptions(&mut wanted, structural, extent);
+        let inherited = self.inherit(&mut wanted);
+        self.add_policy(&mut wanted);
 
         let mut edits = Edits::default();
-        for (slot, mut values) in slots.iter().zip(wanted) {
+        for (slot, mut values) in self.matching.slots.iter().zip(wanted) {
             let Some(row) = slot.row else {
                 edits.inserts.push(self.new_row(values, fence));
                 continue;
             };
+            // It shares the fence of the rows that it joins. Its own would look like the whole host's retirement.
+            let joins = row.is_out() && row.fence().is_some() && self.rows.iter().any(|row| row.is_live());
+            if joins && !values.iter().any(|(column, _)| column == FENCE) {
+                values.push((FENCE.into(), fence.map(Fence::text).into()));
+            }
             values.retain(|value| differs(row, value));
             if structural && row.get(OWNER) != Some(self.marker()) {
                 values.push((OWNER.into(), self.marker().into()));
             }
             if row.is_out() && !is_buried(self.rows) {
-                values.push(("next_state".into(), "Alive".into()));
-            }
-            // It shares the fence of the rows that it joins. Its own would look like the whole host's retirement.
-            if row.is_out() && row.fence().is_some() && self.rows.iter().any(|row| row.is_live()) {
-                values.push((FENCE.into(), fence.map(Fence::text).into()));
+                values.push(("next_state".into(), self.state().into()));
             }
             if !values.is_empty() {
                 edits.updates.push((row.id, values));
             }
         }
-        edits.updates.extend(self.matching.surplus.iter().map(|row| (row.id, take_out(row, "a surplus resource"))));
-        Diff { edits, structural }
+        edits.updates.extend(self.matching.surplus.iter().map(|row| (row.id, take_out(row, SURPLUS))));
+        Diff { edits, structural, inherited }
     }
 
     fn marker(&self) -> &'static str {
@@ -167,80 +184,59 @@ impl<'a> Host<'a> {
         known.device.filter(|_| trusted).filter(same_form).or(wanted)
     }
 
-    /// A hand-made host that is right is not touched for these, and keeps the site's own wording when it is repaired.
-    fn add_descriptions(&self, wanted: &mut [Values], repairing: bool) {
-        let names = &self.settings.properties;
-        let sites_value = |column: &str| {
-            self.rows.iter().filter(|row| row.is_live()).filter_map(|row| row.get(column)).all_equal_value().ok()
-        };
-        for ((slot, &unit), values) in self.matching.slots.iter().zip(&self.unit_of).zip(wanted) {
-            let now = |column: &str| slot.row.and_then(|row| row.get(column));
-            let of_gpu = unit.map_or(&self.layout.without_gpu, |unit| &self.layout.units[unit].descriptions);
-            let settle = |(column, ours): &Description| -> Value {
-                let counts_gpus = [names.gpu_flag.get(), names.gpu_count.get()].contains(&Some(column));
-                let memory_fits = |mib: &&str| {
-                    names.memnode.get() == Some(column) && mib.parse().is_ok_and(|mib| self.node.memory_fits(mib))
-                };
-                match ours.as_deref() {
-                    // What a probe could not tell does not erase what an earlier one could.
-                    None if unit.is_some() || self.layout.descriptions.iter().any(|(name, _)| name == column) => {
-                        now(column)
-                    }
-                    None => None,
-                    Some(ours) if self.ours || counts_gpus => now(column).filter(memory_fits).or(Some(ours)),
-                    Some(ours) => now(column).or_else(|| sites_value(column)).or(Some(ours)),
-                }
-                .into()
-            };
-            if self.ours || repairing {
-                values.push((names.gpu_pci.to_string(), unit.map(|unit| self.layout.units[unit].key.as_str()).into()));
-                values.extend(
-                    of_gpu
-                        .iter()
-                        .chain(&self.layout.descriptions)
-                        .map(|description| (description.0.into(), settle(description))),
-                );
-            }
-            let extra = self.node.policy.properties.iter();
-            values.extend(extra.map(|(name, value)| {
-                (name.to_string(), Some(value.as_str()).filter(|value| !value.is_empty()).into())
-            }));
-        }
-    }
-
     pub fn address(&self) -> &'a str {
         self.rows.first().map_or(self.node.name.as_str(), |row| row.address())
+    }
+
+    /// The state in which rows join the host or come back to it. One that is out has the state that it had before.
+    pub fn state(&self) -> &'a str {
+        let former = self.habits.predecessor(self.node);
+        let rows = match self.rows.iter().filter(|row| row.is_live()).collect_vec() {
+            _ if is_buried(self.rows) => return "Dead",
+            live if !live.is_empty() => live,
+            _ if is_buried(former) => return "Dead",
+            _ => if former.is_empty() { self.rows } else { former }.iter().filter(|row| !is_surplus(row)).collect(),
+        };
+        match rows.iter().map(|row| row.state_in_service()).all_equal_value() {
+            // OAR suspects a name that no longer answers.
+            Ok("Suspected") if !former.is_empty() => "Alive",
+            Ok(state) => state,
+            Err(_) if rows.is_empty() || rows.iter().any(|row| row.state_in_service() == "Alive") => "Alive",
+            Err(_) => "Absent",
+        }
     }
 
     /// A row that joins others takes over what they agree on: the state, a person's drain, the site's properties.
     fn new_row(&self, properties: Values, fence: Option<&Fence>) -> Values {
         let live = self.rows.iter().filter(|row| row.is_live()).collect_vec();
-        let state = match live.iter().map(|row| row.state()).all_equal_value() {
-            _ if is_buried(self.rows) => "Dead",
-            Ok(state) => state,
-            Err(_) if live.is_empty() || live.iter().any(|row| row.state() == "Alive") => "Alive",
-            Err(_) => "Absent",
-        };
-        let mut values: Values = vec![(ADDRESS.into(), self.address().into()), ("state".into(), state.into())];
+        let mut values: Values = vec![(ADDRESS.into(), self.address().into()), ("state".into(), self.state().into())];
         values.extend(properties);
         values.push((OWNER.into(), self.marker().into()));
-        let inherited = |column: &&String| !is_reserved(column) || *column == "available_upto";
-        for column in live.first().into_iter().flat_map(|row| row.header.keys()).filter(inherited).sorted() {
-            let managed = values.iter().any(|(name, _)| name == column)
-                || self.settings.properties.all().contains(&column.as_str());
-            if let Some(value) =
-                live.iter().map(|row| row.get(column)).all_equal_value().ok().flatten().filter(|_| !managed)
-            {
-                values.push((column.clone(), value.into()));
-            }
+        let is_set = |values: &Values, column: &str| values.iter().any(|(name, _)| name == column);
+        let columns = live.first().into_iter().flat_map(|row| row.header.keys());
+        for column in columns.filter(|column| self.settings.properties.is_sites(column)).sorted() {
+            let value = live.iter().map(|row| row.get(column)).all_equal_value().ok().flatten();
+            values.extend(value.filter(|_| !is_set(&values, column)).map(|value| (column.clone(), value.into())));
         }
-        if !live.is_empty() && live.iter().all(|row| row.is_drained() && row.fence().is_none()) {
-            values.push((DRAIN.into(), "YES".into()));
+        if is_set(&values, DRAIN) || (!live.is_empty() && live.iter().all(|row| row.is_drained_by_hand())) {
+            put(&mut values, DRAIN, "YES".into());
         } else if let Some(fence) = fence {
             values.extend([(DRAIN.into(), "YES".into()), (FENCE.into(), Value::Text(fence.text()))]);
         }
         values
     }
+}
+
+fn differs(row: &Row, (column, value): &(String, Value)) -> bool {
+    match value {
+        Value::NewId(..) => true,
+        value => value.text() != row.get(column),
+    }
+}
+
+/// We took it out while its host stayed.
+pub fn is_surplus(row: &Row) -> bool {
+    row.is_out() && row.fence().is_some_and(|text| text.ends_with(SURPLUS))
 }
 
 fn with_new_ids<'a>(level: Level, kept: impl Iterator<Item = Option<&'a str>>) -> Vec<Value> {
@@ -251,8 +247,8 @@ fn with_new_ids<'a>(level: Level, kept: impl Iterator<Item = Option<&'a str>>) -
 /// Rows are never deleted, since OAR deletes the jobs that ran on them too.
 pub fn take_out(row: &Row, reason: &str) -> Values {
     let made = if row.is_marked(marker::DEFINED) { marker::DEFINED } else { marker::ADOPTED };
-    let mut values: Values =
-        vec![("next_state".into(), "Dead".into()), (OWNER.into(), Value::Text(format!("{made} {}", marker::OUT)))];
+    let markers = [made, marker::OUT, row.state()].into_iter().filter(|&word| word != "Alive").join(" ");
+    let mut values: Values = vec![("next_state".into(), "Dead".into()), (OWNER.into(), Value::Text(markers))];
     if !row.is_drained() {
         values.push((DRAIN.into(), "YES".into()));
     }

@@ -131,8 +131,9 @@ fn named<const N: usize>(values: [(Option<&str>, Option<String>); N]) -> Vec<Des
 fn model(gpu: &Gpu, settings: &Settings) -> String {
     let full = plain(&gpu.model);
     let number = full
-        .split(' ')
-        .rfind(|word| word.contains(|c: char| c.is_ascii_digit()) && !word.ends_with("GB") && !word.starts_with("HBM"));
+        .split([' ', '-'])
+        .filter(|word| !word.ends_with("GB") && !["HBM", "SXM"].iter().any(|lead| word.starts_with(lead)))
+        .rfind(|word| word.contains(|c: char| c.is_ascii_digit()));
     number.filter(|_| settings.model_form == ModelForm::Short).unwrap_or(&full).to_owned()
 }
 

@@ -5,17 +5,22 @@ mod conf;
 mod db;
 mod edit;
 mod explain;
+mod filter;
 mod gpus;
+mod habits;
 mod host;
 mod ids;
 mod layout;
 mod plan;
 pub mod print;
+mod properties;
 mod propose;
+mod queued;
 mod rule;
 mod settings;
 mod slots;
 mod state;
+mod status;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -29,14 +34,17 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    Backend, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Mode, Outcome, Plan, Scheduler, Scope, ServiceNeeds,
-    WriteOrder, command,
+    Backend, Change, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Handover, Mode, Outcome, Plan, Scheduler, Scope,
+    ServiceNeeds, WriteOrder, command,
 };
 use crate::checks::{Checks, Verdict};
 use conf::{JobManager, OarConf};
+use db::Detail;
 pub use edit::NextIds;
+use habits::Habits;
 use plan::Planner;
 pub use settings::{DeviceForm, Level, RowForm, Settings};
+use settings::{FENCE, OWNER, POLICY};
 use state::State;
 use write::Writer;
 
@@ -61,16 +69,18 @@ impl Backend for Settings {
     fn read(&self, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
         self.properties.check()?;
         let conf = OarConf::read(&self.oar_conf)?;
-        let state = db::connect(&conf, mode)?.read(scope, &self.properties)?;
+        let partial = matches!(scope, Scope::Nodes(_));
+        let detail = if partial { Detail::Fences } else { Detail::Definitions };
+        let state = db::connect(&conf, mode)?.read(scope, &self.properties, detail)?;
         let reading = Reading::new((state, self.clone()), |(state, settings)| Planner::new(state, settings));
-        Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading, partial: matches!(scope, Scope::Nodes(_)) }))
+        Ok(Box::new(Oar { manager: conf.job_manager(), conf, reading, partial }))
     }
 
     fn discover(&self, _mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
         let path = std::env::var_os("OARCONFFILE").map_or(self.oar_conf.clone(), PathBuf::from);
         let conf = OarConf::read(&path)?;
         let state = db::connect(&conf, Mode::Audit)
-            .and_then(|mut db| db.read(Scope::Cluster, &self.properties))
+            .and_then(|mut db| db.read(Scope::Cluster, &self.properties, Detail::Fences))
             .context("cannot read OAR")?;
         Ok(propose::table(&state, &toml::Value::try_from(std::path::absolute(path)?)?.to_string(), conf.job_manager()))
     }
@@ -99,7 +109,7 @@ impl Scheduler for Oar {
     fn plan(&self, fleet: &[DesiredNode]) -> Plan {
         let planner = self.reading.borrow_dependent();
         if self.partial {
-            let nodes = fleet.iter().map(|node| (node.name.clone(), planner.node(node, None).0));
+            let nodes = fleet.iter().map(|node| (node.name.clone(), planner.node(node, None, &Habits::default()).0));
             return Plan { nodes: nodes.collect(), ..Plan::default() };
         }
         planner.plan(fleet, self.manager)
@@ -112,18 +122,51 @@ impl Scheduler for Oar {
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
         let names = orders.iter().map(|(node, _)| node.name.clone()).collect_vec();
         let edits = |locked: &Planner, index: usize| Ok(locked.fence(orders[index].0, orders[index].1.as_ref()));
-        Writer::connect(&self.conf, self.reading.borrow_dependent())?.run(&names, &edits)
+        Writer::connect(&self.conf, self.reading.borrow_dependent(), Detail::Fences)?.run(&names, &edits)
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
         ensure!(!self.partial, "a write needs a reading of the whole cluster");
-        let mut writer = Writer::connect(&self.conf, self.reading.borrow_dependent())?;
-        writer.prepare(order)?;
+        let planner = self.reading.borrow_dependent();
+        let (mut writer, habits) =
+            (Writer::connect(&self.conf, planner, Detail::Definitions)?, planner.habits(order.fleet));
+        writer.prepare(order, &habits)?;
         let names = order.nodes.iter().map(|it| it.node.name.clone()).collect_vec();
         writer.run(&names, &|locked, index| {
             let ordered = &order.nodes[index];
-            let (plan, edits) = locked.node(ordered.node, ordered.fence);
+            let (plan, edits) = locked.node(ordered.node, ordered.fence, &habits);
             plan.check_before_write(ordered.changes).map(|()| edits)
         })
+    }
+
+    fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
+        let jobs = queued::read(&mut *db::connect(&self.conf, Mode::Audit)?.database)?;
+        Ok(queued::stranded(&jobs, self.reading.borrow_dependent(), fleet))
+    }
+
+    /// A drain has no owner, so without our text it is the site's.
+    fn handover(&self) -> Result<Handover> {
+        let Planner { state, settings, .. } = self.reading.borrow_dependent();
+        let mut notes =
+            vec!["the resources stay as they are. A closed one has drain=YES, until you set drain=NO".into()];
+        if rule::is_installed(&state.rules, settings.properties.gpu.as_str()) {
+            notes.push("our admission rule stays, since without it OAR counts no GPU as a GPU".into());
+        }
+        let changes = self.own_columns().map(|column| Change::Remove(format!("property {column}")));
+        Ok(Handover { changes: changes.collect(), notes })
+    }
+
+    fn hand_over(&self) -> Result<()> {
+        let mut connection = db::connect(&self.conf, Mode::Write)?;
+        write::lock(&mut connection)?;
+        self.own_columns().try_for_each(|column| connection.drop_column(column))?;
+        connection.database.end("COMMIT")
+    }
+}
+
+impl Oar {
+    fn own_columns(&self) -> impl Iterator<Item = &'static str> {
+        let columns = &self.reading.borrow_dependent().state.columns;
+        [FENCE, OWNER, POLICY].into_iter().filter(|column| columns.contains_key(*column))
     }
 }

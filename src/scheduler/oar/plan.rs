@@ -12,22 +12,22 @@ use super::{
     conf::JobManager,
     edit::{Edits, Value},
     explain, gpus,
+    habits::Habits,
     host::{self, Host},
     ids::Owners,
     rule,
-    settings::{DRAIN, DeviceForm, FENCE, Level, OWNER, Settings},
-    state::{ColumnType, Row, State, TEXT_LENGTH, Use, is_buried, is_defined, marker},
+    settings::{DRAIN, DeviceForm, FENCE, Level, Settings},
+    state::{ColumnType, Row, State, TEXT_LENGTH, is_defined},
+    status,
 };
 use crate::{
     hardware::{NodeName, Text, counted},
-    scheduler::{
-        Change, ClusterChange, DesiredNode, Fence, FenceKind, Intent, NodePlan, Plan, Presence, names::HostIndex,
-    },
+    scheduler::{Change, ClusterChange, DesiredNode, Fence, Intent, NodePlan, Plan, names::HostIndex},
 };
 
 /// The state, indexed for planning.
 pub struct Planner<'a> {
-    state: &'a State,
+    pub state: &'a State,
     pub settings: &'a Settings,
     owners: Arc<Owners<'a>>,
     by_address: HashMap<&'a str, Vec<&'a Row>>,
@@ -72,20 +72,27 @@ impl<'a> Planner<'a> {
         Self { owners: self.owners.clone(), clash: fresh.clash.clone().or(self.clash.clone()), ..fresh }
     }
 
-    fn rows(&self, node: &DesiredNode) -> Result<&[&'a Row], String> {
-        let address = match self.addresses.find(&node.name)? {
+    pub fn habits(&'a self, fleet: &[DesiredNode]) -> Habits<'a> {
+        Habits::of(fleet, &self.by_address, |name| self.rows(name).unwrap_or_default(), &self.settings.properties)
+    }
+
+    fn rows(&self, node: &NodeName) -> Result<&[&'a Row], String> {
+        let address = match self.addresses.find(node)? {
             Some(address) => Some(address),
-            None => self.aliases.find(&node.name)?.map(|alias| self.address_of_alias[alias]),
+            None => self.aliases.find(node)?.map(|alias| self.address_of_alias[alias]),
         };
         Ok(address.map_or(&[], |address| &self.by_address[address]))
     }
 
     pub fn plan(&self, fleet: &[DesiredNode], manager: Option<JobManager>) -> Plan {
         let (mut plan, mut columns, mut writes) = (Plan::default(), Vec::new(), false);
+        let habits = self.habits(fleet);
         for node in fleet {
-            let (node_plan, edits) = self.node(node, None);
-            writes |= !edits.is_empty();
-            columns = columns.into_iter().chain(self.missing_columns(&edits)).unique().collect();
+            let (node_plan, edits) = self.node(node, None, &habits);
+            if !edits.optional {
+                writes |= !edits.is_empty();
+                columns = columns.into_iter().chain(self.missing_columns(&edits)).unique().collect();
+            }
             plan.nodes.insert(node.name.clone(), node_plan);
         }
         let prerequisite = |text| ClusterChange { change: Change::Add(text), prerequisite: true };
@@ -158,18 +165,19 @@ impl<'a> Planner<'a> {
     }
 
     pub fn missing_columns(&self, edits: &Edits) -> Vec<String> {
-        let ours = edits.values().any(|(column, _)| column == OWNER).then_some(FENCE);
+        // Adding it must not be left to the first fence, since that has to wait for every reader of the table.
+        let ours = (!edits.is_empty()).then_some(FENCE);
         let used = edits.values().map(|(column, _)| column.as_str()).chain(ours);
         used.filter(|column| !self.state.columns.contains_key(*column)).unique().map(String::from).collect()
     }
 
     /// `fence` is what new rows start with.
-    pub fn node(&self, node: &DesiredNode, fence: Option<&Fence>) -> (NodePlan, Edits) {
-        let rows = match self.rows(node) {
+    pub fn node(&self, node: &DesiredNode, fence: Option<&Fence>, habits: &Habits) -> (NodePlan, Edits) {
+        let rows = match self.rows(&node.name) {
             Ok(rows) => rows,
             Err(clash) => return (NodePlan { refusal: Some(clash), ..NodePlan::default() }, Edits::default()),
         };
-        let mut plan = self.status_of(rows);
+        let mut plan = status::of(rows, self.state, self.settings);
         let mut edits = Edits::default();
         match node.intent {
             Intent::Keep => {}
@@ -181,7 +189,7 @@ impl<'a> Planner<'a> {
                 let text = format!("{} will be Dead; their jobs stay on record", counted(live.len(), "resource"));
                 plan.changes.extend(plan.needs_idle.then(|| cells::taken_out(&live, text)));
             }
-            Intent::Define => match self.define(node, rows, fence, &mut plan) {
+            Intent::Define => match self.define(node, rows, fence, habits, &mut plan) {
                 Ok(found) => edits = found,
                 Err(cause) => plan.refusal = Some(cause),
             },
@@ -194,20 +202,27 @@ impl<'a> Planner<'a> {
         node: &DesiredNode,
         rows: &[&Row],
         fence: Option<&Fence>,
+        habits: &Habits,
         plan: &mut NodePlan,
     ) -> Result<Edits, String> {
-        plan.stale_devices = is_defined(rows) && gpus::has_stale_devices(node, rows, &self.settings.properties);
+        let names = &self.settings.properties;
+        plan.stale_devices = is_defined(rows) && gpus::has_stale_devices(node, rows, names);
         self.clash.clone().map_or(Ok(()), Err)?;
-        let host = Host::new(node, rows, self.settings, &self.owners)?;
-        let keys =
-            rows.iter().filter_map(|row| row.get(self.settings.properties.gpu_pci.as_str()).filter(|_| !row.is_out()));
-        let keys = keys.dedup().collect_vec();
-        // Whether MIG instances are offered depends on the settings too.
-        let mut whole = host.layout.units.iter().filter(|unit| unit.gpu.mig.is_none());
-        plan.missing_devices = is_defined(rows) && whole.any(|unit| !keys.contains(&&*unit.key));
+        let host = Host::new(node, rows, self.settings, &self.owners, habits)?;
+        plan.missing_devices = is_defined(rows) && gpus::has_missing_devices(&host.layout.units, rows, names);
         let diff = host.diff(fence);
-        diff.edits.values().try_for_each(|(column, value)| self.check(column, value))?;
-        plan.changes = explain::changes(&host, &diff.edits);
+        match diff.edits.values().try_for_each(|(column, value)| self.check(column, value)) {
+            Err(cause) if diff.edits.optional => {
+                plan.notes.push(format!("its missing properties are not offered: {cause}"));
+                return Ok(Edits::default());
+            }
+            checked => checked?,
+        }
+        (plan.changes, plan.optional) = (explain::changes(&host, &diff), diff.edits.optional);
+        if host.ours {
+            let unlike = "its GPUs are not described as on the site's own hosts, so their requests miss it";
+            plan.warnings.extend(plan.optional.then(|| unlike.into()).into_iter().chain(habits.lacking(node, rows)));
+        }
         plan.needs_idle = diff.structural && !rows.is_empty();
         if !host.layout.units.is_empty() && !host.uses_devices {
             plan.notes.push("its resources have no gpudevice, so its GPUs are matched by locality alone".into());
@@ -239,74 +254,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// What can be said of a host from its rows alone.
-    fn status_of(&self, rows: &[&Row]) -> NodePlan {
-        // Surplus rows are out too, also on a host that a person has made Dead.
-        let text = Fence::retired().text();
-        let is_marked =
-            rows.iter().all(|row| row.is_out()) || rows.iter().any(|row| row.is_out() && row.fence() == Some(&text));
-        let retired = is_marked && !rows.is_empty() && !rows.iter().any(|row| row.is_live());
-        let uses: BTreeSet<_> = rows.iter().filter_map(|row| self.state.uses.get(&row.id)).flatten().collect();
-        let imminent = self.state.now.saturating_add_unsigned(self.settings.reservation_margin.as_secs());
-        let name = |used: &Use| match used {
-            Use::Job(job) => format!("job {job}"),
-            Use::Reservation { job, .. } => format!("reservation {job}"),
-        };
-        let busy = uses
-            .iter()
-            .filter(|used| !matches!(used, Use::Reservation { start, .. } if *start > imminent))
-            .map(|used| name(used))
-            .join(", ");
-        let pending = rows.iter().any(|row| row.is_marked(marker::OUT) && row.next_state() == Some("Dead"));
-        let drain_works = rule::drain_works(&self.state.rules);
-        let holds = |row: &Row| row.is_drained() && drain_works;
-        let mut live = rows.iter().filter(|row| row.is_live()).peekable();
-        // A surplus row that somebody has revived says "retired" too, which must not be taken for the host's.
-        let kind = |row: &&Row| FenceKind::of_text(row.fence()?);
-        let retiring = live.clone().all(|row| kind(row).map_or(row.is_drained(), |kind| kind == FenceKind::Retired));
-        NodePlan {
-            presence: if rows.is_empty() {
-                Presence::New
-            } else if retired {
-                Presence::Retired
-            } else {
-                Presence::Described
-            },
-            unfinished: pending.then(|| "OAR's server has not made its resources Dead yet. Is it running?".into()),
-            busy: Some(busy).filter(|busy| !busy.is_empty()).or_else(|| self.unsettled(rows)),
-            reservations: uses
-                .iter()
-                .filter(|used| matches!(used, Use::Reservation { .. }))
-                .map(|used| name(used))
-                .collect(),
-            fence: rows
-                .iter()
-                .filter(|row| retired || !row.is_out())
-                .filter_map(kind)
-                .map(|kind| if kind == FenceKind::Retired && !retiring { FenceKind::Change } else { kind })
-                .max(),
-            closed: !rows.is_empty() && live.clone().all(|row| holds(row)),
-            closed_by_others: is_buried(rows)
-                || live.peek().is_some() && live.all(|row| holds(row) && row.fence().is_none()),
-            ..NodePlan::default()
-        }
-    }
-
-    /// OAR's scheduler takes no lock, so a round that saw the rows undrained can still place a job that was waiting.
-    fn unsettled(&self, rows: &[&Row]) -> Option<String> {
-        let drained =
-            rows.iter().filter(|row| row.is_live()).filter_map(|row| self.state.drained_at.get(&row.id)).max()?;
-        let recent = self.state.now < drained.saturating_add_unsigned(self.settings.settle_time.as_secs());
-        (recent && self.state.waiting_since? <= *drained)
-            .then(|| "a scheduling round from before the fence may still start a job".into())
-    }
-
     /// The edits that leave our fence on the rows that `wanted` covers and on no others.
     pub fn fence(&self, node: &DesiredNode, wanted: Option<&Fence>) -> Edits {
-        let rows = self.rows(node).unwrap_or_default();
+        let (rows, habits) = (self.rows(&node.name).unwrap_or_default(), Habits::default());
         let host = wanted
             .filter(|fence| !fence.gpus.is_empty())
-            .and_then(|_| Host::new(node, rows, self.settings, &self.owners).ok());
+            .and_then(|_| Host::new(node, rows, self.settings, &self.owners, &habits).ok());
         let names = &self.settings.properties;
         // Without device numbers, nobody can tell which of a socket's ids is the faulty GPU.
         let host = host.filter(|host| host.uses_devices);
@@ -317,7 +270,8 @@ impl<'a> Planner<'a> {
         };
         let updates = rows.iter().filter(|row| !row.is_out()).filter_map(|row| {
             let text = wanted.filter(|fence| covers(fence, row)).map(Fence::text);
-            if row.fence().is_none() && (row.is_drained() || !row.is_live()) {
+            // A Dead row is fenced too, since a booting node sets all its rows Alive.
+            if row.is_drained_by_hand() {
                 return None;
             }
             let mut values = Vec::new();

@@ -4,14 +4,16 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use crate::policy::PropertyName;
+use crate::policy::{OptionalName, PropertyName};
 
 /// Says who made a row, and whether we took it out of service.
 pub const OWNER: &str = "hwmuster";
 /// Holds our fence's text on the rows that we drained, since `drain` has no owner.
 pub const FENCE: &str = "hwmuster_fence";
+/// Holds what the policy's properties replaced, so that it can come back.
+pub const POLICY: &str = "hwmuster_policy";
 pub const ADDRESS: &str = "network_address";
 pub const CPUSET: &str = "cpuset";
 pub const DRAIN: &str = "drain";
@@ -40,7 +42,15 @@ const RESERVED: &[&str] = &[
     "jobs",
     OWNER,
     FENCE,
+    POLICY,
 ];
+
+/// OAR's own columns that a site sets, as a new row has them.
+pub const DEFAULTS: [(&str, &str); 3] = [("besteffort", "YES"), ("deploy", "NO"), ("available_upto", "2147483647")];
+
+pub fn default_of(column: &str) -> Option<&'static str> {
+    DEFAULTS.iter().find(|(name, _)| *name == column).map(|(_, value)| *value)
+}
 
 pub fn is_reserved(column: &str) -> bool {
     RESERVED.contains(&column)
@@ -135,38 +145,21 @@ pub struct Names {
     pub thread: PropertyName,
     pub gpu: PropertyName,
     pub gpu_pci: PropertyName,
-    pub gpudevice: Optional,
+    pub gpudevice: OptionalName,
     /// `YES` on the rows of a GPU and `NO` on the others.
-    pub gpu_flag: Optional,
-    pub gpu_model: Optional,
-    pub gpu_mem: Optional,
-    pub gpu_count: Optional,
-    pub gpu_compute_capability: Optional,
-    pub cpu_model: Optional,
-    pub memnode: Optional,
-}
-
-/// A property that the empty name turns off.
-#[derive(Clone, Debug)]
-pub struct Optional(Option<PropertyName>);
-
-impl Optional {
-    pub fn get(&self) -> Option<&str> {
-        self.0.as_ref().map(PropertyName::as_str)
-    }
-}
-
-impl<'de> Deserialize<'de> for Optional {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let name = Some(String::deserialize(from)?).filter(|name| !name.is_empty());
-        name.map(|name| name.parse()).transpose().map(Self).map_err(serde::de::Error::custom)
-    }
+    pub gpu_flag: OptionalName,
+    pub gpu_model: OptionalName,
+    pub gpu_mem: OptionalName,
+    pub gpu_count: OptionalName,
+    pub gpu_compute_capability: OptionalName,
+    pub cpu_model: OptionalName,
+    pub memnode: OptionalName,
 }
 
 impl Default for Names {
     fn default() -> Self {
         let name = PropertyName::built_in;
-        let optional = |text| Optional(Some(name(text)));
+        let optional = OptionalName::built_in;
         Self {
             host: name("host"),
             cpu: name("cpu"),
@@ -175,7 +168,7 @@ impl Default for Names {
             gpu: name("gpu"),
             gpu_pci: name("gpu_pci"),
             gpudevice: optional("gpudevice"),
-            gpu_flag: Optional(None),
+            gpu_flag: OptionalName::OFF,
             gpu_model: optional("gpu_model"),
             gpu_mem: optional("gpu_mem"),
             gpu_count: optional("gpu_count"),
@@ -201,7 +194,12 @@ impl Names {
         let fixed = [&self.host, &self.cpu, &self.core, &self.thread, &self.gpu, &self.gpu_pci];
         let of_gpu = [&self.gpudevice, &self.gpu_flag, &self.gpu_model, &self.gpu_mem, &self.gpu_compute_capability];
         let optional = of_gpu.into_iter().chain([&self.gpu_count, &self.cpu_model, &self.memnode]);
-        fixed.into_iter().map(PropertyName::as_str).chain(optional.filter_map(Optional::get))
+        fixed.into_iter().map(PropertyName::as_str).chain(optional.filter_map(OptionalName::get))
+    }
+
+    /// Whether only the site and its policy set this column.
+    pub fn is_sites(&self, column: &str) -> bool {
+        (!is_reserved(column) || default_of(column).is_some()) && !self.all().contains(&column)
     }
 
     /// The columns whose first value gets no row in `resource_logs`. That table has nine indexes, and logging the
@@ -209,7 +207,7 @@ impl Names {
     pub fn unlogged(&self) -> Vec<&str> {
         let of_gpu = [&self.gpu_flag, &self.gpu_model, &self.gpu_mem, &self.gpu_compute_capability];
         let descriptions = of_gpu.into_iter().chain([&self.gpu_count, &self.cpu_model, &self.memnode]);
-        descriptions.filter_map(Optional::get).chain([ADDRESS, OWNER, self.gpu_pci.as_str()]).collect()
+        descriptions.filter_map(OptionalName::get).chain([ADDRESS, OWNER, POLICY, self.gpu_pci.as_str()]).collect()
     }
 
     /// Whether we create the column as INT rather than VARCHAR.

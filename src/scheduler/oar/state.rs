@@ -68,7 +68,7 @@ pub mod marker {
     pub const DEFINED: &str = "defined";
     /// Somebody else made the row, and we have repaired its host.
     pub const ADOPTED: &str = "adopted";
-    /// Follows one of the two on a row that we made Dead.
+    /// Follows one of the two on a row that we made Dead. The state that it had comes next, unless that was Alive.
     pub const OUT: &str = "out";
 }
 
@@ -96,8 +96,18 @@ impl Row {
         self.next_state().or(self.get("state")).unwrap_or_default()
     }
 
+    /// The state that it would have, had we not taken it out.
+    pub fn state_in_service(&self) -> &str {
+        let before = || ["Absent", "Suspected"].into_iter().find(|state| self.is_marked(state)).unwrap_or("Alive");
+        if self.is_out() && self.state() == "Dead" { before() } else { self.state() }
+    }
+
     pub fn is_marked(&self, word: &str) -> bool {
         self.get(OWNER).is_some_and(|markers| markers.split(' ').any(|marker| marker == word))
+    }
+
+    pub fn is_drained_by_hand(&self) -> bool {
+        self.is_drained() && self.fence().is_none()
     }
 
     pub fn is_drained(&self) -> bool {

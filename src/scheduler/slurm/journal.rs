@@ -34,6 +34,8 @@ pub struct Journal {
     pub pending: BTreeMap<String, Pending>,
     /// When we found that something else had changed our files.
     pub reverts: Vec<u64>,
+    /// The reasons for which people had closed the nodes that we removed. Slurm forgets them with the node.
+    pub closed_by_hand: BTreeMap<String, String>,
     /// Where earlier versions kept [`FenceRecord::drains`]. It counts until that has its own file.
     pub fences: BTreeMap<String, String>,
 }

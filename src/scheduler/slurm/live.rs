@@ -18,14 +18,25 @@ use super::{
 /// A reservation that starts within this many seconds counts as a job.
 const IMMINENT: u64 = 15 * 60;
 const JOBS_NAMED: usize = 5;
-const NODE_KEYS: [&str; 8] =
-    ["State", "CPUTot", "Sockets", "CoresPerSocket", "ThreadsPerCore", "RealMemory", "Gres", "AvailableFeatures"];
+const NODE_KEYS: [&str; 9] = [
+    "State",
+    "CPUTot",
+    "Sockets",
+    "CoresPerSocket",
+    "ThreadsPerCore",
+    "RealMemory",
+    "Gres",
+    "AvailableFeatures",
+    "Partitions",
+];
 
 #[derive(Clone, Debug)]
 pub struct Live {
     pub version: Version,
     /// When the controller started. From 23.11 a reconfigure counts as a start.
     pub started: u64,
+    /// `ReturnToService=2`: a node that is down for any reason returns when its slurmd starts.
+    pub down_nodes_return: bool,
     pub nodes: HashMap<String, LiveNode>,
     /// The names that were asked for, unless all nodes were.
     pub asked: Option<BTreeSet<String>>,
@@ -84,7 +95,9 @@ impl Live {
         let list = asked.as_ref().map(|names| fold(names.iter().map(String::as_str)));
         let arguments = future.into_iter().chain(["--all", "show", "node"]).chain(list.as_deref()).collect_vec();
         let listing = if list.as_deref() == Some("") { String::new() } else { tools.show_nodes(&arguments)? };
-        let mut live = Self { version, started, nodes: nodes(&listing), asked, partitions: HashMap::new() };
+        let down_nodes_return = setting("ReturnToService").is_ok_and(|value| value == "2");
+        let mut live =
+            Self { version, started, down_nodes_return, nodes: nodes(&listing), asked, partitions: HashMap::new() };
         live.add_reservations(&tools.scontrol(&["--oneliner", "show", "reservation"])?, now())?;
         Ok(live)
     }
@@ -174,6 +187,10 @@ impl LiveNode {
         self.is("DYNAMIC_NORM")
     }
 
+    pub fn partitions(&self) -> impl Iterator<Item = &str> {
+        self.values.list("Partitions")
+    }
+
     pub fn is_silent(&self) -> bool {
         ["NOT_RESPONDING", "POWERED_DOWN", "FUTURE"].iter().any(|state| self.is(state))
     }
@@ -233,7 +250,14 @@ mod tests {
     #[test]
     fn a_reservation_makes_a_node_busy_only_if_it_is_near_and_for_jobs() {
         let nodes = nodes("NodeName=n1\nNodeName=n2\nNodeName=n3\n");
-        let mut live = Live { version: Version::NEWEST, started: 0, nodes, asked: None, partitions: HashMap::new() };
+        let mut live = Live {
+            version: Version::NEWEST,
+            started: 0,
+            down_nodes_return: false,
+            nodes,
+            asked: None,
+            partitions: HashMap::new(),
+        };
         let listing = "ReservationName=soon StartTime=100 Nodes=n1 Flags=\n\
                        ReservationName=later StartTime=9000 Nodes=n[1-2] Flags=\n\
                        ReservationName=work StartTime=0 Nodes=n3 Flags=MAINT,SPEC_NODES\n";

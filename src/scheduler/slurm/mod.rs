@@ -2,8 +2,8 @@
 //!
 //! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
-//! - Judging, without I/O: `keys`, `lint`, `audit`, `plan`, `progress`.
-//! - Acting: `write`, `activate` and `drain`, which keep their records in `journal` and ask the controller through `live`.
+//! - Judging, without I/O: `keys`, `lint`, `audit`, `plan`, `progress`, `warnings`, `queued`.
+//! - Acting: `write`, `activate`, `drain` and `handover`, with records in `journal`. `live` asks the controller.
 
 mod access;
 mod activate;
@@ -15,6 +15,7 @@ mod describe;
 mod devices;
 mod discover;
 mod drain;
+mod handover;
 mod journal;
 mod keys;
 mod lint;
@@ -24,6 +25,7 @@ mod pairs;
 mod partitions;
 mod plan;
 mod progress;
+mod queued;
 mod settings;
 mod shape;
 mod site;
@@ -32,13 +34,14 @@ mod source;
 mod tests;
 mod tools;
 mod version;
+mod warnings;
 mod write;
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{DesiredNode, Discovery, Fence, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use super::{DesiredNode, Discovery, Fence, Handover, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
 pub use access::access;
 use cluster::Cluster;
 pub use describe::describe;
@@ -79,5 +82,18 @@ impl Scheduler for Cluster {
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
         self.read_for_writing(Scope::Cluster)?.carry_out(order)
+    }
+
+    fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
+        // The plan says so already if the controller does not answer.
+        Ok(if self.live.is_ok() { self.stranded(&queued::read(&self.tools)?, fleet) } else { Vec::new() })
+    }
+
+    fn handover(&self) -> Result<Handover> {
+        self.plan_handover()
+    }
+
+    fn hand_over(&self) -> Result<()> {
+        self.read_for_writing(Scope::Cluster)?.leave()
     }
 }

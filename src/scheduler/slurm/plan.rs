@@ -48,6 +48,7 @@ impl Cluster {
         let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
         let (mut plan, mut drafter) = (Plan::default(), Drafter::new(self.dialect()));
         let mut next = self.scope.is_none().then(|| self.managed.clone());
+        let schemes = self.schemes(fleet);
         let (mut audits, mut audited) = (Vec::new(), HashMap::new());
         for node in fleet {
             let name = match self.names.of(&node.name) {
@@ -59,6 +60,7 @@ impl Cluster {
             };
             let (mut entry, target) = self.plan_node(node, &name, &mentions, &mut drafter);
             entry.unfinished = self.unfinished(&name, restart);
+            entry.warnings = self.warnings(node, &name, &target, &schemes);
             if let Some(next) = &mut next {
                 target.apply(&name, next);
             }
@@ -119,6 +121,9 @@ impl Cluster {
                 }
             }
         }
+        if let Some((_, reason)) = self.former_drain(node, name).filter(|_| entry.refusal.is_none()) {
+            entry.changes.push(Change::Alter(format!("drained, as a person had left it: {reason}")));
+        }
         entry.needs_idle |= self.is_in_transit(name);
         let in_doubt = node.intent == Intent::Define && self.site.line_of(name).is_none() && !entry.matches();
         entry.stale_devices = in_doubt && existing.is_some_and(|existing| drafter.has_stale_devices(node, existing));
@@ -131,11 +136,13 @@ impl Cluster {
         let only_live = self.live_node(name).is_some_and(|node| node.is_dynamic() || self.damage.is_some());
         let described = only_live || self.line_in(&self.managed, name).is_some();
         let absent = if retired { Presence::Retired } else { Presence::New };
+        let opens_at_boot = self.down_until_boot(name).is_some();
         let mut entry = NodePlan {
             presence: if described { Presence::Described } else { absent },
             busy: self.live.as_ref().err().cloned(),
             fence: if retired { Some(FenceKind::Retired) } else { self.our_drain(name).and_then(FenceKind::of_text) },
-            closed_by_others: self.drain_of(name) == Some(Drain::Theirs),
+            closed_by_others: self.drain_of(name) == Some(Drain::Theirs) || opens_at_boot,
+            opens_at_boot,
             ..NodePlan::default()
         };
         let Some(node) = self.live_node(name) else { return entry };

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{
     cluster::Cluster,
     definition::Drafter,
-    drain::{Drain, is_verdict},
+    drain::{Drain, is_verdict, quotable, script, update},
     journal::{Effect, Fallback, Pending, replace},
     lint,
     live::now,
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     hardware::NodeName,
-    scheduler::{Fence, NodeOrder, Outcome, WriteOrder},
+    scheduler::{Fence, Intent, NodeOrder, Outcome, WriteOrder},
 };
 
 /// The nodes of an order, by Slurm's names.
@@ -40,6 +40,7 @@ impl Cluster {
         }
         self.forget_finished();
         let (mut next, ordered) = self.edit(order, &mut outcome);
+        self.pass_on_drains(order, &ordered, &mut next, &mut outcome);
         if !next.nodes.is_empty() || !self.managed.partitions.is_empty() {
             self.repartition(&mut next, order.cluster);
         }
@@ -82,6 +83,28 @@ impl Cluster {
             }
         }
         (next, ordered)
+    }
+
+    /// Notes a person's drain of a node that goes, and puts it back when the machine returns under any name.
+    fn pass_on_drains(&mut self, order: &WriteOrder, ordered: &Ordered, next: &mut Managed, outcome: &mut Outcome) {
+        for NodeOrder { node, .. } in &order.nodes {
+            let Some(name) = self.names.of(&node.name).ok().filter(|name| ordered.contains_key(name)) else { continue };
+            if let Some(reason) = self.persons_reason(&name).filter(|_| node.intent == Intent::Retire) {
+                self.journal.closed_by_hand.insert(name, quotable(reason));
+            } else if let Some((former, reason)) = self.former_drain(node, &name) {
+                let reason = reason.to_owned();
+                if let Some(definition) = next.nodes.get_mut(&name).filter(|_| self.live_node(&name).is_none()) {
+                    definition.drained = Some(reason.clone());
+                } else if let Err(cause) =
+                    self.tools.scontrol_script(&script(&[(update("DRAIN", Some(&reason)), vec![&*name])].into()))
+                {
+                    outcome.failed.insert(node.name.clone(), format!("cannot drain it as {former} was: {cause:#}"));
+                    continue;
+                }
+                self.journal.closed_by_hand.remove(&former);
+                self.journal.closed_by_hand.insert(name, reason);
+            }
+        }
     }
 
     /// Debian's slurmctld stands still for ten seconds, at every start and reconfigure, for each name that it cannot
@@ -216,6 +239,9 @@ impl Cluster {
         if !self.is_unloaded() {
             self.journal.fallback = None;
         }
+        let mut closed = std::mem::take(&mut self.journal.closed_by_hand);
+        closed.retain(|name, _| self.live_node(name).is_none() || self.line_in(&self.managed, name).is_none());
+        self.journal.closed_by_hand = closed;
         let finished = self.journal.pending.keys().filter(|name| self.stage(name).is_none()).cloned().collect_vec();
         for name in finished {
             self.journal.pending.remove(&name);

@@ -10,9 +10,11 @@ mod storm;
 use crate::{gridengine::rig::Cell, oar::rig::Oar};
 
 /// Lists each test for the rig that `$start` makes from a release.
-macro_rules! on {
+macro_rules! all_on {
     ($start:expr) => {
-        on!($start,
+        crate::on!(
+            "all",
+            $start,
             faults::faults_are_fenced_and_repairs_unfenced,
             faults::fences_are_ours_alone_braked_and_outlive_the_store,
             hardware::changes_wait_for_the_job_and_new_hardware_for_accept,
@@ -21,18 +23,15 @@ macro_rules! on {
             storm::the_scheduler_converges_after_any_failure
         )
     };
-    ($start:expr, $($module:ident::$test:ident),*) => {
-        &[$((concat!("all::", stringify!($module), "::", stringify!($test)), |release: &str| $module::$test(&$start(release)))),*]
-    };
 }
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let mut trials = crate::trials("oar", &["bookworm"], on!(Oar::start));
-    trials.extend(crate::trials("slurm", &["bookworm", "trixie"], on!(rigs::SlurmLab::start)));
+    let mut trials = crate::trials("oar", &["bookworm"], all_on!(Oar::start));
+    trials.extend(crate::trials("slurm", &["bookworm", "trixie"], all_on!(rigs::SlurmLab::start)));
     trials.extend(crate::trials(
         "gridengine",
         &["bookworm"],
-        on!(|release| Cell::real(release, &rigs::NODES.join(" "))),
+        all_on!(|release| Cell::real(release, &rigs::NODES.join(" "))),
     ));
     trials
 }

@@ -24,6 +24,8 @@ pub trait Rig {
     fn site(&self) -> Site<'_>;
     /// Asks for one GPU of the node.
     fn submit(&self, node: &str) -> u32;
+    /// Asks for two GPUs of this node, or of any one.
+    fn submit_for_two_gpus(&self, node: Option<&str>) -> u32;
     /// Waits until the job runs, and gives its GPU and its CPU.
     fn granted(&self, job: u32) -> (Device, u32);
     fn runs(&self, job: u32) -> bool;
@@ -38,6 +40,11 @@ pub trait Rig {
     fn erase_fence(&self, node: &str);
     fn drain_by_hand(&self, node: &str);
     fn is_drained_by_hand(&self, node: &str) -> bool;
+    fn resume_by_hand(&self, node: &str) {
+        self.erase_fence(node);
+    }
+    /// Our fences, records and hooks, wherever they are in the scheduler.
+    fn traces(&self) -> String;
     /// Reserves the node for tomorrow.
     fn reserve(&self, node: &str);
     fn stop(&self);
@@ -55,6 +62,13 @@ impl Rig for Oar {
     }
     fn submit(&self, node: &str) -> u32 {
         Oar::submit(self, &format!("-p \"host = '{node}'\" -l /gpu=1"))
+    }
+    fn submit_for_two_gpus(&self, node: Option<&str>) -> u32 {
+        let hosts = node.map_or("host LIKE 'n_'".into(), |node| format!("host IN ('{node}', 'n9')"));
+        Oar::submit(self, &format!("-p \"{hosts} AND (gpu_mem > 4000 OR deploy = 'YES')\" -l /host=1/gpu=2"))
+    }
+    fn traces(&self) -> String {
+        self.host.run("oarnodes | grep -o 'hwmuster[^,]*' | sort").stdout
     }
     fn granted(&self, job: u32) -> (Device, u32) {
         let rows = Oar::granted(self, job);
@@ -128,6 +142,12 @@ impl Rig for SlurmLab {
     fn submit(&self, node: &str) -> u32 {
         slurm_jobs(&self.0).submit(&format!("-w {node} --gres=gpu:1 --cpus-per-gpu=1 --gres-flags=enforce-binding"))
     }
+    fn submit_for_two_gpus(&self, node: Option<&str>) -> u32 {
+        slurm_jobs(&self.0).submit(&format!("--gres=gpu:2 {}", node.map(|it| format!("-w {it}")).unwrap_or_default()))
+    }
+    fn traces(&self) -> String {
+        self.0.run("(sinfo -hN -o %E; ls /etc/slurm | grep json) | grep hwmuster").stdout
+    }
     fn granted(&self, job: u32) -> (Device, u32) {
         let mut given = slurm_jobs(&self.0).given(job);
         // Slurm shuts a job out only from the devices that it lists.
@@ -187,6 +207,15 @@ impl Rig for Cell {
     }
     fn submit(&self, node: &str) -> u32 {
         Cell::submit(self, &format!("-l gpu=1,hostname={node}"))
+    }
+    fn submit_for_two_gpus(&self, node: Option<&str>) -> u32 {
+        Cell::submit(self, &format!("-l 'gpu=2,gpu_model=*A100*|T4,hostname={}'", node.unwrap_or("*")))
+    }
+    fn resume_by_hand(&self, node: &str) {
+        self.host.ok(&format!("qmod -e all.q@{node}"));
+    }
+    fn traces(&self) -> String {
+        self.host.run("(qconf -sc -sq all.q -shgrpl -srqs; qconf -se n1 -se n2 -se n3 -se n4) | grep hwmuster").stdout
     }
     fn granted(&self, job: u32) -> (Device, u32) {
         let got = self.got(job);

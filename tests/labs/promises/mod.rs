@@ -12,22 +12,13 @@ use crate::{
     changes::rigs::{NODES, SlurmLab},
     gridengine::rig::Cell,
     oar::rig::Oar,
+    on,
 };
 
-/// Lists each test for what `$start` makes from a release.
-macro_rules! on {
-    ($start:expr, $($module:ident::$test:ident),* $(,)?) => {
-        &[$((
-            concat!("promises::", stringify!($module), "::", stringify!($test)),
-            |release: &str| $module::$test(&$start(release)),
-        )),*]
-    };
-}
-
-/// The same, with the tests that every scheduler gets.
+/// The tests that every scheduler gets, and those that follow.
 macro_rules! common_and {
     ($start:expr, $($more:tt)*) => {
-        on!($start,
+        on!("promises", $start,
             fences::nodes_that_people_drained_do_not_fill_the_brake,
             store::a_restored_backup_brings_no_gpu_back,
             store::a_restored_backup_opens_no_faulty_node,
@@ -63,6 +54,7 @@ pub fn trials() -> Vec<Trial> {
         on(
             "slurm",
             on!(
+                "promises",
                 |release| crate::slurm::rig::lab(release, &[]),
                 fences::a_rollout_that_nobody_finishes_closes_only_rolling_nodes,
                 slow::a_rollout_holds_up_no_fence,

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use mysql::{Conn, Error, OptsBuilder, Value as Bound, prelude::Queryable};
 
-use super::{CONNECT_DEADLINE, DEADLINE, Database, Record, columns, quoted, read};
+use super::{CONNECT_DEADLINE, DEADLINE, Database, Locked, Record, columns, quoted, read};
 use crate::{
     hardware::Text,
     scheduler::oar::{
         conf::Login,
-        edit::{Edits, Values},
+        edit::{Update, Values},
         state::{ColumnType, ResourceId, TEXT_LENGTH, unix_now},
     },
 };
@@ -19,7 +19,11 @@ use crate::{
 /// OAR needs a lax `sql_mode`, in which a value that does not fit is silently cut, so we set our own. The server gives
 /// up on a lock before we do.
 const SESSION: &str = "SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES', autocommit = 1, lock_wait_timeout = 15,
-    innodb_lock_wait_timeout = 15, wait_timeout = 60, net_write_timeout = 5";
+    innodb_lock_wait_timeout = 1, wait_timeout = 60, net_write_timeout = 5";
+
+/// MySQL has no shorter wait.
+const IMPATIENT: &str = "SET lock_wait_timeout = 1";
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
 
 /// To OAR's own client, `localhost` means the socket, whatever `DB_PORT` says.
 const SOCKETS: [&str; 2] = ["/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock"];
@@ -46,6 +50,7 @@ type Log<'a> = (ResourceId, &'a str, &'a str);
 fn explained(error: Error) -> anyhow::Error {
     let deadline = humantime::format_duration(DEADLINE);
     match error {
+        Error::MySqlError(error) if error.code == LOCK_WAIT_TIMEOUT => anyhow!(Locked),
         Error::MySqlError(error) => anyhow!("MySQL says: {}", Text::from(error.message)),
         // The client keeps the type of this error to itself.
         Error::CodecError(error) => anyhow!("MySQL has hung up, or gave no answer within {deadline}: {error}"),
@@ -57,6 +62,16 @@ fn explained(error: Error) -> anyhow::Error {
 
 fn placeholders(count: usize) -> String {
     vec!["?"; count].join(", ")
+}
+
+/// Each column and value, with its row.
+fn changes(rows: &[Update]) -> impl Iterator<Item = ((&str, Option<&str>), ResourceId)> {
+    rows.iter()
+        .flat_map(|(id, values)| values.iter().map(move |(column, value)| ((column.as_str(), value.text()), *id)))
+}
+
+fn among(ids: &[ResourceId]) -> String {
+    format!("resource_id IN ({})", ids.iter().format(", "))
 }
 
 /// The server sorts on `state_num`.
@@ -86,6 +101,19 @@ impl Mysql {
         connection.map(Self).with_context(|| format!("cannot log in to its database at {server} as {user}"))
     }
 
+    fn begin(&mut self) -> Result<()> {
+        if let Some(row) = self.query(WITHOUT_TRANSACTIONS)?.first() {
+            let (table, engine) = (row.text(0), row.text(1));
+            bail!(
+                "its table {table} is {engine}, which cannot undo a write that fails halfway, so nothing is written. \
+                 Convert it: ALTER TABLE {table} ENGINE=InnoDB"
+            );
+        }
+        // BEGIN would release the table locks, and LOCK TABLES would commit after it. This is the way to have both.
+        // The short timeout frees them if we freeze.
+        self.query("SET autocommit = 0, wait_timeout = 5").map(drop)
+    }
+
     fn with(&mut self, sql: &str, values: Vec<Bound>) -> Result<()> {
         self.0.exec_drop(sql, values).map_err(explained)
     }
@@ -95,7 +123,7 @@ impl Mysql {
         self.0.exec_first(sql, values).map_err(explained)?.context("no answer")
     }
 
-    fn insert(&mut self, table: &str, columns: &[&str], rows: impl Iterator<Item = Vec<Bound>>) -> Result<()> {
+    fn insert_into(&mut self, table: &str, columns: &[&str], rows: impl Iterator<Item = Vec<Bound>>) -> Result<()> {
         let (list, tuple) =
             (columns.iter().map(|name| quoted(name)).join(", "), format!("({})", placeholders(columns.len())));
         for rows in &rows.chunks(VALUES_AT_ONCE / columns.len()) {
@@ -106,48 +134,13 @@ impl Mysql {
         Ok(())
     }
 
-    fn log<'a>(&mut self, logs: impl Iterator<Item = Log<'a>>) -> Result<()> {
+    fn add_logs<'a>(&mut self, logs: impl Iterator<Item = Log<'a>>) -> Result<()> {
         let now = unix_now();
         let row = |(id, attribute, value): Log| {
             let value: String = value.chars().take(TEXT_LENGTH).collect();
             vec![id.into(), attribute.into(), value.into(), now.into()]
         };
-        self.insert("resource_logs", &["resource_id", "attribute", "value", "date_start"], logs.map(row))
-    }
-
-    /// The rows have the same columns.
-    fn add(&mut self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
-        let last = self.query("SELECT max(resource_id) FROM resources")?.first().map_or(0, |row| row.number(0));
-        // `expiry_date` has no default.
-        let names = [columns(rows[0]), vec!["state_num", "expiry_date"]].concat();
-        let bound = |row: &&Values| {
-            row.iter().map(|(_, value)| value.text().into()).chain([state_number(row).into(), 0.into()]).collect()
-        };
-        self.insert("resources", &names, rows.iter().map(bound))?;
-
-        // The new ids need not be consecutive.
-        let ids = self.query(&format!("SELECT resource_id FROM resources WHERE resource_id > {last} ORDER BY 1"))?;
-        ensure!(ids.len() == rows.len(), "somebody else is adding resources too");
-        self.log(ids.iter().zip(rows).flat_map(|(id, row)| {
-            let properties = row.iter().filter(|(column, _)| !unlogged.contains(&column.as_str()));
-            properties.filter_map(|(column, value)| Some((id.number(0), column.as_str(), value.text()?)))
-        }))
-    }
-
-    fn update(&mut self, rows: &[(ResourceId, Values)]) -> Result<()> {
-        let changes = rows
-            .iter()
-            .flat_map(|(id, values)| values.iter().map(move |(column, value)| ((column.as_str(), value.text()), *id)));
-        for ((column, value), ids) in changes.clone().into_group_map() {
-            let which = format!("resource_id IN ({})", ids.iter().format(", "));
-            self.with(&format!("UPDATE resources SET {} = ? WHERE {which}", quoted(column)), vec![value.into()])?;
-            let close =
-                format!("UPDATE resource_logs SET date_stop = ? WHERE attribute = ? AND date_stop = 0 AND {which}");
-            self.with(&close, vec![unix_now().into(), column.into()])?;
-        }
-        // The server logs a state when it applies it.
-        let properties = changes.filter(|((column, _), _)| *column != "next_state");
-        self.log(properties.map(|((column, value), id)| (id, column, value.unwrap_or_default())))
+        self.insert_into("resource_logs", &["resource_id", "attribute", "value", "date_start"], logs.map(row))
     }
 }
 
@@ -174,19 +167,18 @@ impl Database for Mysql {
     }
 
     fn lock(&mut self) -> Result<()> {
-        if let Some(row) = self.query(WITHOUT_TRANSACTIONS)?.first() {
-            let (table, engine) = (row.text(0), row.text(1));
-            bail!(
-                "its table {table} is {engine}, which cannot undo a write that fails halfway, so nothing is written. \
-                 Convert it: ALTER TABLE {table} ENGINE=InnoDB"
-            );
-        }
-        // BEGIN would release the table locks, and LOCK TABLES would commit after it. This is the way to have both.
-        // The short timeout frees them if we freeze.
-        self.query("SET autocommit = 0, wait_timeout = 5")?;
+        self.begin()?;
+        self.query(IMPATIENT)?;
         let read_only = read::TABLES.iter().map(|table| format!("{} READ", quoted(table))).join(", ");
         self.query(&format!("LOCK TABLES resources WRITE, resource_logs WRITE, admission_rules WRITE, {read_only}"))
             .map(drop)
+    }
+
+    fn share(&mut self) -> Result<()> {
+        self.begin()?;
+        // A table that a transaction has opened for writing cannot be locked until that ends.
+        self.query("SELECT 1 FROM resources WHERE 1 = 0 FOR UPDATE")?;
+        self.query(IMPATIENT).map(drop)
     }
 
     fn add_rule(&mut self, text: &str) -> Result<()> {
@@ -202,17 +194,45 @@ impl Database for Mysql {
         self.highest("value", "resource_logs WHERE attribute = ? AND", vec![column.into()])
     }
 
-    fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {
-        self.query("SAVEPOINT one_host")?;
-        let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
-        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.add(&rows.collect_vec(), unlogged)))
-            .and_then(|()| self.update(&edits.updates));
-        self.query(if done.is_ok() { "RELEASE SAVEPOINT one_host" } else { "ROLLBACK TO one_host" })?;
-        done
+    fn insert(&mut self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
+        let last = self.query("SELECT max(resource_id) FROM resources")?.first().map_or(0, |row| row.number(0));
+        // `expiry_date` has no default.
+        let names = [columns(rows[0]), vec!["state_num", "expiry_date"]].concat();
+        let bound = |row: &&Values| {
+            row.iter().map(|(_, value)| value.text().into()).chain([state_number(row).into(), 0.into()]).collect()
+        };
+        self.insert_into("resources", &names, rows.iter().map(bound))?;
+
+        // The new ids need not be consecutive.
+        let ids = self.query(&format!("SELECT resource_id FROM resources WHERE resource_id > {last} ORDER BY 1"))?;
+        ensure!(ids.len() == rows.len(), "somebody else is adding resources too");
+        self.add_logs(ids.iter().zip(rows).flat_map(|(id, row)| {
+            let properties = row.iter().filter(|(column, _)| !unlogged.contains(&column.as_str()));
+            properties.filter_map(|(column, value)| Some((id.number(0), column.as_str(), value.text()?)))
+        }))
     }
 
-    fn commit(&mut self) -> Result<()> {
-        let steps = ["COMMIT", "UNLOCK TABLES", "SET autocommit = 1, wait_timeout = 60"];
+    fn update(&mut self, rows: &[Update]) -> Result<()> {
+        changes(rows).into_group_map().into_iter().try_for_each(|((column, value), ids)| {
+            let sql = format!("UPDATE resources SET {} = ? WHERE {}", quoted(column), among(&ids));
+            self.with(&sql, vec![value.into()])
+        })
+    }
+
+    fn log(&mut self, rows: &[Update]) -> Result<()> {
+        for (column, ids) in changes(rows).map(|((column, _), id)| (column, id)).into_group_map() {
+            let open = format!("attribute = ? AND date_stop = 0 AND {}", among(&ids));
+            self.with(
+                &format!("UPDATE resource_logs SET date_stop = ? WHERE {open}"),
+                vec![unix_now().into(), column.into()],
+            )?;
+        }
+        let properties = changes(rows).filter(|((column, _), _)| *column != "next_state");
+        self.add_logs(properties.map(|((column, value), id)| (id, column, value.unwrap_or_default())))
+    }
+
+    fn end(&mut self, how: &str) -> Result<()> {
+        let steps = [how, "UNLOCK TABLES", "SET autocommit = 1, wait_timeout = 60, lock_wait_timeout = 15"];
         steps.into_iter().try_for_each(|sql| self.query(sql).map(drop))
     }
 

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, types::Type};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, error::SqlState, types::Type};
 
-use super::{CONNECT_DEADLINE, DEADLINE, Database, Record, columns, quoted};
+use super::{CONNECT_DEADLINE, DEADLINE, Database, Locked, Record, columns, quoted};
 use crate::{
     hardware::Text,
     scheduler::oar::{
         conf::Login,
-        edit::{Edits, Values},
+        edit::{Update, Values},
         state::{ColumnType, unix_now},
     },
 };
@@ -21,6 +21,8 @@ use crate::{
 /// The server gives up before we do, and frees our locks if we freeze while we hold them.
 const SESSION: &str =
     "SET lock_timeout = '15s'; SET statement_timeout = '110s'; SET idle_in_transaction_session_timeout = '5s'";
+
+const IMPATIENT: &str = "SET LOCAL lock_timeout = '400ms'";
 
 const COLUMNS: &str = "
     SELECT attname, format_type(atttypid, NULL), atttypmod - 4 FROM pg_attribute
@@ -45,6 +47,7 @@ fn within<T>(
     let answer =
         answer.map_err(|_| anyhow!("PostgreSQL gave no answer within {}", humantime::format_duration(deadline)))?;
     answer.map_err(|error| match error.as_db_error() {
+        Some(error) if *error.code() == SqlState::LOCK_NOT_AVAILABLE => anyhow!(Locked),
         Some(error) => anyhow!("PostgreSQL says: {}", Text::from(error.message())),
         None => error.into(),
     })
@@ -84,27 +87,8 @@ impl Postgres {
         Ok(self.with(&sql, column)?.first().context("no answer")?.try_get(0)?)
     }
 
-    fn insert(&self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
-        let names = columns(rows[0]);
-        let list = names.iter().map(|name| quoted(name)).join(", ");
-        let logged = names.iter().filter(|name| !unlogged.contains(name));
-        let logged =
-            logged.map(|name| format!("('{}', added.{}::text)", name.replace('\'', "''"), quoted(name))).join(", ");
-        let sql = format!(
-            "WITH added AS (
-                 INSERT INTO resources ({list}, state_num)
-                 SELECT {list}, array_position(ARRAY['Alive', 'Absent', 'Suspected', 'Dead'], state::text)
-                 FROM json_populate_recordset(NULL::resources, $1::json) RETURNING *
-             )
-             INSERT INTO resource_logs (resource_id, attribute, value, date_start)
-             SELECT added.resource_id, log.attribute, left(log.value, 255), {now}
-             FROM added, LATERAL (VALUES {logged}) log (attribute, value) WHERE log.value IS NOT NULL",
-            now = unix_now(),
-        );
-        self.with(&sql, &Json::from_iter(rows.iter().map(|row| object(row))).to_string()).map(drop)
-    }
-
-    fn update(&self, rows: &[&(i64, Values)]) -> Result<()> {
+    /// The rows have the same columns.
+    fn update_alike(&self, rows: &[&Update]) -> Result<()> {
         let assignments = columns(&rows[0].1).into_iter().map(|name| format!("{0} = new.{0}", quoted(name))).join(", ");
         let json = rows.iter().map(|(id, values)| {
             object(values).into_iter().chain([("resource_id".into(), json!(id))]).collect::<Json>()
@@ -117,22 +101,7 @@ impl Postgres {
             self.with(&sql, &Json::from_iter(json).to_string())?.len() == rows.len(),
             "a resource has been deleted"
         );
-
-        // The server logs a state when it applies it.
-        let logs = rows.iter().flat_map(|(id, values)| {
-            let properties = values.iter().filter(|(column, _)| column != "next_state");
-            properties.map(move |(column, value)| json!({ "resource_id": id, "attribute": column, "value": value.text().unwrap_or_default() }))
-        });
-        let sql = format!(
-            "WITH new AS (SELECT * FROM json_populate_recordset(NULL::resource_logs, $1::json)),
-             closed AS (
-                 UPDATE resource_logs old SET date_stop = {now} FROM new
-                 WHERE old.resource_id = new.resource_id AND old.attribute = new.attribute AND old.date_stop = 0
-             )
-             INSERT INTO resource_logs (resource_id, attribute, value, date_start) SELECT resource_id, attribute, value, {now} FROM new",
-            now = unix_now(),
-        );
-        self.with(&sql, &Json::from_iter(logs).to_string()).map(drop)
+        Ok(())
     }
 }
 
@@ -161,8 +130,12 @@ impl Database for Postgres {
     }
 
     fn lock(&mut self) -> Result<()> {
-        self.query("BEGIN; LOCK TABLE resources, resource_logs IN EXCLUSIVE MODE")?;
+        self.query(&format!("BEGIN; {IMPATIENT}; LOCK TABLE resources, resource_logs IN EXCLUSIVE MODE"))?;
         self.query(MEND_SEQUENCE).map(drop)
+    }
+
+    fn share(&mut self) -> Result<()> {
+        self.query(&format!("BEGIN; LOCK TABLE resources IN ROW EXCLUSIVE MODE; {IMPATIENT}")).map(drop)
     }
 
     fn add_rule(&mut self, text: &str) -> Result<()> {
@@ -177,17 +150,51 @@ impl Database for Postgres {
         self.highest("SELECT value FROM resource_logs WHERE attribute = $1", column)
     }
 
-    fn edit(&mut self, edits: &Edits, unlogged: &[&str]) -> Result<()> {
-        self.query("SAVEPOINT host")?;
-        let inserts = edits.inserts.iter().chunk_by(|values| columns(values));
-        let updates = edits.updates.iter().into_group_map_by(|(_, values)| columns(values));
-        let done = (inserts.into_iter().try_for_each(|(_, rows)| self.insert(&rows.collect_vec(), unlogged)))
-            .and_then(|()| updates.values().try_for_each(|rows| self.update(rows)));
-        self.query(if done.is_ok() { "RELEASE host" } else { "ROLLBACK TO host" })?;
-        done
+    fn insert(&mut self, rows: &[&Values], unlogged: &[&str]) -> Result<()> {
+        let names = columns(rows[0]);
+        let list = names.iter().map(|name| quoted(name)).join(", ");
+        let logged = names.iter().filter(|name| !unlogged.contains(name));
+        let logged =
+            logged.map(|name| format!("('{}', added.{}::text)", name.replace('\'', "''"), quoted(name))).join(", ");
+        let sql = format!(
+            "WITH added AS (
+                 INSERT INTO resources ({list}, state_num)
+                 SELECT {list}, array_position(ARRAY['Alive', 'Absent', 'Suspected', 'Dead'], state::text)
+                 FROM json_populate_recordset(NULL::resources, $1::json) RETURNING *
+             )
+             INSERT INTO resource_logs (resource_id, attribute, value, date_start)
+             SELECT added.resource_id, log.attribute, left(log.value, 255), {now}
+             FROM added, LATERAL (VALUES {logged}) log (attribute, value) WHERE log.value IS NOT NULL",
+            now = unix_now(),
+        );
+        self.with(&sql, &Json::from_iter(rows.iter().map(|row| object(row))).to_string()).map(drop)
     }
 
-    fn commit(&mut self) -> Result<()> {
-        self.query("COMMIT").map(drop)
+    fn update(&mut self, rows: &[Update]) -> Result<()> {
+        rows.iter().into_group_map_by(|(_, values)| columns(values)).values().try_for_each(|it| self.update_alike(it))
+    }
+
+    fn log(&mut self, rows: &[Update]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let logs = rows.iter().flat_map(|(id, values)| {
+            let properties = values.iter().filter(|(column, _)| column != "next_state");
+            properties.map(move |(column, value)| json!({ "resource_id": id, "attribute": column, "value": value.text().unwrap_or_default() }))
+        });
+        let sql = format!(
+            "WITH new AS (SELECT * FROM json_populate_recordset(NULL::resource_logs, $1::json)),
+             closed AS (
+                 UPDATE resource_logs old SET date_stop = {now} FROM new
+                 WHERE old.resource_id = new.resource_id AND old.attribute = new.attribute AND old.date_stop = 0
+             )
+             INSERT INTO resource_logs (resource_id, attribute, value, date_start) SELECT resource_id, attribute, value, {now} FROM new",
+            now = unix_now(),
+        );
+        self.with(&sql, &Json::from_iter(logs).to_string()).map(drop)
+    }
+
+    fn end(&mut self, how: &str) -> Result<()> {
+        self.query(how).map(drop)
     }
 }

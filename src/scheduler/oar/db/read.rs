@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::{Database, Record, quoted};
+use super::{Database, Detail, Record, quoted};
 use crate::{
     hardware::{NodeName, Text},
     scheduler::{
@@ -42,7 +42,7 @@ const DRAINS: &str = "
     SELECT resource_id, max(date_start) FROM resource_logs JOIN resources USING (resource_id)
     WHERE attribute = 'drain' AND date_stop = 0 AND drain = 'YES'";
 
-pub fn state(db: &mut dyn Database, conf: &OarConf, scope: Scope, names: &Names) -> Result<State> {
+pub fn state(db: &mut dyn Database, conf: &OarConf, scope: Scope, names: &Names, detail: Detail) -> Result<State> {
     let oar3 = is_oar3(db)?;
     let mut state = State { now: unix_now(), keywords: db.keywords()?, ..State::default() };
     let columns = db.columns()?;
@@ -68,7 +68,7 @@ pub fn state(db: &mut dyn Database, conf: &OarConf, scope: Scope, names: &Names)
     for row in db.query(&format!("{JOBS} AND {wanted}"))? {
         state.uses.entry(row.number(0)).or_default().push(Use::Job(row.number(1)));
     }
-    if state.rows.iter().any(Row::is_drained) {
+    if detail == Detail::Definitions && state.rows.iter().any(Row::is_drained) {
         let drains = db.query(&format!("{DRAINS} AND {wanted} GROUP BY resource_id"))?;
         state.drained_at = drains.iter().map(|row| (row.number(0), row.number(1))).collect();
     }

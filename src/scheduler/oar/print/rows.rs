@@ -8,8 +8,9 @@ use crate::{
         DesiredNode,
         oar::{
             edit::{Edits, Value},
+            habits::Habits,
             plan::Planner,
-            settings::{ADDRESS, Settings},
+            settings::{ADDRESS, POLICY, Settings},
             state::{ColumnType, State},
         },
     },
@@ -22,8 +23,11 @@ pub fn fresh<'a>(settings: &Settings, fleet: &'a [DesiredNode]) -> Result<Vec<(&
     settings.properties.check()?;
     let empty = State { columns: [(ADDRESS.into(), ColumnType::Text(ADDRESS_LENGTH))].into(), ..State::default() };
     let planner = Planner::new(&empty, settings);
-    let rows = |node: &'a DesiredNode| match planner.node(node, None) {
-        (plan, edits) if plan.refusal.is_none() => Ok((&node.name, edits)),
+    let rows = |node: &'a DesiredNode| match planner.node(node, None, &Habits::default()) {
+        (plan, mut edits) if plan.refusal.is_none() => {
+            edits.inserts.iter_mut().for_each(|row| row.retain(|(column, _)| column != POLICY));
+            Ok((&node.name, edits))
+        }
         (plan, _) => Err(anyhow!("OAR cannot express {}: {}", node.name, plan.refusal.unwrap_or_default())),
     };
     fleet.iter().map(rows).collect()

@@ -26,7 +26,13 @@ pub struct Offsets {
 impl Offsets {
     /// What is not given starts at 1, or with `oar_conf` after the highest number that OAR has.
     pub fn new(host: Option<u32>, ids: [Option<u32>; 4], prefix: &str, oar_conf: Option<&Path>) -> Result<Self> {
-        let read = |path| db::connect(&OarConf::read(path)?, Mode::Audit)?.read(Scope::Cluster, &Default::default());
+        let read = |path| {
+            db::connect(&OarConf::read(path)?, Mode::Audit)?.read(
+                Scope::Cluster,
+                &Default::default(),
+                db::Detail::Fences,
+            )
+        };
         let rows =
             oar_conf.map(read).transpose().context("cannot read OAR for --auto-offset")?.unwrap_or_default().rows;
         let names = Names::default();

@@ -1,5 +1,8 @@
 //! The administrator's commands that change something. Each stores its order, then runs both lanes itself.
 
+mod leave;
+mod rename;
+
 use std::{
     collections::{HashMap, HashSet},
     time::Duration,
@@ -10,17 +13,19 @@ use itertools::Itertools;
 
 use super::{
     Entry,
+    config::Config,
     intake::{self, Aftermath, Rejection, Submission},
-    lanes::{Lanes, Lock, PATIENCE, Summary},
+    lanes::{Held, Lanes, Lock, PATIENCE, Summary},
     reconcile::{Fencing, Survey, fleet},
     store::Store,
 };
 use crate::{
     drift::{Event, EventKind, Hold, IN_A_ROW, Node, Service, Time},
-    hardware::{Hostlist, NameMatch, NodeName, Report},
+    hardware::{Hostlist, NodeName, Report},
     protocol,
-    scheduler::{Mode, Scope},
+    scheduler::{Kind, Mode, Scope},
 };
+pub use leave::LeavePlan;
 
 pub struct Admin<'a>(pub Lanes<'a>);
 
@@ -40,11 +45,17 @@ pub fn select(store: &Store, hosts: &Hostlist) -> Result<Vec<NodeName>> {
     Ok(names)
 }
 
+fn may_write(config: &Config) -> Result<Kind> {
+    let kind = config.scheduler.context("the configuration names no scheduler, so there is nothing to write to")?;
+    ensure!(config.mode == Mode::Write, "audit mode never writes. Set mode = \"write\" in the configuration");
+    Ok(kind)
+}
+
 impl Admin<'_> {
     pub fn apply(&self, hosts: Option<&Hostlist>) -> Result<Summary> {
-        let (store, config, now) = (self.0.store, self.0.env.config(), self.0.env.now());
-        ensure!(config.scheduler.is_some(), "the configuration names no scheduler, so there is nothing to write to");
-        ensure!(config.mode == Mode::Write, "audit mode never writes. Set mode = \"write\" in the configuration");
+        let (store, config, now) = (self.0.store, self.0.config()?, self.0.env.now());
+        ensure!(!config.has_left, "hwmuster has left the scheduler. `hwmuster leave --undo` takes that back");
+        may_write(&config)?;
         if let Some(hosts) = hosts {
             select(store, hosts)?;
         }
@@ -118,39 +129,6 @@ impl Admin<'_> {
         Ok((self.run_after_order(&aftermath.entries)?, refusals))
     }
 
-    /// Retires the old name, which frees its GPUs for the new one, and carries its history over.
-    pub fn rename(&self, old: &NodeName, new: &NodeName) -> Result<Summary> {
-        let known =
-            self.0.store.head(old)?.filter(|head| head.watch.full_name.compare(old.as_str()) == NameMatch::Same);
-        let old = &known.with_context(|| format!("{old} has never reported"))?.watch.name;
-        let same_record = old.key() == new.key();
-        ensure!(old != new, "{old} has that name already");
-        if !same_record {
-            let (nodes, _) = self.0.store.nodes()?;
-            let find = |name: &NodeName| nodes.iter().find(|node| node.watch.name.key() == name.key());
-            ensure!(
-                find(old).zip(find(new)).is_none_or(|(old, new)| fleet::could_be_one_machine(old, new)),
-                "{new} has other hardware than {old}, so it is another machine. `hwmuster retire {old}` takes that out"
-            );
-            self.check_retirement(std::slice::from_ref(old))?;
-        }
-        let now = self.0.env.now();
-        let entry = self.0.store.atomically(|| {
-            if !same_record {
-                self.0.store.copy_history(old, new)?;
-            }
-            self.change(old, now, |node, _| {
-                if same_record {
-                    (node.watch.name, node.watch.full_name) = (new.clone(), new.clone());
-                } else {
-                    node.retire();
-                }
-                Ok(EventKind::Ordered.with(format!("renamed to {new}")))
-            })
-        })?;
-        self.run_after_order(&[entry])
-    }
-
     /// Retired nodes come back only if they are all that is named, and not while their GPUs serve under a new name.
     fn check_return(&self, names: &mut Vec<NodeName>) -> Result<()> {
         let (nodes, _) = self.0.store.nodes()?;
@@ -159,7 +137,7 @@ impl Admin<'_> {
         if !names.iter().all(|name| retired.contains_key(name)) {
             names.retain(|name| !retired.contains_key(name));
         } else if let Some((name, other)) = fleet::first_succeeded(names.iter().map(|name| retired[name]), &nodes) {
-            bail!("cannot bring back {name}: its GPUs are now those of {other}. Retire that first");
+            bail!("cannot bring back {name}: its GPUs are now those of {other}. Run `hwmuster rename {other} {name}`");
         }
         Ok(())
     }
@@ -203,12 +181,15 @@ impl Admin<'_> {
     }
 
     fn run(&self, consent: Option<Option<&Hostlist>>) -> Result<Summary> {
+        self.0.pass(&self.lock_definitions()?, consent)
+    }
+
+    fn lock_definitions(&self) -> Result<Held> {
         let lock = |patience| self.0.env.lock(self.0.store, Lock::Definition, patience);
-        let held = match lock(Duration::ZERO)? {
-            Some(held) => held,
+        match lock(Duration::ZERO)? {
+            Some(held) => Ok(held),
             // Fences do not wait for somebody else's pass.
-            None => self.0.fence_round(PATIENCE).and_then(|_| lock(Duration::MAX))?.context("the lock stays taken")?,
-        };
-        self.0.pass(&held, consent)
+            None => self.0.fence_round(PATIENCE).and_then(|_| lock(Duration::MAX))?.context("the lock stays taken"),
+        }
     }
 }

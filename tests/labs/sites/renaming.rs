@@ -1,0 +1,106 @@
+//! A machine under a new name.
+
+use crate::{
+    changes::{
+        cluster::{Cluster, healthy},
+        rigs::Rig,
+    },
+    common::wait_until,
+    gridengine::rig::Cell,
+    oar::rig::{Oar, Resource, distinct},
+};
+
+pub fn a_drain_and_a_fault_follow_the_machine_there_and_back(rig: &dyn Rig) {
+    let cluster = Cluster::init(rig, "").with(&["n1", "n4"]);
+    let site = &cluster.site;
+    let job = rig.submit("n1");
+    cluster.gpu_of("n1", job);
+    rig.drain_by_hand("n1");
+    cluster.report("n2", &healthy("n1"));
+    let said = site.admin("rename n1 n2").exits(0).says("n2: waits: it takes the place of n1").stdout;
+    assert!(!said.contains("hwmuster rename"), "{said}");
+    rig.cancel(job);
+    site.wait_synced(&["n2"]);
+    assert!(rig.is_drained_by_hand("n2"));
+    let job = rig.submit("n2");
+    rig.assert_waits(job);
+    rig.resume_by_hand("n2");
+    cluster.gpu_of("n2", job);
+    rig.cancel(job);
+
+    site.admin("rename n2 n1").exits(0);
+    site.wait_synced(&["n1"]);
+    assert_eq!((rig.definition("n2").as_str(), &cluster.listing("n2")["retired"]), ("", &true.into()));
+    cluster.report("n1", &healthy("n1"));
+    cluster.assert_serves_both_gpus("n1");
+
+    // A name that never reports is taken back too, and a retirement loses no drain.
+    rig.drain_by_hand("n1");
+    site.admin("rename n1 n9").exits(0);
+    wait_until("n1 is out", || cluster.listing("n1")["standing"] == "retired");
+    site.admin("rename n9 n1").exits(0);
+    site.wait_synced(&["n1"]);
+    assert!(rig.is_drained_by_hand("n1"));
+
+    // To its new name alone, a machine whose GPU has left the bus would look healthy.
+    site.admin("rename n4 n3").exits(0);
+    let mut report = cluster.probe("n4");
+    report["node"] = "n3".into();
+    report["gpus"].as_array_mut().unwrap().pop();
+    cluster.send(&report);
+    cluster.settle("n3");
+    site.admin("plan n3").exits(3).says("is gone from the PCI bus");
+    assert_eq!(rig.definition("n3"), "");
+    site.admin("accept n3").exits(0);
+    site.wait_synced(&["n3"]);
+    assert_eq!(cluster.listing("n3")["gpus"], 1);
+}
+
+pub fn properties_follow_the_machine(oar: &Oar) {
+    let cluster = Cluster::init(oar, "").with(&["n1"]);
+    let site = &cluster.site;
+    site.push("n3", "only-threads.xml");
+    site.wait_synced(&["n3"]);
+    oar.host.ok("oarproperty -c -a rack; oarnodesetting -h n1 -h n3 -p besteffort=NO -p deploy=YES -p rack=b2");
+    oar.host.ok("oarnodesetting -r 2 -p drain=YES -p rack=b3");
+    let values = |node| {
+        let of = |row: &Resource| ["besteffort", "deploy", "rack", "drain"].map(|it| row.get(it));
+        oar.of_host(node).iter().map(|row| of(row).join(" ")).collect::<Vec<_>>()
+    };
+    site.admin("rename n1 n2").exits(0);
+    cluster.report("n2", &healthy("n1"));
+    site.wait_synced(&["n2"]);
+    assert_eq!(values("n2"), ["NO YES b2 NO", "NO YES b3 YES"]);
+    assert_eq!(oar.granted(oar.submit("-p \"rack = 'b2'\" -l /gpu=1"))[0].get("host"), "n2");
+
+    // Once is enough: what the site sets afterwards stays.
+    oar.host.ok("oarnodesetting -h n2 -p rack=c1");
+    site.admin("apply").exits(0);
+    assert_eq!(distinct(&oar.of_host("n2"), "rack"), ["c1".into()].into());
+
+    // Nothing tells that a machine without GPUs is known, so its new name is defined before the order.
+    site.push("n4", "only-threads.xml");
+    site.wait_synced(&["n4"]);
+    site.admin("rename n3 n4").exits(0);
+    site.wait_synced(&["n4"]);
+    assert!(values("n4").iter().all(|row| row == "NO YES b2 NO"), "{:?}", values("n4"));
+}
+
+pub fn values_groups_and_overrides_follow_the_machine(cell: &Cell) {
+    let cluster = Cluster::init(cell, "").with(&["n1"]);
+    cell.host.ok("qconf -dattr hostgroup hostlist n2 @allhosts; qconf -au jobuser team");
+    cell.host.ok("qconf -mattr exechost complex_values h_vmem=7G n1; qconf -aattr exechost user_lists team n1");
+    cell.host.ok("qconf -mattr queue h_rt 7200 all.q@n1; qmod -d all.q@n1");
+    cluster.report("n2", &healthy("n1"));
+    cluster.site.admin("rename n1 n2").exits(0);
+    cluster.site.wait_synced(&["n2"]);
+    cluster.site.admin("history n2").says("as under its old name: h_vmem=7G");
+
+    assert_eq!((cell.values("n2")["h_vmem"].as_str(), cell.values("n2")["slots"].as_str()), ("7G", "2"));
+    cell.host.run("qconf -se n2 | grep ^user_lists; qconf -sq all.q@n2 | grep ^h_rt").says("team").says("7200");
+    assert!(cell.is_drained_by_hand("n2"));
+    let job = Rig::submit(cell, "n2");
+    cell.wait_held(job, "disabled");
+    cell.resume_by_hand("n2");
+    cluster.gpu_of("n2", job);
+}
