@@ -9,13 +9,13 @@ use crate::{
     collector::{
         admin,
         config::Config,
-        lanes::{Lock, decide_fences},
+        lanes::{Lock, decide_fences, stranded_jobs},
         now,
         reconcile::{Case, Survey, Tenure, definitions},
         store::Store,
     },
     hardware::Hostlist,
-    scheduler::{Intent, Mode, Scheduler, Scope},
+    scheduler::{Mode, Scheduler, Scope},
 };
 
 /// How long a pass that is under way may take to end, so that the plan is not of a half-made write.
@@ -59,7 +59,10 @@ impl Plan {
         decide_fences(&mut survey, reading, &store, &config, &mut Default::default())?;
         survey.problems.extend(damage);
         if let Some(scheduler) = &scheduler {
-            name_stranded_jobs(&mut survey, &**scheduler, self.hostlist.as_ref());
+            match stranded_jobs(&survey, |_, case| is_among(case, self.hostlist.as_ref()), &**scheduler, &store) {
+                Ok(jobs) => survey.problems.extend(jobs.map(|jobs| format!("{jobs} after these changes"))),
+                Err(error) => survey.notes.push(format!("the queued jobs could not be checked: {error:#}")),
+            }
         }
         survey.notes.extend((!is_calm).then(|| "a write is under way, or a command that writes is suspended".into()));
         let (text, differs) = render(&survey, scheduler.as_deref(), self.hostlist.as_ref())?;
@@ -70,25 +73,6 @@ impl Plan {
 
 fn is_among(case: &Case, hosts: Option<&Hostlist>) -> bool {
     hosts.is_none_or(|hosts| hosts.contains(&case.node.watch.full_name))
-}
-
-fn name_stranded_jobs(survey: &mut Survey, scheduler: &dyn Scheduler, hosts: Option<&Hostlist>) {
-    if !survey.cases.iter().any(|case| is_among(case, hosts) && case.plan.needs_changes()) {
-        return;
-    }
-    let mut fleet = survey.fleet();
-    for (node, _) in fleet.iter_mut().zip(&survey.cases).filter(|(_, case)| !is_among(case, hosts)) {
-        node.intent = Intent::Keep;
-    }
-    match scheduler.stranded_jobs(&fleet) {
-        Ok(jobs) if jobs.is_empty() => {}
-        Ok(jobs) => survey.problems.push(format!(
-            "queued job{} {} would have no node after these changes",
-            if jobs.len() > 1 { "s" } else { "" },
-            jobs.join(", ")
-        )),
-        Err(error) => survey.notes.push(format!("the queued jobs could not be checked: {error:#}")),
-    }
 }
 
 fn render(survey: &Survey, scheduler: Option<&dyn Scheduler>, hosts: Option<&Hostlist>) -> Result<(String, bool)> {

@@ -89,7 +89,11 @@ fn store(checks: &mut Checks, config: &Config) -> Result<()> {
     for path in [dir.clone(), dir.join("inventory.db")] {
         access(&path, Access::WRITE_OK).with_context(|| format!("cannot write to {}", path.display()))?;
     }
-    let (records, damage) = Store::open(config)?.records()?;
+    let store = Store::open(config)?;
+    if store.departure()?.is_some() {
+        checks.say(Verdict::Note, "store", "hwmuster has left the scheduler, and fences and writes nothing");
+    }
+    let (records, damage) = store.records()?;
     damage.iter().for_each(|line| checks.problem("store", line.as_str(), "Check that its agent runs"));
     let heads: Vec<_> = records.into_iter().map(|record| record.head).collect();
     let stale = heads.iter().filter(|head| head.stale && !head.watch.is_retired()).count();

@@ -13,11 +13,10 @@ type Kind = Vec<Text>;
 /// A host that the site has described.
 pub struct Example<'a> {
     pub name: &'a str,
-    /// If it has reported. Otherwise only its description tells its kind.
+    /// If it has reported. Otherwise only `model` tells its kind.
     pub node: Option<&'a DesiredNode>,
-    /// It counts only where no host of its kind is in service.
-    pub is_retired: bool,
-    pub has_gpus: bool,
+    /// It counts only where its kind has no other example, as a retired host does.
+    pub is_last_resort: bool,
     /// The site's word for its GPUs' model.
     pub model: Option<&'a str>,
     /// The names of the values that only the site sets, in the order in which they are shown.
@@ -56,11 +55,11 @@ impl Schemes {
                 let gpus = &node.hardware.gpus;
                 let is_like = |(example, its_kind): &(&Example, &Option<Kind>)| match its_kind {
                     Some(its_kind) => its_kind == kind,
-                    None if gpus.is_empty() => !example.has_gpus,
+                    None if gpus.is_empty() => false,
                     None => example.model.is_some_and(|word| gpus.iter().all(|gpu| names_model(word, gpu))),
                 };
                 let like = examples.iter().zip(&kinds).filter(is_like).map(|(example, _)| example);
-                Scheme::of(&like.min_set_by_key(|example| example.is_retired), gpus)
+                Scheme::of(&like.min_set_by_key(|example| example.is_last_resort), gpus)
             });
         }
         Self(schemes)

@@ -78,7 +78,12 @@ impl Admin<'_> {
         let holds = nodes.iter_mut().map(|node| node.watch.hold.take()).collect_vec();
         let mut survey = Survey::new(nodes, Some(&*scheduler), config, self.0.env.now());
         let mut plan = LeavePlan { handover: scheduler.handover()?, fates: Vec::new() };
-        plan.handover.notes.extend(damage);
+        let renamed =
+            self.0.store.renamed_names()?.into_iter().filter(|old| {
+                survey.cases.iter().any(|case| case.desired.name == *old && case.node.watch.is_retired())
+            });
+        let renamed = renamed.map(|old| format!("the new name of {old} has not reported, and will not be defined"));
+        plan.handover.notes.extend(damage.into_iter().chain(renamed));
         for (case, hold) in survey.cases.iter_mut().zip(holds) {
             case.goal = leaving::goal(case, hold.is_some());
             let fate = leaving::fate(case, case.fence_differs(&*scheduler));

@@ -27,6 +27,8 @@ use crate::{
 };
 pub use leave::LeavePlan;
 
+const HAS_LEFT: &str = "hwmuster has left the scheduler. `hwmuster leave --undo` takes that back";
+
 pub struct Admin<'a>(pub Lanes<'a>);
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ fn may_write(config: &Config) -> Result<Kind> {
 impl Admin<'_> {
     pub fn apply(&self, hosts: Option<&Hostlist>) -> Result<Summary> {
         let (store, config, now) = (self.0.store, self.0.config()?, self.0.env.now());
-        ensure!(!config.has_left, "hwmuster has left the scheduler. `hwmuster leave --undo` takes that back");
+        ensure!(!config.has_left, HAS_LEFT);
         may_write(&config)?;
         if let Some(hosts) = hosts {
             select(store, hosts)?;
@@ -144,7 +146,8 @@ impl Admin<'_> {
 
     fn check_retirement(&self, names: &[NodeName]) -> Result<()> {
         let (env, names) = (self.0.env, names.iter().collect::<HashSet<_>>());
-        let (config, (mut nodes, _)) = (env.config(), self.0.store.nodes()?);
+        let (config, (mut nodes, _)) = (self.0.config()?, self.0.store.nodes()?);
+        ensure!(!config.has_left, HAS_LEFT);
         for node in nodes.iter_mut().filter(|node| names.contains(&node.watch.name)) {
             (node.watch.service, node.watch.hold) = (Service::Retired, None);
         }

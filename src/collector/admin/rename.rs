@@ -1,6 +1,6 @@
 //! `hwmuster rename`
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Admin;
 use crate::{
@@ -36,7 +36,8 @@ impl Admin<'_> {
                 } else {
                     node.retire();
                 }
-                Ok(EventKind::Ordered.with(format!("renamed to {new}")))
+                let advice = format!(". Leave {old} in the scheduler until {new} is defined, which takes its values");
+                Ok(EventKind::Ordered.with(format!("renamed to {new}{}", if same_record { "" } else { &advice })))
             })?;
             entries.insert(0, entry);
             Ok(entries)
@@ -51,6 +52,10 @@ impl Admin<'_> {
             find(old).zip(find(new)).is_none_or(|(old, new)| fleet::could_be_one_machine(old, new)),
             "{new} has other hardware than {old}, so it is another machine. `hwmuster retire {old}` takes that out"
         );
+        let served = fleet::first_succeeded(find(old).into_iter().filter(|old| old.watch.is_retired()), &nodes);
+        if let Some((_, other)) = served.filter(|(_, other)| other.key() != new.key()) {
+            bail!("{old} is retired, and its GPUs are now those of {other}. Run `hwmuster rename {other} {new}`");
+        }
         self.check_retirement(std::slice::from_ref(old))
     }
 

@@ -57,7 +57,7 @@ impl Shared {
     }
 
     /// A changed file comes into force only if it is valid.
-    fn reload(&self, file: &mut ConfigFile) -> Option<()> {
+    fn reload(&self, file: &mut ConfigFile, store: &Store) -> Option<()> {
         const KEPT: &str = "The last good configuration stays in force";
         let old = self.config.borrow().clone();
         let text = file.reading.note(Config::read(&old.path), KEPT, "the configuration can be read again");
@@ -71,8 +71,9 @@ impl Shared {
         if fixed(&new) != fixed(&old) {
             warn!("a change to listen, advertise, a folder or [tls] takes effect at the collector's next start");
         }
-        info!("reloaded {}; {}", old.path.display(), new.role());
-        self.config.send_replace(Arc::new(new));
+        let new = Arc::new(new);
+        info!("reloaded {}; {}", old.path.display(), store.in_force(new.clone()).as_ref().unwrap_or(&new).role());
+        self.config.send_replace(new);
         Some(())
     }
 }
@@ -87,7 +88,7 @@ impl Environment for Worker {
     /// The file is read each time, since a command may already have used a newer one.
     fn config(&self) -> Arc<Config> {
         let mut file = self.shared.file.lock().unwrap_or_else(PoisonError::into_inner);
-        self.shared.reload(&mut file);
+        self.shared.reload(&mut file, &self.store);
         self.shared.monitor.vitals().config_failure = file.reading.0.clone().or(file.parsing.0.clone());
         self.shared.config.borrow().clone()
     }

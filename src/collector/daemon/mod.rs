@@ -44,7 +44,8 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let identity = trust::identity_or_renew(&config)?;
     let listener = http::bind(config.listen)?;
     let (stop, mut hangup) = (service::stop_signal()?, signal(SignalKind::hangup())?);
-    info!("listening on {}; {}", config.listen, config.role());
+    let role = for_fences.in_force(config.clone())?.role();
+    info!("listening on {}; {role}", config.listen);
 
     let pulses = monitor.pulses.clone();
     let [writing, fencing, defining, housekeeping] = pulses.clone();
@@ -53,7 +54,7 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let [writing, fencing, defining] =
         [worker(for_writer, writing), worker(for_fences, fencing), worker(for_definitions, defining)];
     let ((wake_fencer, fencer_woken), (signals, woken)) = (sync_channel(1), sync_channel(1));
-    let (announce, fleet_status) = watch::channel(config.role());
+    let (announce, fleet_status) = watch::channel(role);
     let (housekeeper, tls) = Housekeeper::new(config, identity, shared.clone(), fleet_status);
     let (dismiss, dismissed) = sync_channel(1);
     let (after_fences, after_reports, stop_fencer) = (signals.clone(), signals.clone(), wake_fencer.clone());

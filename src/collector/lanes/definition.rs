@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::environment::{Held, Lanes};
+use super::{
+    environment::{Held, Lanes},
+    stranded_jobs,
+};
 use crate::{
     collector::{
         Entry,
@@ -145,6 +148,13 @@ impl Lanes<'_> {
     }
 
     fn write(&self, survey: Survey, nodes: &[usize], cluster: bool, scheduler: &dyn Scheduler, kind: Kind) -> Attempt {
+        // An idle node is written before anybody has run `plan`. A failure to tell is no reason to keep it closed.
+        if let Ok(Some(jobs)) =
+            stranded_jobs(&survey, |index, _| nodes.binary_search(&index).is_ok(), scheduler, self.store)
+        {
+            let hosts = Hostlist::fold(nodes.iter().map(|&index| &survey.cases[index].desired.name));
+            self.note(EventKind::Differs.with(format!("{jobs} after the change to {hosts}, which is being made")));
+        }
         let (fleet, start) = (survey.fleet(), Instant::now());
         let cases = nodes.iter().map(|&index| &survey.cases[index]).map(|it| (it, it.starting_fence())).collect_vec();
         let orders = cases.iter().map(|(case, fence)| NodeOrder {

@@ -18,7 +18,7 @@ use crate::{
         config::Config,
         store::{Store, lock_file},
     },
-    drift::{EventKind, Time},
+    drift::{Event, EventKind, Time},
     hardware::NodeName,
     scheduler::{Kind, Outcome, Scheduler, Scope},
     service::Unsuspended,
@@ -36,14 +36,17 @@ impl Lanes<'_> {
         self.store.in_force(self.env.config())
     }
 
-    /// Logs what a backend says that it did. That is no reason to stop, even where the history cannot take it.
+    /// Logs what a backend says that it did.
     pub(super) fn note_outcome(&self, outcome: &Result<Outcome>, kind: Kind) {
-        for note in outcome.iter().flat_map(|outcome| &outcome.notes) {
-            let entry = [Entry::new(self.env.now(), None, EventKind::Written.with(format!("{kind}: {note}")))];
-            let logs = self.env.logs();
-            self.store.atomically(|| self.store.remember(&entry, logs)).ok();
-            self.env.announce(&entry[0]);
-        }
+        let notes = outcome.iter().flat_map(|outcome| &outcome.notes);
+        notes.for_each(|note| self.note(EventKind::Written.with(format!("{kind}: {note}"))));
+    }
+
+    /// It is no reason to stop if the history cannot take it.
+    pub(super) fn note(&self, event: Event) {
+        let (entry, logs) = ([Entry::new(self.env.now(), None, event)], self.env.logs());
+        self.store.atomically(|| self.store.remember(&entry, logs)).ok();
+        self.env.announce(&entry[0]);
     }
 }
 

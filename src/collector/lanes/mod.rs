@@ -6,7 +6,9 @@
 mod definition;
 mod environment;
 mod fence;
+mod stranded;
 
 pub use definition::Summary;
 pub use environment::{Environment, Heard, Held, Lanes, Lock};
 pub use fence::{PATIENCE, decide_fences};
+pub use stranded::stranded_jobs;

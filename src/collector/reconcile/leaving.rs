@@ -34,6 +34,11 @@ pub fn goal(case: &Case, was_held: bool) -> Goal {
 pub fn fate(case: &Case, differs: bool) -> Option<String> {
     let shown = case.plan.fence;
     let reason = match &case.goal {
+        _ if case.awaits_predecessor() => {
+            return Some(
+                "is not defined, and will not be. To keep the machine, let its rename end or take that back".into(),
+            );
+        }
         Goal::Open => return Some("is opened, and its change is not made".into()),
         Goal::Close(_) if !differs && shown.is_none() => return None,
         Goal::Close(fence) => format!("{}: {}", fence.kind, fence.reason),

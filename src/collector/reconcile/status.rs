@@ -89,6 +89,12 @@ impl Status {
             (_, NeverHealthy | KnownAs(_) | Succeeds(_) | Refused(_), _) => {
                 Self::of_progress(progress, &ledger.changes)
             }
+            (_, Progress::Deferred, Some(reason))
+                if watch.predecessor.is_some() || watch.service == Service::Recalled =>
+            {
+                let text = format!("faulty: {reason}. It is defined once the fault ends, or by `hwmuster accept`");
+                Self::new(Standing::Faulty, Some(EventKind::Waits), text)
+            }
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
             (Closure::ByOthers, _, Some(reason)) => {
                 let text = format!("faulty: {reason}. Somebody else has closed it; we fence it if they open it");
@@ -128,6 +134,7 @@ impl Status {
             }
             (None, detail @ Some(_)) => Self {
                 detail: detail.clone(),
+                in_hand: true,
                 ..Self::new(Standing::Mistaken, Some(EventKind::Differs), "is defined, but not all jobs can use it")
             },
             (None, None) => Self::of_progress(&Progress::InSync, &[]),

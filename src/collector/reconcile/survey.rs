@@ -66,6 +66,10 @@ impl Case {
         self.goal != Goal::Keep && scheduler.fence_differs(&self.desired, self.goal.fence())
     }
 
+    pub fn awaits_predecessor(&self) -> bool {
+        matches!(self.kept, Some(Progress::Succeeds(_)))
+    }
+
     pub(super) fn is_held(&self) -> bool {
         self.kept == Some(Progress::Held)
     }

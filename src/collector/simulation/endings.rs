@@ -72,6 +72,10 @@ impl Run {
                 let names = [old, new].map(|node| NAMES[node].parse().unwrap());
                 self.start(Process::command(&self.server, move |admin| admin.rename(&names[0], &names[1]).map(drop)));
             }
+            // With no GPU that answers, nothing shows that the two names are one machine.
+            if attempt == ATTEMPTS / 2 {
+                self.strike(Fault::Repair, new);
+            }
             self.meet_mishap(attempt, &[Fault::RemoveGpu, Fault::LoseGpu, Fault::Repair], new)?;
         }
         self.world().breaks("P6", old, "is never renamed");

@@ -22,6 +22,11 @@ impl Store {
         self.execute("INSERT INTO renames (key, old) VALUES (?, ?)", (new.key(), old.as_str()))
     }
 
+    /// The old names whose new ones have not reported.
+    pub fn renamed_names(&self) -> Result<Vec<NodeName>> {
+        Ok(self.salvage("SELECT key, old FROM renames", [], |row| row.get::<_, String>("old")?.parse())?.0)
+    }
+
     /// The name that was renamed to this one, which is then no longer awaited.
     pub fn take_old_name(&self, new: &NodeName) -> Result<Option<NodeName>> {
         let sql = "DELETE FROM renames WHERE key = ? RETURNING key, old";

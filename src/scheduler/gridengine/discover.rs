@@ -78,7 +78,8 @@ fn complexes(state: &State) -> Vec<String> {
     let propose = |key| {
         let candidates = state.complexes.iter().filter(|it| fits(key, it) && it.name.parse::<PropertyName>().is_ok());
         let best = candidates.max_by_key(|complex| (uses(complex), Reverse(complex.name.len())))?;
-        (uses(best) > state.complexes.find(key).map_or(0, uses)).then(|| format!("{key} = {:?}", best.name))
+        (uses(best) > state.complexes.find(key).filter(|it| key != GPU || fits(key, it)).map_or(0, uses))
+            .then(|| format!("{key} = {:?}", best.name))
     };
     [GPU, GPU_MODEL, GPU_MEM].into_iter().filter_map(propose).collect()
 }

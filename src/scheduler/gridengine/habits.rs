@@ -40,8 +40,7 @@ impl Habits {
             Example {
                 name,
                 node: reported.get(name.as_str()).copied(),
-                is_retired: host.is_out(),
-                has_gpus: host.value(&target.gpu.name).is_some_and(|count| count != "0"),
+                is_last_resort: host.is_out(),
                 model: target.model.as_ref().and_then(|complex| host.value(&complex.name)),
                 values: target.sites_values().map(|(key, _)| key.to_owned()).collect(),
             }

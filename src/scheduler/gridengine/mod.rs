@@ -168,8 +168,11 @@ impl Scheduler for GridEngine {
     }
 
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
-        let edits = self.planner().work(fleet).edits;
-        Ok(queued::stranded(&queued::read(&self.client)?, &self.state, edits.values()))
+        let pending = queued::read(&self.client)?;
+        if pending.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(queued::stranded(&pending, &self.state, self.planner().work(fleet).edits.values()))
     }
 
     fn handover(&self) -> Result<Handover> {

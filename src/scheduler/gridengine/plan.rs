@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     Settings,
-    complex::{CPU_SLOTS, Complex, EXCLUSIVE},
+    complex::{CPU_SLOTS, Complex, DEVICES, EXCLUSIVE},
     edit::Edit,
     fence,
     habits::{Habits, rival_count},
@@ -116,12 +116,16 @@ impl<'a> Planner<'a> {
             return plan;
         }
         if node.intent == Intent::Define {
+            // Where the hooks run already, a refusal would not undo the harm.
+            let has_count = host.value(&target.gpu.name).is_some() && target.gpu.may_count_gpus();
+            let would_harm = !has_count || (self.settings.hooks && host.value(DEVICES).is_none());
             match rival_count(&target, self.settings) {
-                Some(rival) if host.value(&target.gpu.name).is_none() => return refused(plan, &rival),
+                Some(rival) if would_harm && self.settings.complexes.gpu.is_none() => return refused(plan, &rival),
                 rival => plan.warnings.extend(rival.into_iter().chain(habits.mark_if_lacking(node, &mut target))),
             }
-            plan.warnings
-                .extend(name.filter(|_| !state.partial).into_iter().flat_map(|name| warnings::of(name, &target)));
+            let known = name.filter(|_| !state.partial && !node.policy.unlike_others);
+            plan.warnings.extend(known.into_iter().flat_map(|name| warnings::of_limits(name, &target)));
+            plan.warnings.extend(warnings::of_mishaps(host));
         }
         let mut edit = target.edit(name.unwrap_or(node.name.as_str()));
         if node.intent == Intent::Retire && !edit.is_empty() && !plan.reservations.is_empty() {
@@ -133,6 +137,7 @@ impl<'a> Planner<'a> {
         plan.needs_idle = known.is_some() && target.needs_idle(&edit);
         if let Some(inheritance) = inheritance.filter(|_| node.intent == Intent::Define) {
             plan.changes.extend(inheritance.change());
+            edit.unset.extend(inheritance.dropped.iter().filter(|key| !target.values.contains_key(*key)).cloned());
             edit.set = inheritance.values.clone().into_iter().chain(edit.set).collect();
             work.slots.insert(node.name.clone(), target.slots);
         }
@@ -225,6 +230,9 @@ fn queue_advice(host: &Host, slots: usize, settings: &Settings) -> Option<String
     let instances = &host.activity.instances;
     let whole = instances.iter().filter(|instance| settings.whole_node_queues.contains(&instance.queue));
     match whole.map(|instance| instance.slots as usize).sum1::<usize>() {
+        _ if !instances.is_empty() && fence::is_disabled(host) => {
+            Some("its queue instances are disabled by hand".into())
+        }
         Some(offered) if settings.whole_nodes && offered < slots => Some(format!(
             "its queues offer {offered} of its {slots} slots, too few for {}. Raise their slots",
             pe_name(slots)

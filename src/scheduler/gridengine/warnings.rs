@@ -1,25 +1,50 @@
 //! What leaves the GPUs of a host idle, although its values are right. Pure.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use super::{
-    complex::{HOLDERS, number},
+    complex::{HOLDERS, RECORD, number},
     host::Target,
     jobs::Instance,
     objects::FENCED,
     queues::Field,
-    state::pairs,
+    state::{Host, pairs},
 };
+use crate::scheduler::pattern;
 
-pub fn of(name: &str, target: &Target) -> Vec<String> {
-    let instances = &target.host.activity.instances;
-    if instances.is_empty() {
+/// What the site has configured, and may mean.
+pub fn of_limits(name: &str, target: &Target) -> Vec<String> {
+    if target.host.activity.instances.is_empty() {
         return vec!["it is in no queue, so it runs no job. Add it to a queue's hostlist".into()];
     }
-    let failed = instances.iter().filter(|instance| instance.failed).map(|instance| {
+    queue_limits(name, target).into_iter().chain(quota_limits(name, target)).collect()
+}
+
+pub fn of_mishaps(host: &Host) -> impl Iterator<Item = String> {
+    let failed = host.activity.instances.iter().filter(|instance| instance.failed).map(|instance| {
         format!("{} is in its error state there. `qstat -f -explain E` says why, and qmod -cq ends it", instance.queue)
     });
-    failed.chain(queue_limits(name, target)).chain(holders(target)).collect()
+    failed.chain(holders(host))
+}
+
+/// Of each set, the first rule that matches counts. One for some users, projects, PEs or queues leaves GPUs to others.
+fn quota_limits(name: &str, target: &Target) -> Option<String> {
+    let is_host = |hosts: &str| {
+        let mut items = hosts.trim_matches(['{', '}']).split(',');
+        !hosts.contains('!')
+            && items.any(|it| pattern::matches(it, name, ['*', '?']) || target.state.is_member(name, it))
+    };
+    target.state.quotas.iter().filter(|(set, _)| !set.starts_with(RECORD)).find_map(|(set, rules)| {
+        let mut rules = rules.iter().filter_map(|rule| {
+            let words = rule.split(' ').tuples().filter(|(key, _)| *key != "name");
+            Some(words.collect::<HashMap<_, _>>()).filter(|words| words.get("hosts").is_none_or(|hosts| is_host(hosts)))
+        });
+        let rule = rules.next().filter(|words| words.keys().all(|key| ["hosts", "to"].contains(key)))?;
+        let (limit, gpus) = (number(pairs(rule.get("to")?).get(&target.gpu.name)?)?, target.gpus);
+        (limit < gpus as f64).then(|| format!("the resource quota set {set} allows {limit} of its {gpus} GPUs"))
+    })
 }
 
 /// Jobs that ask for one GPU each get no more than the queues have slots.
@@ -34,16 +59,19 @@ fn queue_limits(name: &str, target: &Target) -> Option<String> {
         };
         (limit, format!("{} has {key}={limit}", instance.queue))
     };
-    let (limits, causes): (Vec<_>, Vec<_>) = target.host.activity.instances.iter().map(limit).unzip();
+    let enabled = target.host.activity.instances.iter().filter(|instance| !instance.disabled);
+    let (limits, causes): (Vec<_>, Vec<_>) = enabled.map(limit).unzip();
     let (offered, gpus) = (limits.into_iter().fold(0, usize::saturating_add), target.gpus);
-    (offered < gpus).then(|| {
-        format!("its queues offer {offered} of its {gpus} GPUs ({}). Raise that with qconf -mq", causes.join(", "))
+    (offered < gpus && !causes.is_empty()).then(|| {
+        format!(
+            "its enabled queues offer {offered} of its {gpus} GPUs ({}). Raise that with qconf -mq",
+            causes.join(", ")
+        )
     })
 }
 
 /// Grid Engine counts a job that has the faulty GPU against the healthy ones.
-fn holders(target: &Target) -> Option<String> {
-    let host = target.host;
+fn holders(host: &Host) -> Option<String> {
     let recorded = host.value(HOLDERS).filter(|_| !host.groups.contains(FENCED))?.split('+');
     let jobs =
         recorded.filter(|number| host.activity.jobs().any(|job| job.number.to_string() == *number)).collect_vec();

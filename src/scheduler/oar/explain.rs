@@ -101,9 +101,9 @@ fn rows(host: &Host, all: &[Assignment]) -> Vec<Change> {
     }
     let back = select(all, |it| it.slot.row.is_some_and(Row::is_out) && [OWNER, "next_state"].contains(&it.column));
     if !back.is_empty() {
-        let fate = match host.state() {
+        let fate = match back.iter().map(|it| host.state_of(it.slot)).unique().join(" or ").as_str() {
             "Dead" => "belong to it again, and stay Dead like the rest".into(),
-            state => format!("become {state} again"),
+            states => format!("become {states} again"),
         };
         let summary = format!("the Dead resources of CPUs {} {fate}", cpus(&back));
         changes.push(cells::change(host, Sign::Add, &back, summary));

@@ -135,6 +135,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_conditions() {
+        crate::fuzz::each("(a LIKE 'x%' OR NOT b IN (1, -2)) AND c IS NOT NULL AND d >= 4.5", 1, |text| {
+            Filter::parse(text).map(|filter| filter.holds(&|_| Some("1".into()))).is_some()
+        });
+    }
+
+    #[test]
     fn conditions_follow_sql() {
         let row = |column: &str| {
             [("model", "A 100"), ("mem", "40960")].iter().find(|it| it.0 == column).map(|it| it.1.into())

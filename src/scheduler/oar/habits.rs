@@ -17,6 +17,8 @@ use crate::{
     },
 };
 
+const PLAIN_CORES: &str = "cores without a GPU (see cores_per_gpu)";
+
 /// The default is for a reading of some hosts only, which cannot tell.
 #[derive(Default)]
 pub struct Habits<'a> {
@@ -72,14 +74,15 @@ impl<'a> Habits<'a> {
     }
 
     /// A warning for a host of ours with these rows, if it has less than those of its kind that the site made.
-    pub fn lacking(&self, node: &DesiredNode, rows: &[&Row]) -> Option<String> {
+    pub fn lacking(&self, node: &DesiredNode, rows: &[&Row], has_plain_cores: bool) -> Option<String> {
         let has = |value: &str| {
             let (column, wanted) = value.split_once('=').map_or((value, None), |(column, it)| (column, Some(it)));
             let mut present = rows.iter().chain(self.predecessor(node)).filter_map(|row| row.get(column));
-            node.policy.properties.keys().any(|name| name.as_str() == column)
+            (value == PLAIN_CORES && has_plain_cores)
+                || node.policy.properties.keys().any(|name| name.as_str() == column)
                 || present.any(|present| wanted.is_none_or(|wanted| wanted == present))
         };
-        self.scheme(node)?.lacking(node, has, "Set that with oarnodesetting or in the policy's properties")
+        self.scheme(node)?.lacking(node, has, "Set that with oarnodesetting or in the policy")
     }
 }
 
@@ -91,8 +94,8 @@ pub fn has_gpu(row: &Row, names: &Names) -> bool {
 }
 
 fn example<'a>(name: &'a str, node: Option<&'a DesiredNode>, rows: &[&'a Row], names: &Names) -> Example<'a> {
-    let with_gpu = rows.iter().filter(|row| has_gpu(row, names));
-    let models = with_gpu.clone().filter_map(|row| row.get(names.gpu_model.get()?));
+    let is_mixed = !rows.iter().filter(|row| row.is_live()).map(|row| has_gpu(row, names)).all_equal();
+    let mut models = rows.iter().filter(|row| has_gpu(row, names)).filter_map(|row| row.get(names.gpu_model.get()?));
     let value = |column: &String| match default_of(column) {
         None => rows.iter().any(|row| row.get(column).is_some()).then(|| column.clone()),
         // Power saving sets it for each host.
@@ -105,9 +108,15 @@ fn example<'a>(name: &'a str, node: Option<&'a DesiredNode>, rows: &[&'a Row], n
     Example {
         name,
         node,
-        is_retired: !rows.iter().any(|row| row.is_live()),
-        has_gpus: with_gpu.count() > 0,
-        model: models.into_iter().all_equal_value().ok(),
-        values: rows[0].header.keys().filter(|column| names.is_sites(column)).filter_map(value).sorted().collect(),
+        is_last_resort: !rows.iter().any(|row| row.is_live()),
+        model: models.all_equal_value().ok(),
+        values: rows[0]
+            .header
+            .keys()
+            .filter(|column| names.is_sites(column))
+            .filter_map(value)
+            .sorted()
+            .chain(is_mixed.then(|| PLAIN_CORES.into()))
+            .collect(),
     }
 }

@@ -56,6 +56,10 @@ impl<'a> Host<'a> {
         owners: &'a Owners,
         habits: &'a Habits,
     ) -> Result<Self, String> {
+        let former = habits.predecessor(node);
+        if rows.is_empty() && !former.is_empty() && !is_defined(former) {
+            return Self::new(node, former, settings, owners, habits).map(Self::without_rows);
+        }
         let layout = layout::of(node, settings)?;
         let matching = slots::of(node, rows, settings.rows);
         let known = gpus::recognise(node, &layout.units, &matching.slots, &settings.properties, owners);
@@ -70,6 +74,14 @@ impl<'a> Host<'a> {
         };
         let unit_of = matching.slots.iter().map(holds).collect();
         Ok(Self { node, settings, owners, habits, rows, layout, matching, known, ours, uses_devices, unit_of })
+    }
+
+    /// A new host that is laid out as the site had this one.
+    fn without_rows(mut self) -> Self {
+        self.matching.slots.iter_mut().for_each(|slot| slot.row = None);
+        self.matching.surplus.clear();
+        self.known.iter_mut().for_each(|known| (known.label, known.id) = (None, None));
+        Self { rows: &[], ..self }
     }
 
     /// `fence` is what new rows start with.
@@ -94,7 +106,7 @@ impl<'a> Host<'a> {
         let mut edits = Edits::default();
         for (slot, mut values) in self.matching.slots.iter().zip(wanted) {
             let Some(row) = slot.row else {
-                edits.inserts.push(self.new_row(values, fence));
+                edits.inserts.push(self.new_row(slot, values, fence));
                 continue;
             };
             // It shares the fence of the rows that it joins. Its own would look like the whole host's retirement.
@@ -107,7 +119,7 @@ impl<'a> Host<'a> {
                 values.push((OWNER.into(), self.marker().into()));
             }
             if row.is_out() && !is_buried(self.rows) {
-                values.push(("next_state".into(), self.state().into()));
+                values.push(("next_state".into(), self.state_of(slot).into()));
             }
             if !values.is_empty() {
                 edits.updates.push((row.id, values));
@@ -155,7 +167,9 @@ impl<'a> Host<'a> {
     fn has_thread_level(&self) -> bool {
         let column = self.settings.properties.thread.as_str();
         let asked = self.ours && self.settings.rows == RowForm::Thread;
-        self.matching.per_thread && (asked || self.rows.iter().any(|row| row.get(column).is_some()))
+        self.matching.per_thread
+            && (asked
+                || self.rows.iter().chain(self.habits.predecessor(self.node)).any(|row| row.get(column).is_some()))
     }
 
     /// For each slot, the id of the group that `group_of` puts it in.
@@ -188,14 +202,23 @@ impl<'a> Host<'a> {
         self.rows.first().map_or(self.node.name.as_str(), |row| row.address())
     }
 
-    /// The state in which rows join the host or come back to it. One that is out has the state that it had before.
-    pub fn state(&self) -> &'a str {
-        let former = self.habits.predecessor(self.node);
-        let rows = match self.rows.iter().filter(|row| row.is_live()).collect_vec() {
+    /// The row of the same core under the machine's old name.
+    pub fn counterpart(&self, slot: &Slot) -> Option<&'a Row> {
+        let former = self.habits.predecessor(self.node).iter().copied();
+        former.filter(|row| row.cpus().intersects(&slot.cpus)).min_by_key(|row| (is_surplus(row), !row.is_out()))
+    }
+
+    /// The state in which a row joins the host or comes back to it: that of the others, or if the whole host was out,
+    /// the one that it had itself.
+    pub fn state_of(&self, slot: &Slot<'a>) -> &'a str {
+        let (former, live) =
+            (self.habits.predecessor(self.node), self.rows.iter().filter(|row| row.is_live()).collect_vec());
+        let own = self.counterpart(slot).or(slot.row).filter(|row| !is_surplus(row));
+        let rows = match own {
             _ if is_buried(self.rows) => return "Dead",
-            live if !live.is_empty() => live,
-            _ if is_buried(former) => return "Dead",
-            _ => if former.is_empty() { self.rows } else { former }.iter().filter(|row| !is_surplus(row)).collect(),
+            _ if !live.is_empty() => live,
+            Some(ref row) => vec![row],
+            None => if former.is_empty() { self.rows } else { former }.iter().filter(|row| !is_surplus(row)).collect(),
         };
         match rows.iter().map(|row| row.state_in_service()).all_equal_value() {
             // OAR suspects a name that no longer answers.
@@ -207,9 +230,10 @@ impl<'a> Host<'a> {
     }
 
     /// A row that joins others takes over what they agree on: the state, a person's drain, the site's properties.
-    fn new_row(&self, properties: Values, fence: Option<&Fence>) -> Values {
+    fn new_row(&self, slot: &Slot, properties: Values, fence: Option<&Fence>) -> Values {
         let live = self.rows.iter().filter(|row| row.is_live()).collect_vec();
-        let mut values: Values = vec![(ADDRESS.into(), self.address().into()), ("state".into(), self.state().into())];
+        let mut values: Values =
+            vec![(ADDRESS.into(), self.address().into()), ("state".into(), self.state_of(slot).into())];
         values.extend(properties);
         values.push((OWNER.into(), self.marker().into()));
         let is_set = |values: &Values, column: &str| values.iter().any(|(name, _)| name == column);

@@ -141,7 +141,7 @@ impl Scheduler for Oar {
 
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
         let jobs = queued::read(&mut *db::connect(&self.conf, Mode::Audit)?.database)?;
-        Ok(queued::stranded(&jobs, self.reading.borrow_dependent(), fleet))
+        Ok(if jobs.is_empty() { Vec::new() } else { queued::stranded(&jobs, self.reading.borrow_dependent(), fleet) })
     }
 
     /// A drain has no owner, so without our text it is the site's.

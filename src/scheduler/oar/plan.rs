@@ -221,7 +221,11 @@ impl<'a> Planner<'a> {
         (plan.changes, plan.optional) = (explain::changes(&host, &diff), diff.edits.optional);
         if host.ours {
             let unlike = "its GPUs are not described as on the site's own hosts, so their requests miss it";
-            plan.warnings.extend(plan.optional.then(|| unlike.into()).into_iter().chain(habits.lacking(node, rows)));
+            plan.warnings.extend(plan.optional.then(|| unlike.into()).into_iter().chain(habits.lacking(
+                node,
+                rows,
+                host.unit_of.contains(&None),
+            )));
         }
         plan.needs_idle = diff.structural && !rows.is_empty();
         if !host.layout.units.is_empty() && !host.uses_devices {

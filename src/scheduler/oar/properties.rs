@@ -68,7 +68,10 @@ impl Host<'_> {
         let Some(ours) = ours.as_deref() else {
             // What a probe could not tell does not erase what an earlier one could.
             let kept = now.filter(|_| is_of_host || unit.is_some() == had_gpu);
-            let takes_blank = !is_of_host && unit.is_none() && extent == Extent::Offered && (self.ours || had_gpu);
+            let takes_blank = !is_of_host
+                && unit.is_none()
+                && extent == Extent::Offered
+                && (self.ours || had_gpu || slot.row.is_none());
             return kept.or(self.habits.blank(column).filter(|_| takes_blank));
         };
         let whole = unit.map(|unit| self.layout.units[unit].gpu).filter(|gpu| gpu.mig.is_none());
@@ -125,11 +128,10 @@ impl Host<'_> {
 
     /// Gives each row what the site set on the same core under the machine's old name, and says what that changes.
     pub fn inherit(&self, wanted: &mut [Values]) -> Vec<String> {
-        let former = self.habits.predecessor(self.node).iter().sorted_by_key(|row| is_surplus(row)).collect_vec();
+        let any = self.habits.predecessor(self.node).iter().copied().min_by_key(|row| is_surplus(row));
         let mut news = Vec::new();
         for (slot, values) in self.matching.slots.iter().zip(wanted) {
-            let same_core = former.iter().find(|row| row.cpus().intersects(&slot.cpus));
-            let Some(old) = same_core.or(former.first()) else { break };
+            let Some(old) = self.counterpart(slot).or(any) else { break };
             let record = replaced(Some(old));
             for column in old.header.keys().filter(|column| self.settings.properties.is_sites(column)).sorted() {
                 let value = record.get(column).map_or(old.get(column).into(), |was| text(was));
@@ -141,11 +143,13 @@ impl Host<'_> {
                     put(values, column, value);
                 }
             }
-            if old.is_drained_by_hand() && !slot.row.is_some_and(Row::is_drained_by_hand) {
+            // To make a row Dead that is in service could end a job.
+            let is_closed = old.is_drained_by_hand()
+                || (!old.is_out() && old.state() == "Dead" && slot.row.is_some_and(Row::is_live));
+            if is_closed && !slot.row.is_some_and(Row::is_drained_by_hand) {
                 values.extend([(DRAIN.into(), "YES".into()), (FENCE.into(), Value::Null)]);
                 news.push("a person's drain".into());
-            } else if !old.is_drained_by_hand() && slot.row.is_some_and(|row| row.is_out() && row.is_drained_by_hand())
-            {
+            } else if !is_closed && slot.row.is_some_and(|row| row.is_out() && row.is_drained_by_hand()) {
                 // It went with the machine, and a person has lifted it there.
                 values.push((DRAIN.into(), "NO".into()));
                 news.push("no drain".into());

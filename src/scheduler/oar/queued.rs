@@ -58,7 +58,7 @@ pub fn read(db: &mut dyn Database) -> Result<Jobs> {
 
 pub fn stranded(jobs: &Jobs, planner: &Planner, fleet: &[DesiredNode]) -> Vec<String> {
     let habits = planner.habits(fleet);
-    let edits = fleet.iter().take_while(|_| !jobs.is_empty()).map(|it| planner.node(it, None, &habits).1).collect_vec();
+    let edits = fleet.iter().map(|it| planner.node(it, None, &habits).1).collect_vec();
     let hosts = || edits.iter().enumerate();
     let updates: HashMap<_, (usize, &Values)> =
         hosts().flat_map(|(host, edits)| edits.updates.iter().map(move |(id, values)| (*id, (host, values)))).collect();

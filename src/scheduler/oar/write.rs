@@ -114,7 +114,7 @@ impl<'a> Writer<'a> {
                     if done == 0 {
                         return Err(error);
                     }
-                    notify(self.conf, self.detail).ok();
+                    notify(self.conf).ok();
                     self.outcome.failed.extend(hosts[done..].iter().map(|name| (name.clone(), format!("{error:#}"))));
                     return Ok(self.outcome);
                 }
@@ -213,7 +213,7 @@ impl<'a> Writer<'a> {
         if !self.unlogged.is_empty() {
             self.log_fences();
         }
-        if notify(self.conf, self.detail).is_ok() && !self.pending.is_empty() {
+        if notify(self.conf).is_ok() && !self.pending.is_empty() {
             let (start, names) = (Instant::now(), &self.planner.settings.properties);
             let waits = |row: &Row| row.next_state().is_some() && row.get(OWNER).is_some();
             while start.elapsed() < SERVER_DEADLINE
@@ -241,10 +241,8 @@ pub fn lock(connection: &mut Connection) -> Result<()> {
 }
 
 /// `ChState` makes the server apply `next_state`, and `Term` makes it schedule. OAR 3 passes both on to ZeroMQ.
-/// A fence needs no `ChState`, for which the server on MySQL would wait until `resource_logs` is free.
-fn notify(conf: &OarConf, detail: Detail) -> Result<()> {
-    let change_state = (detail == Detail::Definitions).then_some("ChState\n");
-    for command in change_state.into_iter().chain(["Term\n"]) {
+fn notify(conf: &OarConf) -> Result<()> {
+    for command in ["ChState\n", "Term\n"] {
         let mut addresses = conf.server()?.to_socket_addrs()?;
         let server = addresses.find_map(|address| TcpStream::connect_timeout(&address, SERVER_DEADLINE).ok());
         server.context("OAR's server does not answer")?.write_all(command.as_bytes())?;

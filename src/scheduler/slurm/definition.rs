@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     devices::{self, Device},
     keys,
-    pairs::{Pairs, gpu_count, paths},
+    pairs::{Pairs, gpu_count, only_type, paths},
     settings::Settings,
     shape::{GRID_KEYS, Grid, Shape},
     site::Site,
@@ -17,11 +17,12 @@ use super::{
 use crate::{
     hardware::{ModelKey, counted},
     policy::Policy,
-    scheduler::{Change, DesiredNode, Sign},
+    scheduler::{Change, DesiredNode, Sign, scheme::Schemes},
 };
 
 /// A change of only these keys harms no job, and concerns only the controller.
 const HARMLESS_KEYS: [&str; 4] = ["Features", "Feature", "Weight", "RealMemory"];
+pub const SITES_TYPE: &str = " # the site's GPU type";
 pub const CONSTRAIN_DEVICES: &str = "ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf";
 
 /// No line here has its `NodeName=`, so that identical nodes are equal.
@@ -31,6 +32,9 @@ pub struct Definition {
     pub gres: Vec<Pairs>,
     /// Cores to keep free for each GPU. Old versions have no key for it, but their partitions depend on it.
     pub kept_cores: usize,
+    /// Its GPU type is the site's word, which stays for as long as it is true.
+    #[serde(default)]
+    pub has_sites_type: bool,
     /// The reason with which the node starts drained. It is in the line only until the controller knows the node.
     pub drained: Option<String>,
 }
@@ -53,6 +57,7 @@ pub struct Draft {
 /// Drafts definitions, once for all nodes that are alike.
 pub struct Drafter<'a> {
     dialect: Dialect<'a>,
+    pub schemes: Schemes,
     drafts: HashMap<Likeness<'a>, Result<Draft, String>>,
     stale: HashMap<(ModelKey, &'a Definition), bool>,
 }
@@ -65,25 +70,34 @@ struct Likeness<'a> {
     policy: &'a Policy,
     options: Pairs,
     autodetect: Option<&'a str>,
+    sites_type: Option<String>,
     existing: Option<&'a Definition>,
 }
 
 impl<'a> Drafter<'a> {
     pub fn new(dialect: Dialect<'a>) -> Self {
-        Self { dialect, drafts: HashMap::new(), stale: HashMap::new() }
+        Self { dialect, schemes: Schemes::default(), drafts: HashMap::new(), stale: HashMap::new() }
     }
 
     /// The definition for a node that Slurm calls `name`. What is still right in `existing` stays. `Err` is a refusal.
+    /// `loaded` is the `Gres=` that the controller has for it.
     pub fn draft(
         &mut self,
         node: &'a DesiredNode,
         name: &str,
         existing: Option<&'a Definition>,
+        loaded: Option<&str>,
     ) -> Result<Draft, String> {
         if ["DEFAULT", "ALL"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
             return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
         }
+        let sites_type = match (existing, loaded) {
+            (Some(existing), _) => only_type(existing.node.get("Gres")).filter(|_| existing.has_sites_type),
+            (None, Some(_)) => only_type(loaded),
+            (None, None) => self.schemes.for_node(node).and_then(|scheme| scheme.model.as_deref()),
+        };
         let likeness = Likeness {
+            sites_type: sites_type.map(String::from),
             model: ModelKey::of(&node.hardware),
             memory_mib: node.identity.memory_mib,
             policy: &node.policy,
@@ -127,10 +141,11 @@ impl Definition {
         changes
     }
 
-    /// The end of the node's line, which records `kept_cores` where no key does.
+    /// The end of the node's line, which records what no key does.
     pub fn comment(&self) -> String {
         let recorded = self.kept_cores == 0 || self.node.get("RestrictedCoresPerGPU").is_some();
-        if recorded { String::new() } else { format!(" # cores_per_gpu={}", self.kept_cores) }
+        let cores = if recorded { String::new() } else { format!(" # cores_per_gpu={}", self.kept_cores) };
+        format!("{}{cores}", if self.has_sites_type { SITES_TYPE } else { "" })
     }
 }
 
@@ -154,7 +169,9 @@ impl Dialect<'_> {
         self.check_options(options)?;
         let mut shape = self.shape(node, options)?;
         let mut notes = std::mem::take(&mut shape.notes);
-        let devices = self.devices(node, &shape, autodetect, existing, &mut notes)?;
+        let mut devices = self.devices(node, &shape, autodetect, existing, &mut notes)?;
+        let sites_type = likeness.sites_type.as_deref();
+        let has_sites_type = sites_type.is_some_and(|word| devices::retype(&mut devices, word, autodetect.is_some()));
         notes.extend(shape.better_binding(&node.hardware, self.version));
 
         let mut line = shape.grid.pairs();
@@ -181,7 +198,7 @@ impl Dialect<'_> {
         self.check_inherited(&line)?;
         let gres = if autodetect.is_some() { Vec::new() } else { devices::lines(&devices, &shape, self.version) };
         let drained = existing.and_then(|old| old.drained.clone());
-        Ok(Draft { definition: Definition { node: line, gres, kept_cores, drained }, notes })
+        Ok(Draft { definition: Definition { node: line, gres, kept_cores, has_sites_type, drained }, notes })
     }
 
     fn devices<'n>(

@@ -30,7 +30,7 @@ fn lines(dialect: Dialect, fleet: &[DesiredNode]) -> Result<String> {
     let mut drafter = Drafter::new(dialect);
     for node in fleet.iter().filter(|node| node.intent == Intent::Define) {
         let name = node.name.short();
-        match drafter.draft(node, name, None) {
+        match drafter.draft(node, name, None, None) {
             Ok(draft) => {
                 notes.extend(draft.notes.into_iter().map(|note| (note, name)));
                 managed.nodes.insert(name.to_owned(), draft.definition);

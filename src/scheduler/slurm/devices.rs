@@ -4,10 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{pairs::Pairs, settings::Settings, shape::Shape, version::Version};
+use super::{
+    pairs::Pairs,
+    settings::{Settings, Word},
+    shape::Shape,
+    version::Version,
+};
 use crate::{
     hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Vendor},
-    scheduler::{DesiredNode, devices},
+    scheduler::{DesiredNode, devices, scheme::fits_model},
 };
 
 const FIRST_RENDER_NODE: u16 = 128;
@@ -62,6 +67,22 @@ fn type_of(gpu: &Gpu) -> String {
     let model = gpu.model.word().to_lowercase();
     // In `Gres=`, a field that starts with a digit can be taken for the count.
     if model.starts_with(|c: char| c.is_ascii_digit()) { format!("{}_{model}", gpu.vendor) } else { model }
+}
+
+/// Gives the devices the site's word as their type, and says so, unless that is false or `gpu_types` has another.
+/// Where slurmd detects the GPUs, a type has to be a part of ours.
+pub fn retype(devices: &mut [Device], word: &str, are_detected: bool) -> bool {
+    let takes = |device: &Device| {
+        let ours = type_of(device.gpu);
+        device.kind.as_ref() == Some(&ours)
+            && ours != word
+            && fits_model(word, device.gpu)
+            && (!are_detected || ours.contains(&word.to_lowercase()))
+    };
+    let is_alike = devices.iter().map(|device| &device.kind).all_equal_value().is_ok();
+    let retypes = is_alike && word.parse::<Word>().is_ok() && devices.iter().all(takes);
+    devices.iter_mut().filter(|_| retypes).for_each(|device| device.kind = Some(word.into()));
+    retypes
 }
 
 /// Puts the devices in Slurm's order, which keeps each type together.

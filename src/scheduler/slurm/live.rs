@@ -187,6 +187,10 @@ impl LiveNode {
         self.is("DYNAMIC_NORM")
     }
 
+    pub fn gres(&self) -> Option<&str> {
+        self.values.get("Gres")
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = &str> {
         self.values.list("Partitions")
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    definition::Definition,
+    definition::{Definition, SITES_TYPE},
     pairs::{Pairs, fold, hosts},
     settings::Partitions,
     source::{GRES_FILE, NODES_FILE, logical_lines, read_if_present},
@@ -91,6 +91,7 @@ impl Managed {
             node: pairs.without(&["NodeName", "State", "Reason"]),
             gres: Vec::new(),
             kept_cores: pairs.number("RestrictedCoresPerGPU").or(noted).unwrap_or(0),
+            has_sites_type: with_comment.contains(SITES_TYPE),
             drained: pairs.get("Reason").map(str::to_owned),
         };
         for name in hosts(pairs.head("NodeName").context("it defines no node")?)? {

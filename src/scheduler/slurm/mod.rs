@@ -86,7 +86,8 @@ impl Scheduler for Cluster {
 
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
         // The plan says so already if the controller does not answer.
-        Ok(if self.live.is_ok() { self.stranded(&queued::read(&self.tools)?, fleet) } else { Vec::new() })
+        let jobs = if self.live.is_ok() { queued::read(&self.tools)? } else { Vec::new() };
+        Ok(if jobs.is_empty() { Vec::new() } else { self.stranded(&jobs, fleet) })
     }
 
     fn handover(&self) -> Result<Handover> {

@@ -180,6 +180,11 @@ pub fn gpus_in(gres: &str) -> Vec<(Option<&str>, usize)> {
     parsed.collect()
 }
 
+/// The type of the GPUs in a `Gres=` value, if they all have the same.
+pub fn only_type(gres: Option<&str>) -> Option<&str> {
+    gpus_in(gres?).into_iter().map(|(kind, _)| kind).all_equal_value().ok()?
+}
+
 pub fn gpu_count(gres: Option<&str>) -> usize {
     gpus_in(gres.unwrap_or_default()).iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
 }

@@ -46,9 +46,8 @@ impl Cluster {
         let retires = fleet.iter().any(|node| node.intent == Intent::Retire);
         let mentions = if retires { self.site.mentions() } else { HashMap::new() };
         let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
-        let (mut plan, mut drafter) = (Plan::default(), Drafter::new(self.dialect()));
+        let (mut plan, mut drafter) = (Plan::default(), self.drafter(fleet));
         let mut next = self.scope.is_none().then(|| self.managed.clone());
-        let schemes = self.schemes(fleet);
         let (mut audits, mut audited) = (Vec::new(), HashMap::new());
         for node in fleet {
             let name = match self.names.of(&node.name) {
@@ -60,7 +59,7 @@ impl Cluster {
             };
             let (mut entry, target) = self.plan_node(node, &name, &mentions, &mut drafter);
             entry.unfinished = self.unfinished(&name, restart);
-            entry.warnings = self.warnings(node, &name, &target, &schemes);
+            entry.warnings = self.warnings(node, &name, &target, &drafter.schemes);
             if let Some(next) = &mut next {
                 target.apply(&name, next);
             }
@@ -90,6 +89,12 @@ impl Cluster {
             self.add_cluster(&mut plan, next);
         }
         plan
+    }
+
+    pub fn drafter(&self, fleet: &[DesiredNode]) -> Drafter<'_> {
+        let mut drafter = Drafter::new(self.dialect());
+        drafter.schemes = self.schemes(fleet);
+        drafter
     }
 
     /// All of a node's plan but its audit and `unfinished`. `mentions` is [`super::site::Site::mentions`].
@@ -161,6 +166,8 @@ impl Cluster {
             entry.notes.push(format!("Slurm drained it ({reason}), and now finds it valid. Resume it with scontrol"));
         } else if node.is("DOWN") {
             entry.notes.push(format!("it is down in Slurm ({reason})"));
+        } else if self.persons_reason(name).is_some() {
+            entry.notes.push(format!("it is drained by hand ({reason})"));
         }
         entry
     }
@@ -186,7 +193,7 @@ impl Cluster {
             (Intent::Retire, None) => self.check_removal(name, mentions).map(|()| Target::Remove)?,
             (Intent::Define, None) => {
                 let known = existing.or_else(|| self.overwritten.as_ref()?.nodes.get(name));
-                let draft = drafter.draft(node, name, known)?;
+                let draft = drafter.draft(node, name, known, self.live_node(name).and_then(|node| node.gres()))?;
                 if existing == Some(&draft.definition) {
                     return Ok(Target::Define(draft));
                 }

@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    definition::Drafter,
     managed::Managed,
     pairs::{Pairs, gpus_in, hosts},
     shape::Grid,
@@ -52,8 +51,7 @@ pub fn read(tools: &Tools) -> Result<Vec<(String, Request)>> {
 
 impl Cluster {
     pub fn stranded(&self, jobs: &[(String, Request)], fleet: &[DesiredNode]) -> Vec<String> {
-        let (mut next, mentions, mut drafter) =
-            (self.managed.clone(), self.site.mentions(), Drafter::new(self.dialect()));
+        let (mut next, mentions, mut drafter) = (self.managed.clone(), self.site.mentions(), self.drafter(fleet));
         for (node, name) in fleet.iter().filter_map(|node| Some((node, self.names.of(&node.name).ok()?))) {
             self.plan_node(node, &name, &mentions, &mut drafter).1.apply(&name, &mut next);
         }

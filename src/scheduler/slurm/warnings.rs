@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    pairs::{Pairs, gpu_count, gpus_in},
+    pairs::{Pairs, gpus_in, only_type},
     plan::Target,
 };
 use crate::scheduler::{
@@ -17,24 +17,24 @@ use crate::scheduler::{
 const PARTITION: &str = "the partition ";
 
 impl Cluster {
-    /// The examples are the nodes that the site defines.
+    /// The examples are the nodes that the site defines. Where it has handed all over, ours still tell its GPU types.
     pub fn schemes(&self, fleet: &[DesiredNode]) -> Schemes {
+        let theirs = self.site.nodes.iter().map(|(name, &index)| (name, &self.site.node_lines[index].effective, false));
+        let ours =
+            self.managed.nodes.iter().filter(|(_, it)| it.has_sites_type).map(|(name, it)| (name, &it.node, true));
+        let mut lines = theirs.chain(ours).peekable();
         let is_ours =
             |node: &DesiredNode| self.names.of(&node.name).is_ok_and(|name| self.site.line_of(&name).is_none());
-        if self.scope.is_some() || self.site.nodes.is_empty() || !fleet.iter().any(is_ours) {
+        if self.scope.is_some() || lines.peek().is_none() || !fleet.iter().any(is_ours) {
             return Schemes::default();
         }
         let reported: HashMap<_, _> = fleet.iter().filter_map(|it| Some((self.names.of(&it.name).ok()?, it))).collect();
-        let examples = self.site.nodes.iter().map(|(name, &index)| {
-            let line = &self.site.node_lines[index].effective;
-            Example {
-                name,
-                node: reported.get(name).copied(),
-                is_retired: false,
-                has_gpus: gpu_count(line.get("Gres")) > 0,
-                model: gpu_types(line).all_equal_value().ok(),
-                values: self.selectable(name, line),
-            }
+        let examples = lines.map(|(name, line, is_ours)| Example {
+            name,
+            node: reported.get(name).copied(),
+            is_last_resort: is_ours,
+            model: only_type(line.get("Gres")),
+            values: if is_ours { Vec::new() } else { self.selectable(name, line) },
         });
         Schemes::of(fleet, &examples.collect_vec())
     }
@@ -42,7 +42,9 @@ impl Cluster {
     pub fn warnings(&self, node: &DesiredNode, name: &str, target: &Target, schemes: &Schemes) -> Vec<String> {
         let live = self.live_node(name).filter(|_| node.intent == Intent::Define);
         let unused = live.filter(|live| !live.is("FUTURE") && live.partitions().next().is_none());
-        let unused = unused.map(|_| "it is in no partition, so it runs no job. Add it to one".to_owned());
+        let unused = unused
+            .filter(|_| !node.policy.unlike_others)
+            .map(|_| "it is in no partition, so it runs no job. Add it to one".to_owned());
         let lacking = || {
             let (Target::Define(draft), Some(scheme)) = (target, schemes.for_node(node)) else { return None };
             let present = self.selectable(name, &draft.definition.node);
@@ -55,13 +57,11 @@ impl Cluster {
 
     /// All by which a job can ask for the node, in words.
     fn selectable(&self, name: &str, line: &Pairs) -> Vec<String> {
-        let types = gpu_types(line).map(|kind| format!("the GPU type {kind}"));
+        let types = gpus_in(line.get("Gres").unwrap_or_default())
+            .into_iter()
+            .filter_map(|(kind, _)| Some(format!("the GPU type {}", kind?)));
         let features = line.list("Features").chain(line.list("Feature")).map(|it| format!("the feature {it}"));
         let partitions = self.live_node(name).into_iter().flat_map(|node| node.partitions());
         types.chain(features).chain(partitions.map(|name| format!("{PARTITION}{name}"))).collect()
     }
-}
-
-fn gpu_types(line: &Pairs) -> impl Iterator<Item = &str> {
-    gpus_in(line.get("Gres").unwrap_or_default()).into_iter().filter_map(|(kind, _)| kind)
 }

@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    definition::Drafter,
     drain::{Drain, is_verdict, quotable, script, update},
     journal::{Effect, Fallback, Pending, replace},
     lint,
@@ -62,7 +61,7 @@ impl Cluster {
     fn edit(&self, order: &WriteOrder, outcome: &mut Outcome) -> (Managed, Ordered) {
         let (mentions, start) = (self.site.mentions(), Instant::now());
         let (mut next, mut ordered) = (self.managed.clone(), Ordered::new());
-        let mut drafter = Drafter::new(self.dialect());
+        let mut drafter = self.drafter(order.fleet);
         for &NodeOrder { node, changes, fence } in &order.nodes {
             let edited = self.names.of(&node.name).and_then(|name| {
                 let (plan, mut target) = self.plan_node(node, &name, &mentions, &mut drafter);

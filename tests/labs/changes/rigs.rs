@@ -238,6 +238,7 @@ impl Rig for Cell {
     fn fence(&self, node: &str) -> Option<String> {
         let values = self.values(node);
         let in_effect = values.contains_key("hwmuster_faulty") && values["gpu"] != "2"
+            || values.get("slots").is_some_and(|slots| slots == "0")
             || self
                 .host
                 .run("qconf -shgrp_resolved @hwmuster_fenced")

@@ -121,7 +121,7 @@ pub fn an_empty_cell_is_filled_and_only_by_a_manager(release: &str) {
     as_user("apply").exits(0);
     assert_eq!(cell.values("n1")["gpu"], "4");
 
-    // The host is still in no queue.
+    as_user("plan").exits(3).says("it is in no queue");
     cell.host.ok("qconf -mattr exechost complex_values gpu=1 n1");
     as_user("apply").exits(0);
     assert_eq!(cell.values("n1")["gpu"], "4");

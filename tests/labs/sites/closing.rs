@@ -31,8 +31,6 @@ pub fn reserved_gpus_stop_no_fence(cell: &Cell) {
 /// Has n1 fail while somebody who has run these statements keeps the transaction open, and does `then`.
 fn fence_during(oar: &Oar, statements: &str, then: impl FnOnce(&Cluster)) {
     let cluster = Cluster::init(oar, "").with(&["n1", "n2", "n3"]);
-    // On MariaDB, the server itself waits for the transaction if it has a state to look at. It is past that now.
-    cluster.gpu_of("n2", Rig::submit(oar, "n2"));
     let (sleep, sessions) = match oar.host.read("/etc/oar/oar.conf").contains("DB_TYPE=\"mysql\"") {
         true => ("sleep", "information_schema.processlist WHERE info"),
         false => ("pg_sleep", "pg_stat_activity WHERE query"),
@@ -55,6 +53,13 @@ pub fn an_open_transaction_holds_up_no_fence(oar: &Oar) {
         cluster.assert_closed_for_fault("n1");
         cluster.gpu_of("n2", Rig::submit(oar, "n2"));
     });
+}
+
+/// On MariaDB each round of OAR's own waits for the transaction, and shuts everybody out meanwhile. Until one begins,
+/// nothing may hold up the fence.
+pub fn an_open_transaction_holds_up_no_fence_between_rounds(oar: &Oar) {
+    oar.host.ok("pkill -STOP -f '[A]lmighty'");
+    fence_during(oar, "DELETE FROM resource_logs", |cluster| cluster.site.wait_for_log("resource_logs is locked"));
 }
 
 pub fn a_locked_log_and_a_locked_host_hold_up_no_fence(oar: &Oar) {

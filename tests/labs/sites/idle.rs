@@ -15,12 +15,17 @@ pub fn a_hung_job_and_a_queues_limit_are_named(cell: &Cell) {
     cell.host.ok("qconf -mattr queue complex_values gpu=1 all.q@n2");
     let jobs = [(); 2].map(|()| Rig::submit(cell, "n2"));
     cell.wait_held(jobs[1], "gpu=0");
-    let plan = site.admin("plan n2").exits(3).says("its queues offer 1 of its 2 GPUs (all.q has gpu=1)").stdout;
+    let plan = site.admin("plan n2").exits(3).says("its enabled queues offer 1 of its 2 GPUs (all.q has gpu=1)").stdout;
     assert!(!plan.contains("matches"), "{plan}");
     cluster.agent("n2", &healthy("n2"), "--wait-synced").exits(0);
     cell.host.ok("qconf -purge queue complex_values all.q@n2");
     cell.wait_running(jobs[1]);
     site.admin("plan").exits(0);
+    cell.host
+        .write("quota", "{\nname cap\nenabled TRUE\nlimit users x hosts n1 to gpu=0\nlimit hosts {*} to gpu=1\n}\n");
+    cell.host.ok("qconf -Arqs quota");
+    site.admin("plan n2").exits(3).says("the resource quota set cap allows 1 of its 2 GPUs");
+    cell.host.ok("qconf -drqs cap");
 
     let (hung, plain) = (Rig::submit(cell, "n1"), cell.submit("-l hostname=n1"));
     let dead = cluster.gpu_of("n1", hung);

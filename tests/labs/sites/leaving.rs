@@ -31,7 +31,7 @@ pub fn faulty_nodes_stay_closed_and_the_others_run_jobs(rig: &dyn Rig) {
     // The collector still runs, and does nothing any more.
     cluster.heal("n2");
     cluster.agent("n3", &broken("n3"), "--wait-synced").exits(0);
-    site.admin("apply").exits(1).says("has left");
+    ["apply", "retire n3"].iter().for_each(|order| _ = site.admin(order).exits(1).says("has left"));
     site.admin("leave --yes").exits(0);
     assert_eq!(rig.traces(), "");
 

@@ -34,6 +34,7 @@ pub fn trials() -> Vec<Trial> {
                 closing::a_dead_host_that_boots_with_a_fault_is_fenced,
                 closing::an_open_transaction_holds_up_no_fence,
                 closing::a_locked_log_and_a_locked_host_hold_up_no_fence,
+                renaming::a_hand_made_layout_follows_the_machine,
                 renaming::properties_follow_the_machine,
                 schemes::a_new_rack_continues_the_scheme_of_its_like,
                 values::a_property_that_a_policy_replaced_comes_back,
@@ -45,7 +46,7 @@ pub fn trials() -> Vec<Trial> {
             on!(
                 "sites",
                 |release| Oar { host: Host::lab("oar-mariadb", release, &[]) },
-                closing::an_open_transaction_holds_up_no_fence,
+                closing::an_open_transaction_holds_up_no_fence_between_rounds,
                 leaving::faulty_nodes_stay_closed_and_the_others_run_jobs,
             ),
         ),
@@ -69,7 +70,11 @@ pub fn trials() -> Vec<Trial> {
         ),
         on(
             "slurm",
-            on!("sites", |release| crate::slurm::rig::lab(release, &[]), schemes::what_a_new_node_lacks_is_named),
+            on!(
+                "sites",
+                |release| crate::slurm::rig::lab(release, &[]),
+                schemes::the_gpu_type_is_continued_and_what_a_node_lacks_is_named
+            ),
         ),
     ];
     trials.into_iter().flatten().collect()

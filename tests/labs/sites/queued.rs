@@ -23,4 +23,8 @@ pub fn a_job_that_a_change_would_strand_is_named(rig: &dyn Rig) {
     let plan = shrink("n1").says(&format!("! queued job {here} would have no node")).stdout;
     assert!(!plan.contains(&format!("queued job {anywhere}")), "{plan}");
     shrink("n2").says(&format!("! queued jobs {here}, {anywhere} would have no node"));
+
+    // An idle node is written at once, so the log has to say it.
+    running.into_iter().for_each(|(_, job)| rig.cancel(job));
+    cluster.site.wait_for_log(&format!("{anywhere} would have no node after the change"));
 }

@@ -19,6 +19,7 @@ pub fn a_drain_and_a_fault_follow_the_machine_there_and_back(rig: &dyn Rig) {
     cluster.report("n2", &healthy("n1"));
     let said = site.admin("rename n1 n2").exits(0).says("n2: waits: it takes the place of n1").stdout;
     assert!(!said.contains("hwmuster rename"), "{said}");
+    site.admin("leave").exits(3).says("n2: is not defined, and will not be");
     rig.cancel(job);
     site.wait_synced(&["n2"]);
     assert!(rig.is_drained_by_hand("n2"));
@@ -103,4 +104,47 @@ pub fn values_groups_and_overrides_follow_the_machine(cell: &Cell) {
     cell.wait_held(job, "disabled");
     cell.resume_by_hand("n2");
     cluster.gpu_of("n2", job);
+    cell.delete(&[job]);
+
+    // What the site has removed meanwhile does not come back with the old name.
+    cell.host.ok("qconf -dattr exechost complex_values h_vmem n2; qconf -purge queue h_rt all.q@n2");
+    cell.host.ok("qconf -rattr exechost user_lists NONE n2");
+    cluster.site.admin("rename n2 n1").exits(0);
+    cluster.site.wait_synced(&["n1"]);
+    cell.host.ok("! (qconf -se n1; qconf -sq all.q@n1) | grep -E 'h_vmem=|team|7200'");
+    cluster.gpu_of("n1", Rig::submit(cell, "n1"));
+    cluster.site.admin("rename n2 n3").exits(1).says("its GPUs are now those of n1");
+}
+
+pub fn a_hand_made_layout_follows_the_machine(oar: &Oar) {
+    oar.host.ok("oarproperty -c -a host; oarproperty -a cpu -a core -a gpu -a gpudevice");
+    let rows = (0..24).map(|i| {
+        let (gpu, device) = if i % 3 < 2 { ((i / 3 + 1).to_string(), i / 3) } else { ("NULL".into(), -1) };
+        format!("('n1', 'n1', 1, {}, {}, '{}', {gpu}, {device})", i / 12 + 1, i + 1, i % 12 * 2 + i / 12)
+    });
+    let columns = "network_address, host, state_num, cpu, core, cpuset, gpu, gpudevice";
+    oar.sql(&format!("INSERT INTO resources ({columns}) VALUES {}", rows.collect::<Vec<_>>().join(",")));
+    oar.host.ok("oarnodesetting -r 1 -r 2 -s Dead");
+    let site = oar.site();
+    site.push("n1", "24-cores-8-gpus.xml");
+    site.wait_synced(&["n1"]);
+    let layout = |node| {
+        let of = |row: &Resource| ["cpuset", "gpudevice", "state", "drain"].map(|it| row.get(it));
+        oar.of_host(node).iter().map(of).collect::<Vec<_>>()
+    };
+    let (before, running) = (layout("n1"), oar.submit("-l /gpu=1"));
+    oar.granted(running);
+    let waiting = oar.submit("-l /gpu=7");
+
+    site.admin("rename n1 n2").exits(0);
+    for _ in ["before its first report", "after"] {
+        let plan = site.admin("plan").exits(3).stdout;
+        assert!(!plan.contains("would have no node"), "{plan}");
+        site.push("n2", "24-cores-8-gpus.xml");
+    }
+    oar.cancel(running);
+    assert_eq!(distinct(&oar.granted(waiting), "host"), ["n2".into()].into());
+    site.wait_synced(&["n2"]);
+    assert_eq!(layout("n2"), before);
+    site.admin("plan").exits(0);
 }

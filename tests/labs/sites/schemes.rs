@@ -12,9 +12,9 @@ use crate::{
 };
 
 pub fn the_sites_complexes_and_wording_stay(cell: &Cell) {
-    let complexes = "'ngpus ng INT <= YES JOB 0 0' 'gputype gt RESTRING == YES NO NONE 0'";
+    let complexes = "'gpu gpu BOOL == YES NO 0 0' 'ngpus ng INT <= YES JOB 0 0' 'gputype gt RESTRING == YES NO NONE 0'";
     cell.host.ok(&format!("(qconf -sc; printf '%s\\n' {complexes}) >table; qconf -Mc table"));
-    cell.host.ok("qconf -mattr exechost complex_values ngpus=2,gputype=A100,h_vmem=7G n1");
+    cell.host.ok("qconf -mattr exechost complex_values gpu=true,ngpus=2,gputype=A100,h_vmem=7G n1");
     let mut cluster = Cluster::init(cell, "");
     let proposed = cell.host.read(CONFIG);
     assert!(proposed.contains("gpu = \"ngpus\"\ngpu_model = \"gputype\""), "{proposed}");
@@ -23,7 +23,7 @@ pub fn the_sites_complexes_and_wording_stay(cell: &Cell) {
     cluster.site.start();
     cluster.report("n1", &healthy("n1"));
     cluster.site.admin("apply").exits(1).says("gpu = \"ngpus\"");
-    assert_eq!(cell.values("n1").len(), 3);
+    assert_eq!(cell.values("n1").len(), 4);
 
     cell.host.write(CONFIG, proposed);
     let site = &cluster.site;
@@ -33,10 +33,12 @@ pub fn the_sites_complexes_and_wording_stay(cell: &Cell) {
     site.admin("apply");
     for node in ["n1", "n2"] {
         cluster.gpu_of(node, cell.submit(&format!("-l ngpus=1,gputype=A100,hostname={node}")));
-        assert!(!cell.values(node).contains_key("gpu"));
     }
-    site.admin("plan").exits(3).says("n1: matches").says("it lacks h_vmem, which all hosts of its kind have (n1)");
-    cell.host.ok("qconf -mattr exechost complex_values h_vmem=6G n2");
+    site.admin("plan")
+        .exits(3)
+        .says("n1: matches")
+        .says("it lacks gpu and h_vmem, which all hosts of its kind have (n1)");
+    cell.host.ok("qconf -mattr exechost complex_values gpu=true,h_vmem=6G n2");
     site.admin("plan").exits(0);
 }
 
@@ -76,13 +78,24 @@ pub fn a_new_rack_continues_the_scheme_of_its_like(oar: &Oar) {
     site.admin("plan").exits(0).says("Nothing to change");
 }
 
-pub fn what_a_new_node_lacks_is_named(host: &Host) {
+pub fn the_gpu_type_is_continued_and_what_a_node_lacks_is_named(host: &Host) {
     let line = "NodeName=n1 Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 Gres=gpu:fermi:4 Features=ib";
-    host.ok(&format!("printf '%s\\n' '{line}' 'PartitionName=old Nodes=n1' >>{CONF}"));
+    let theirs = format!("{line}\nPartitionName=old Nodes=n1\n");
+    host.write(CONF, host.read(CONF) + &theirs);
     let slurm = Slurm::start(host);
     slurm.plug_in("n1", GPU_NODE);
     slurm.bring_up(&["n2"], GPU_NODE);
-    let lacking = "it lacks the GPU type fermi, the feature ib and the partition old, which all hosts of its kind have";
+    slurm.given(slurm.submit("-w n2 --gres=gpu:fermi:1"));
+    let lacking = "it lacks the feature ib and the partition old, which all hosts of its kind have (n1)";
     slurm.site.admin("plan n2").exits(3).says(lacking);
-    host.run_as_user("sbatch -w n2 --gres=gpu:fermi:1 --wrap true").exits(1);
+    slurm.site.configure("[[policy]]\nhosts = 'n2'\nunlike_others = true");
+    slurm.site.admin("plan n2").exits(0);
+
+    // The type stays when the site hands its last node over.
+    host.write(CONF, host.read(CONF).replace(&theirs, ""));
+    slurm.site.admin("apply");
+    slurm.wait_for_state("n1", "IDLE");
+    slurm.bring_up(&["n1", "n3"], GPU_NODE);
+    ["n1", "n3"].iter().for_each(|node| _ = slurm.given(slurm.submit(&format!("-w {node} --gres=gpu:fermi:1"))));
+    slurm.site.admin("plan").exits(0);
 }
