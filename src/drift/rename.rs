@@ -38,6 +38,7 @@ impl Node {
     }
 
     pub fn recall(&mut self) {
+        self.watch.successor = None;
         if self.watch.is_retired() {
             self.watch.service = Service::Recalled;
         }

@@ -43,6 +43,9 @@ pub struct Watch {
     /// The name that the machine had, until the scheduler has given this one what the site set for it.
     #[serde(default)]
     pub predecessor: Option<NodeName>,
+    /// The name that it was retired for.
+    #[serde(default)]
+    pub successor: Option<NodeName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +164,7 @@ impl Node {
             contested: false,
             service: Service::Active,
             predecessor: None,
+            successor: None,
         };
         let mut events = vec![EventKind::Reported.with(format!("first report: {}", report.hardware.summary()))];
         let latest = Report { findings: Vec::new(), ..report.clone() };

@@ -4,11 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Admin;
 use crate::{
-    collector::{
-        Entry,
-        lanes::Summary,
-        reconcile::{Tenure, fleet},
-    },
+    collector::{Entry, lanes::Summary, reconcile::fleet},
     drift::{EventKind, Safety, Time},
     hardware::{NameMatch, NodeName, Text},
 };
@@ -35,6 +31,7 @@ impl Admin<'_> {
                     (node.watch.name, node.watch.full_name) = (new.clone(), new.clone());
                 } else {
                     node.retire();
+                    node.watch.successor = Some(new.clone());
                 }
                 let advice = format!(". Leave {old} in the scheduler until {new} is defined, which takes its values");
                 Ok(EventKind::Ordered.with(format!("renamed to {new}{}", if same_record { "" } else { &advice })))
@@ -73,6 +70,8 @@ impl Admin<'_> {
         self.change(&old, now, |node, _| {
             if is_taken_back {
                 node.recall();
+            } else {
+                node.watch.successor = Some(new.clone());
             }
             Ok(EventKind::Ordered.with(format!("renamed to {new}, not to {awaited}")))
         })
@@ -90,8 +89,8 @@ impl Admin<'_> {
         let Some(head) = store.head(new)? else {
             return self.await_report(old, new).map(|()| Vec::new());
         };
-        // The order is given a second time, and the old name knows nothing that is new.
-        if former.watch.is_retired() && head.ledger.tenure == Tenure::Described && !head.watch.is_retired() {
+        // An order that is given a second time must not undo what the site has set since.
+        if former.watch.successor.as_ref().is_some_and(|name| name.key() == new.key()) && !head.watch.is_retired() {
             return Ok(Vec::new());
         }
         store.copy_history(old, new)?;

@@ -76,12 +76,13 @@ pub fn properties_follow_the_machine(oar: &Oar) {
 
     // Once is enough: what the site sets afterwards stays.
     oar.host.ok("oarnodesetting -h n2 -p rack=c1");
-    site.admin("apply").exits(0);
+    ["apply", "rename n1 n2"].iter().for_each(|order| _ = site.admin(order).exits(0));
     assert_eq!(distinct(&oar.of_host("n2"), "rack"), ["c1".into()].into());
 
     // Nothing tells that a machine without GPUs is known, so its new name is defined before the order.
     site.push("n4", "only-threads.xml");
     site.wait_synced(&["n4"]);
+    site.admin("retire n3").exits(0);
     site.admin("rename n3 n4").exits(0);
     site.wait_synced(&["n4"]);
     assert!(values("n4").iter().all(|row| row == "NO YES b2 NO"), "{:?}", values("n4"));
