@@ -36,9 +36,13 @@ as_node() {
 }
 
 stop() {
-  local pid
+  local pid waits=0
   pid=$(cat "/run/slurm-$1.pid" 2>/dev/null) && kill "$pid" 2>/dev/null || return 0
-  while [ -e "/proc/$pid" ]; do sleep 0.05; done
+  while [ -e "/proc/$pid" ]; do
+    sleep 0.05
+    # A slurmctld 24.11 that has only just begun to listen can miss the signal.
+    ((++waits % 40)) || kill "$pid" 2>/dev/null || true
+  done
 }
 
 [ "$1" != --as-node ] || as_node "$2"
