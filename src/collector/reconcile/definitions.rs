@@ -171,7 +171,9 @@ impl Case {
         let is_plain = cause == Cause::New && self.desired.predecessor.is_none();
         let changes = ledger.changes.iter().take(if is_plain { 1 } else { usize::MAX }).join("; ");
         let fenced = plan.fence.filter(|_| cause == Cause::New).map(|kind| format!(", fenced for {kind}"));
-        let sure = attempt.is_some() || (self.kept.is_none() && plan.changes.is_empty());
+        // After an order that turned the goal round, the scheduler can match it although nothing was written.
+        let same_goal = self.kept.is_none() && (cause == Cause::Retired) == self.node.watch.is_retired();
+        let sure = attempt.is_some() || (same_goal && plan.changes.is_empty());
         let verb = if sure { "written" } else { "a write was cut off, and may have been written" };
         Some(EventKind::Written.with(format!("{verb} to {kind} ({cause}{}): {changes}", fenced.unwrap_or_default())))
     }

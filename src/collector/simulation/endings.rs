@@ -66,9 +66,11 @@ impl Run {
         }
         let is_retired = |run: &Self, node| promises::stored(&run.server.store, node).map(|it| it.watch.is_retired());
         for attempt in 0..ATTEMPTS {
+            // A fence for the last retirement that lands after its end retires the node again: a stated limit.
+            let is_quiet = self.world().in_flight.is_empty();
             if is_retired(self, old) == Some(true) && is_retired(self, new) == Some(false) {
                 return Ok(());
-            } else if self.is_terminal_free() && is_retired(self, old) == Some(false) {
+            } else if is_quiet && self.is_terminal_free() && is_retired(self, old) == Some(false) {
                 let names = [old, new].map(|node| NAMES[node].parse().unwrap());
                 self.start(Process::command(&self.server, move |admin| admin.rename(&names[0], &names[1]).map(drop)));
             }
@@ -106,7 +108,10 @@ impl Run {
                 break;
             } else if self.is_terminal_free() {
                 // A change that is half made has to be finished first.
-                self.world().hosts.iter_mut().for_each(|host| host.restart_slurmd());
+                self.world().hosts.iter_mut().for_each(|host| {
+                    host.load();
+                    host.restart_slurmd();
+                });
                 self.start(Process::command(&self.server, |admin| admin.leave(|_| Ok(()))));
             }
             self.meet_mishap(attempt, &[], 0)?;
