@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::Duration,
 };
@@ -17,7 +18,7 @@ use crate::{
     collector::{Entry, config::Config},
     drift::{Event, EventKind, Health, Service, Time},
     hardware::{Hostlist, NodeName},
-    scheduler::{Change, Fence, FenceKind, Intent, Kind, Mode, NodePlan, Presence, Scheduler},
+    scheduler::{Change, DesiredNode, Fence, FenceKind, Intent, Kind, Mode, NodePlan, Presence, Scheduler},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -81,6 +82,7 @@ pub fn decide(
         if cause.is_some() && safe && rested && !decision.closes && !context.written.contains(&case.desired.name) {
             decision.writes.push(index);
             case.node.ledger.writing = cause.filter(|_| !case.plan.changes.is_empty());
+            case.node.ledger.goal = case.node.ledger.writing.map(|_| goal_of(&case.desired));
         }
     }
 
@@ -102,6 +104,11 @@ pub fn decide(
         survey.entries.extend(events.into_iter().map(|event| Entry::new(now, Some(&case.desired.name), event)));
     }
     decision
+}
+
+/// Only ever compared, and another release's hash just makes a line of the log less sure.
+fn goal_of(node: &DesiredNode) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((&node.policy, node.intent == Intent::Retire))
 }
 
 /// The nodes that the fence lane is asked to close. It has the last word on slots; this only keeps its work small.
@@ -147,7 +154,7 @@ impl Case {
     /// `attempt` is missing if the process that gave the order did not live to read it back.
     fn conclude_write(&mut self, attempt: Option<&(NodePlan, Option<String>)>, kind: Kind, now: Time) -> Option<Event> {
         let ledger = &mut self.node.ledger;
-        let writing = ledger.writing.take();
+        let (writing, goal) = (ledger.writing.take(), ledger.goal.take());
         let plan = attempt.map_or(&self.plan, |(plan, _)| plan);
         let left = plan.changes.iter().find(|change| attempt.is_some() || ledger.changes.contains(change));
         let left = plan.refusal.clone().or(left.map(|change| format!("read back, it still needs: {change}")));
@@ -171,8 +178,8 @@ impl Case {
         let is_plain = cause == Cause::New && self.desired.predecessor.is_none();
         let changes = ledger.changes.iter().take(if is_plain { 1 } else { usize::MAX }).join("; ");
         let fenced = plan.fence.filter(|_| cause == Cause::New).map(|kind| format!(", fenced for {kind}"));
-        // After an order that turned the goal round, the scheduler can match it although nothing was written.
-        let same_goal = self.kept.is_none() && (cause == Cause::Retired) == self.node.watch.is_retired();
+        // The scheduler also matches if nothing was written, and the order or the policy has been taken back.
+        let same_goal = self.kept.is_none() && goal.is_none_or(|goal| goal == goal_of(&self.desired));
         let sure = attempt.is_some() || (same_goal && plan.changes.is_empty());
         let verb = if sure { "written" } else { "a write was cut off, and may have been written" };
         Some(EventKind::Written.with(format!("{verb} to {kind} ({cause}{}): {changes}", fenced.unwrap_or_default())))

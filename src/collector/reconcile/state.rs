@@ -36,6 +36,8 @@ pub struct Ledger {
     pub(super) approval: Option<Approval>,
     /// `changes` have been ordered and not read back.
     pub(super) writing: Option<Cause>,
+    /// Stands for the policy and the order that `writing` is for.
+    pub(super) goal: Option<u64>,
     pub(super) failure: Option<Failure>,
     pub(super) mismatch: Option<Mismatch>,
     pub request: Option<Request>,

@@ -89,7 +89,8 @@ impl World {
                 _ => {}
             }
             // After audit mode, a fence counts for the roll-out that the node needs then.
-            memory.closed_for.take_if(|quota| *quota == Quota::Approved && self.config.mode != Mode::Write);
+            let is_audit = self.config.mode != Mode::Write;
+            memory.closed_for.take_if(|quota| is_audit && [Quota::Approved, Quota::Joining].contains(quota));
             memory.retired |= !memory.recalled && (host.removed || host.fence_kind() == Some(FenceKind::Retired));
             if let Some((danger, since)) = danger.zip(memory.exposed_since).filter(|_| now >= memory.next_look) {
                 memory.next_look = now + 200;
@@ -200,7 +201,8 @@ impl World {
             memory.closed_for = if before.fence.is_none() && memory.closed_for.is_some() {
                 memory.closed_for.filter(|it| Some(*it) == quota)
             } else {
-                quota.filter(|_| before.fence.is_none())
+                // A full disk keeps the record of the roll-out that an erased fence was for.
+                quota.filter(|&quota| before.fence.is_none() && (quota == Quota::Brake || !self.is_disk_full))
             };
         }
     }
