@@ -116,7 +116,8 @@ impl Cell {
         Got { gpus: gpus.into(), cpus: cpus.into() }
     }
 
-    /// Deletes jobs and waits until they are gone.
+    /// Deletes jobs and waits until they are gone. The lab's hosts share their processes, and an execd kills by a group
+    /// id that each counts out alike, so a job on another host may end too.
     pub fn delete(&self, jobs: &[u32]) {
         for job in jobs {
             self.host.ok(&format!("qdel {job}"));

@@ -25,6 +25,8 @@ pub fn a_job_that_a_change_would_strand_is_named(rig: &dyn Rig) {
     shrink("n2").says(&format!("! queued jobs {here}, {anywhere} would have no node"));
 
     // An idle node is written at once, so the log has to say it.
-    running.into_iter().for_each(|(_, job)| rig.cancel(job));
-    cluster.site.wait_for_log(&format!("{anywhere} would have no node after the change"));
+    rig.cancel(running[0].1);
+    cluster.site.wait_for_log("would have no node after the change to n");
+    let log = cluster.site.log();
+    assert!([" ", "s "].iter().any(|plural| log.contains(&format!("queued job{plural}{here}"))), "{log}");
 }
