@@ -90,7 +90,7 @@ pub fn edit(
     edit
 }
 
-fn listed_devices(host: &Host) -> Vec<Device> {
+pub fn listed_devices(host: &Host) -> Vec<Device> {
     host.value(DEVICES).and_then(|list| devices::read_list(list).ok()).unwrap_or_default()
 }
 

@@ -55,7 +55,7 @@ impl<'a> Target<'a> {
 
     /// A probe that asked no driver knows less than the scheduler does, and must not overwrite its UUIDs.
     fn keep_known_uuids(&self, node: &DesiredNode, offers: &mut [Offer]) {
-        let known = self.host.value(DEVICES).and_then(|list| devices::read_list(list).ok()).unwrap_or_default();
+        let known = fence::listed_devices(self.host);
         for Offer { device, .. } in offers.iter_mut().filter(|offer| is_assumed(node, &offer.device)) {
             if let Ok(known) = known.iter().filter(|known| known.pci == device.pci).exactly_one() {
                 device.id = known.id.clone();

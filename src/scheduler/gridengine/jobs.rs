@@ -171,6 +171,6 @@ pub fn parse(xml: &str) -> Result<Document<'_>> {
     Document::parse(xml).context("Grid Engine's answer is not well-formed XML")
 }
 
-pub fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
+fn field<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
     node.children().find(|child| child.has_tag_name(name))?.text()
 }

@@ -5,6 +5,7 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::complex::{GPU, RECORD, SLOTS};
 use crate::{
     hardware::{Text, serde_as_string},
     policy::{OptionalName, PropertyName},
@@ -61,13 +62,13 @@ impl Default for Names {
 
 impl Names {
     pub(super) fn gpu(&self) -> &str {
-        self.gpu.as_ref().map_or("gpu", PropertyName::as_str)
+        self.gpu.as_ref().map_or(GPU, PropertyName::as_str)
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let mut taken = vec!["slots"];
+        let mut taken = vec![SLOTS];
         for name in [Some(self.gpu()), self.gpu_model.get(), self.gpu_mem.get()].into_iter().flatten() {
-            let is_free = !taken.contains(&name) && !name.starts_with("hwmuster_");
+            let is_free = !taken.contains(&name) && !name.starts_with(RECORD);
             ensure!(is_free, "[gridengine.complexes] cannot use the name {name}, which stands for something else");
             taken.push(name);
         }
