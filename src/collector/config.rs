@@ -107,7 +107,7 @@ impl Config {
                 text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
             anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
         })?;
-        let (schedulers, RawFile { collector, tls, safety, policy, .. }) = (file.schedulers(), file);
+        let (mut schedulers, RawFile { collector, tls, safety, policy, .. }) = (file.schedulers(), file);
         let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));
         for (key, time) in [("resync_interval", resync_interval), ("stale_after", safety.stale_after)] {
             ensure!(
@@ -119,6 +119,8 @@ impl Config {
         ensure!(safety.brake_percent <= 100, "{}: brake_percent must be from 0 to 100", path.display());
         let path = std::path::absolute(path)?;
         let dir = path.with_file_name("");
+        let state_dir = dir.join(collector.state_dir.unwrap_or("state".into()));
+        schedulers.slurm.state_dir = Some(state_dir.clone());
         Ok(Self {
             path,
             listen: collector.listen,
@@ -128,7 +130,7 @@ impl Config {
             has_left: false,
             resync_interval,
             trust_dir: dir.join(collector.trust_dir.unwrap_or("trust".into())),
-            state_dir: dir.join(collector.state_dir.unwrap_or("state".into())),
+            state_dir,
             own_certificate: tls.map(|tls| OwnCertificate {
                 certificate: dir.join(tls.certificate),
                 key: dir.join(tls.key),
@@ -146,6 +148,7 @@ impl Config {
             _ if self.has_left => "inventory only, since `hwmuster leave`".into(),
             (None, _) => "no scheduler, inventory only".into(),
             (Some(kind), Mode::Audit) => format!("{kind} in audit mode, which never writes"),
+            (Some(kind), Mode::Fence) => format!("{kind} in fence mode, which closes and opens nodes and defines none"),
             (Some(kind), Mode::Write) => format!("{kind} in write mode"),
         }
     }

@@ -51,7 +51,7 @@ const EXAMINE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// All that is peculiar to a kind of scheduler. The `Settings` of its module implement this.
 pub trait Backend {
-    /// Reads the scheduler's state, under a deadline. It writes nothing in either mode.
+    /// Reads the scheduler's state, under a deadline. It changes nothing there, in any mode.
     fn read(&self, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>>;
 
     /// Finds the scheduler as its own tools do, from the default settings. `mode` is the one asked for, if any; `dir`
@@ -60,9 +60,9 @@ pub trait Backend {
 
     fn service_needs(&self, mode: Mode) -> Result<ServiceNeeds>;
 
-    /// Checks the version and our rights, after a reading has succeeded, and gives `None` if it cannot go on. `writer`
-    /// is our user in write mode, and `remedy` is for a right on a file.
-    fn examine(&self, checks: &mut Checks, writer: Option<&str>, remedy: &str) -> Option<()>;
+    /// Checks the version and our rights, after a reading has succeeded, and gives `None` if it cannot go on. `user` is
+    /// the collector's, and `remedy` is for a right on a file.
+    fn examine(&self, checks: &mut Checks, mode: Mode, user: &str, remedy: &str) -> Option<()>;
 }
 
 /// What `grant` gives the packaged service for a scheduler.
@@ -163,6 +163,8 @@ pub enum Mode {
     /// Compare and report. Needs only read rights, and never writes
     #[default]
     Audit,
+    /// Also close and open nodes. Defines nothing
+    Fence,
     /// Define new nodes, fence faults, and make approved changes
     Write,
 }

@@ -57,6 +57,10 @@ pub struct NodePlan {
     pub stale_devices: bool,
     /// We wrote its definition, and that leaves out a whole GPU. Only set where that does not make the others stale.
     pub missing_devices: bool,
+    /// Whoever wrote its definition, that offers more GPUs than the node has.
+    pub surplus_gpus: bool,
+    /// The scheduler may drop the node by itself, or give its place to another host: a cloud or a dynamic node.
+    pub is_transient: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

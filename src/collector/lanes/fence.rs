@@ -45,7 +45,7 @@ impl Lanes<'_> {
             let records = records(&watched);
             let (nodes, at_rest): (Vec<_>, Vec<_>) = watched.into_iter().partition(NodeState::is_watched);
             let names = nodes.iter().map(|node| node.watch.name.clone()).collect_vec();
-            let kind = config.scheduler.filter(|_| config.mode == Mode::Write && !names.is_empty());
+            let kind = config.scheduler.filter(|_| config.mode != Mode::Audit && !names.is_empty());
             let reading = kind.map(|kind| self.env.read(kind, &config, Scope::Nodes(&names))).transpose();
             let reading = reading.inspect_err(|_| took.into_iter().for_each(|took| self.env.note_order(took, true)))?;
 
@@ -132,7 +132,7 @@ pub fn decide_fences(
     config: &Config,
     context: &mut fences::Context,
 ) -> Result<Vec<usize>> {
-    let Some((scheduler, kind)) = reading.filter(|_| config.mode == Mode::Write) else {
+    let Some((scheduler, kind)) = reading.filter(|_| config.mode != Mode::Audit) else {
         fences::abstain(survey);
         return Ok(Vec::new());
     };

@@ -23,7 +23,7 @@ impl Backend for Settings {
         Ok(ServiceNeeds { drop_in: Some("collector-gridengine.conf"), ..ServiceNeeds::default() })
     }
 
-    fn examine(&self, checks: &mut Checks, writer: Option<&str>, _remedy: &str) -> Option<()> {
+    fn examine(&self, checks: &mut Checks, mode: Mode, user: &str, _remedy: &str) -> Option<()> {
         let client = Client::new(self);
         let qconf = |option| {
             let mut qconf = Command::new(client.bin.join("qconf"));
@@ -31,7 +31,7 @@ impl Backend for Settings {
         };
         let help = checks.need("scheduler", qconf("-help"), "Set `bin` under [gridengine]")?;
         checks.fine("scheduler", help.lines().next()?);
-        let user = writer?;
+        let user = (mode != Mode::Audit).then_some(user)?;
         let manages = qconf("-sm").and_then(|managers| {
             ensure!(managers.split_whitespace().any(|name| name == user), "{user} is no Grid Engine manager");
             Ok(())

@@ -94,12 +94,12 @@ impl Backend for Settings {
     }
 
     /// Reading has logged in with the account of the mode.
-    fn examine(&self, checks: &mut Checks, writer: Option<&str>, _remedy: &str) -> Option<()> {
+    fn examine(&self, checks: &mut Checks, mode: Mode, _user: &str, _remedy: &str) -> Option<()> {
         match command::run(Command::new("oarnodes").arg("--version"), EXAMINE_DEADLINE).and_then(|run| run.success()) {
             Ok(version) => checks.fine("scheduler", version),
             Err(error) => checks.say(Verdict::Note, "scheduler", format!("OAR's version is unknown: {error:#}")),
         }
-        let purpose = if writer.is_some() { "writing" } else { "reading" };
+        let purpose = if mode == Mode::Audit { "reading" } else { "writing" };
         checks.fine("rights", format!("OAR's database accepts oar.conf's account for {purpose}"));
         Some(())
     }

@@ -34,7 +34,7 @@ impl Backend for Settings {
         })
     }
 
-    fn examine(&self, checks: &mut Checks, writer: Option<&str>, remedy: &str) -> Option<()> {
+    fn examine(&self, checks: &mut Checks, mode: Mode, user: &str, remedy: &str) -> Option<()> {
         let found = checks.need("scheduler", access(self), remedy)?;
         let version = found.version.context("Slurm's commands do not run here");
         let version = checks.need("scheduler", version, "Set `bin` under [slurm] to their folder")?;
@@ -44,7 +44,7 @@ impl Backend for Settings {
             }
             None => checks.fine("scheduler", format!("Slurm {version}; its controller answers")),
         }
-        let user = writer?;
+        let user = (mode == Mode::Write).then_some(user)?;
         if self.render_to.is_none() && user != "root" && user != found.user {
             let text =
                 format!("{user} is not SlurmUser ({}), so Slurm will refuse to drain and reconfigure", found.user);

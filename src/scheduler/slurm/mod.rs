@@ -59,7 +59,7 @@ pub fn discover(mode: Option<Mode>, _dir: &Path) -> Result<Discovery> {
 impl Cluster {
     /// Each write starts from a fresh reading, since a person may have drained a node or edited a file meanwhile.
     fn read_for_writing(&self, scope: Scope) -> Result<Self> {
-        ensure!(self.mode == Mode::Write, "audit mode changes nothing in Slurm");
+        ensure!(self.mode != Mode::Audit, "audit mode changes nothing in Slurm");
         Self::read(&self.settings, self.mode, scope)
     }
 }

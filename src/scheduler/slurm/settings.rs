@@ -30,6 +30,9 @@ pub struct Settings {
     /// Stands in for slurm.conf's `SlurmdParameters` when lines are printed.
     #[serde(skip)]
     pub slurmd_parameters: Option<String>,
+    /// The collector's, for the records that must not be in Slurm's folder.
+    #[serde(skip)]
+    pub state_dir: Option<PathBuf>,
     pub restart_controller: Option<String>,
     pub restart_slurmd: Option<String>,
     pub distribute: Option<String>,
@@ -51,6 +54,7 @@ impl Default for Settings {
             bin: None,
             version: None,
             slurmd_parameters: None,
+            state_dir: None,
             restart_controller: None,
             restart_slurmd: None,
             distribute: None,
