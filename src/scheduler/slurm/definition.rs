@@ -6,9 +6,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    devices::{self, Device},
+    devices::{self, Device, SiteTypes},
     keys,
-    pairs::{Pairs, gpu_count, only_type, paths},
+    pairs::{Pairs, gpu_count, paths},
     settings::Settings,
     shape::{GRID_KEYS, Grid, Shape},
     site::Site,
@@ -32,7 +32,7 @@ pub struct Definition {
     pub gres: Vec<Pairs>,
     /// Cores to keep free for each GPU. Old versions have no key for it, but their partitions depend on it.
     pub kept_cores: usize,
-    /// Its GPU type is the site's word, which stays for as long as it is true.
+    /// Some of its GPU types are the site's words, which stay for as long as they are true.
     #[serde(default)]
     pub has_sites_type: bool,
     /// The reason with which the node starts drained. It is in the line only until the controller knows the node.
@@ -70,7 +70,9 @@ struct Likeness<'a> {
     policy: &'a Policy,
     options: Pairs,
     autodetect: Option<&'a str>,
-    sites_type: Option<String>,
+    /// Of a node that is not in our files: the controller's `Gres=`, or else the type of the nodes of its kind.
+    loaded: Option<String>,
+    usual_type: Option<String>,
     existing: Option<&'a Definition>,
 }
 
@@ -91,13 +93,10 @@ impl<'a> Drafter<'a> {
         if ["DEFAULT", "ALL"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
             return Err("its name is a reserved word in Slurm. Rename the node, or give its agent --node".into());
         }
-        let sites_type = match (existing, loaded) {
-            (Some(existing), _) => only_type(existing.node.get("Gres")).filter(|_| existing.has_sites_type),
-            (None, Some(_)) => only_type(loaded),
-            (None, None) => self.schemes.for_node(node).and_then(|scheme| scheme.model.as_deref()),
-        };
+        let scheme = (existing.is_none() && loaded.is_none()).then(|| self.schemes.for_node(node)).flatten();
         let likeness = Likeness {
-            sites_type: sites_type.map(String::from),
+            loaded: loaded.filter(|_| existing.is_none()).map(String::from),
+            usual_type: scheme.and_then(|scheme| scheme.model.clone()),
             model: ModelKey::of(&node.hardware),
             memory_mib: node.identity.memory_mib,
             policy: &node.policy,
@@ -169,9 +168,7 @@ impl Dialect<'_> {
         self.check_options(options)?;
         let mut shape = self.shape(node, options)?;
         let mut notes = std::mem::take(&mut shape.notes);
-        let mut devices = self.devices(node, &shape, autodetect, existing, &mut notes)?;
-        let sites_type = likeness.sites_type.as_deref();
-        let has_sites_type = sites_type.is_some_and(|word| devices::retype(&mut devices, word, autodetect.is_some()));
+        let (devices, has_sites_type) = self.devices(node, &shape, likeness, &mut notes)?;
         notes.extend(shape.better_binding(&node.hardware, self.version));
 
         let mut line = shape.grid.pairs();
@@ -201,14 +198,15 @@ impl Dialect<'_> {
         Ok(Draft { definition: Definition { node: line, gres, kept_cores, has_sites_type, drained }, notes })
     }
 
+    /// In Slurm's order, and whether some have a type of the site's.
     fn devices<'n>(
         &self,
         node: &'n DesiredNode,
         shape: &Shape,
-        autodetect: Option<&str>,
-        existing: Option<&Definition>,
+        likeness: &Likeness,
         notes: &mut Vec<String>,
-    ) -> Result<Vec<Device<'n>>, String> {
+    ) -> Result<(Vec<Device<'n>>, bool), String> {
+        let &Likeness { autodetect, existing, .. } = likeness;
         let mut devices = devices::of(node, shape, self.settings, self.version);
         for gpu in node.hardware.gpus.iter().filter(|gpu| gpu.mig.as_ref().is_some_and(Vec::is_empty)) {
             notes.push(format!("GPU {} is in MIG mode with no instance, and is not offered. Create some", gpu.pci));
@@ -227,15 +225,23 @@ impl Dialect<'_> {
             if devices.iter().any(|device| device.gpu.compute_capability.is_none()) {
                 devices.iter_mut().for_each(|device| device.kind = None);
             }
-            devices::group_by_type(&mut devices);
-            return Ok(devices);
+        }
+        let types = match (existing, &likeness.loaded, &likeness.usual_type) {
+            (Some(existing), ..) => SiteTypes::written(existing),
+            (_, Some(gres), _) => SiteTypes::loaded(gres),
+            (.., Some(word)) => SiteTypes::of_kind(word, &devices),
+            _ => SiteTypes::default(),
+        };
+        let has_sites_type = types.give(&mut devices, autodetect.is_some())?;
+        devices::group_by_type(&mut devices);
+        if autodetect.is_some() {
+            return Ok((devices, has_sites_type));
         }
 
         if let Some(device) = devices.iter().find(|device| device.files.is_empty()) {
             let pci = device.gpu.pci;
             return Err(format!("a device file of GPU {pci} is not known, and Slurm needs it. Check its driver"));
         }
-        devices::group_by_type(&mut devices);
         if devices.iter().any(|device| device.assumed) {
             keep_known_files(&mut devices, existing.map(Definition::device_files).unwrap_or_default())?;
             notes.push("its device files are assumed from PCI order. An agent on the node reads the real ones".into());
@@ -247,17 +253,20 @@ impl Dialect<'_> {
             }
             _ => {}
         }
-        Ok(devices)
+        Ok((devices, has_sites_type))
     }
 
     /// Whether the node's driver has another number of devices than `existing`, or other files in Slurm's order.
     fn has_stale_devices(&self, node: &DesiredNode, existing: &Definition) -> bool {
         let written = existing.device_files();
         let has_types = !existing.gres.iter().map(|line| line.get("Type")).all_equal();
+        let shape = existing.has_sites_type.then(|| self.shape(node, &existing.node).ok()).flatten();
         // The order follows the types, which may have been written with or without the present aliases.
         [self.settings, &Settings::default()].into_iter().all(|settings| {
-            let mut devices = devices::of(node, &Shape::UNKNOWN, settings, self.version);
+            let mut devices = devices::of(node, shape.as_ref().unwrap_or(&Shape::UNKNOWN), settings, self.version);
             if has_types {
+                // Where the names are in doubt, ours group the devices as well as any.
+                let _ = SiteTypes::written(existing).give(&mut devices, false);
                 devices::group_by_type(&mut devices);
             }
             let differ = !written.is_empty() && devices.iter().map(|device| &device.files).ne(&written);

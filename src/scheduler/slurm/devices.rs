@@ -1,19 +1,17 @@
 //! A node's GPUs as Slurm lists them: their order, types and device files, and the lines of gres.conf.
 
+mod types;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{
-    pairs::Pairs,
-    settings::{Settings, Word},
-    shape::Shape,
-    version::Version,
-};
+use super::{pairs::Pairs, settings::Settings, shape::Shape, version::Version};
 use crate::{
-    hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Vendor},
-    scheduler::{DesiredNode, devices, scheme::fits_model},
+    hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Text, Vendor},
+    scheduler::{DesiredNode, devices},
 };
+pub use types::SiteTypes;
 
 const FIRST_RENDER_NODE: u16 = 128;
 
@@ -21,7 +19,11 @@ const FIRST_RENDER_NODE: u16 = 128;
 #[derive(Clone, Debug)]
 pub struct Device<'a> {
     pub gpu: &'a Gpu,
+    /// A MIG instance's.
+    profile: Option<&'a Text>,
     pub kind: Option<String>,
+    /// `gpu_types` gave it that type.
+    has_alias: bool,
     /// One for a GPU and three for an instance; none if they are not known.
     pub files: Vec<String>,
     /// No driver has confirmed the files.
@@ -34,7 +36,7 @@ pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version
     let hardware = &node.hardware;
     let name = |kind: String| {
         let alias = settings.gpu_types.iter().find(|(long, _)| long.as_str().eq_ignore_ascii_case(&kind));
-        (version >= Version::GRES_TYPE).then(|| alias.map_or(kind, |(_, short)| short.to_string()))
+        ((version >= Version::GRES_TYPE).then(|| alias.map_or(kind, |(_, short)| short.to_string())), alias.is_some())
     };
     // A saved topology often has no render nodes.
     let others = || hardware.gpus.iter().filter(|gpu| gpu.vendor != Vendor::Nvidia);
@@ -45,10 +47,13 @@ pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version
             by_locality.entry(&gpu.local_cpus).or_insert_with(|| shape.sockets_for(gpu, hardware, version)).clone();
         let model = type_of(gpu);
         if let Some(instance) = instance {
-            let kind = name(format!("{}_{}", model.split('-').next().unwrap_or_default(), instance.profile.word()));
+            let (kind, has_alias) =
+                name(format!("{}_{}", model.split('-').next().unwrap_or_default(), instance.profile.word()));
             return Device {
                 gpu,
+                profile: Some(&instance.profile),
                 kind,
+                has_alias,
                 files: files.iter().map(DevicePath::to_string).collect(),
                 assumed: false,
                 sockets,
@@ -57,7 +62,8 @@ pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version
         let guess = (gpu.vendor != Vendor::Nvidia).then(|| guesses.next().map(Minor)).flatten();
         let files =
             gpu.minor.or(guess).iter().map(|&minor| DevicePath::of_gpu(gpu.vendor, minor).to_string()).collect();
-        Device { gpu, kind: name(model), files, assumed: gpu.minor_assumed || guess.is_some(), sockets }
+        let (kind, has_alias) = name(model);
+        Device { gpu, profile: None, kind, has_alias, files, assumed: gpu.minor_assumed || guess.is_some(), sockets }
     };
     devices::of(node).into_iter().map(device).collect()
 }
@@ -67,22 +73,6 @@ fn type_of(gpu: &Gpu) -> String {
     let model = gpu.model.word().to_lowercase();
     // In `Gres=`, a field that starts with a digit can be taken for the count.
     if model.starts_with(|c: char| c.is_ascii_digit()) { format!("{}_{model}", gpu.vendor) } else { model }
-}
-
-/// Gives the devices the site's word as their type, and says so, unless that is false or `gpu_types` has another.
-/// Where slurmd detects the GPUs, a type has to be a part of ours.
-pub fn retype(devices: &mut [Device], word: &str, are_detected: bool) -> bool {
-    let takes = |device: &Device| {
-        let ours = type_of(device.gpu);
-        device.kind.as_ref() == Some(&ours)
-            && ours != word
-            && fits_model(word, device.gpu)
-            && (!are_detected || ours.contains(&word.to_lowercase()))
-    };
-    let is_alike = devices.iter().map(|device| &device.kind).all_equal_value().is_ok();
-    let retypes = is_alike && word.parse::<Word>().is_ok() && devices.iter().all(takes);
-    devices.iter_mut().filter(|_| retypes).for_each(|device| device.kind = Some(word.into()));
-    retypes
 }
 
 /// Puts the devices in Slurm's order, which keeps each type together.

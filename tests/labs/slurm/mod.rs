@@ -7,6 +7,7 @@ mod delivery;
 mod devices;
 mod failures;
 mod fences;
+mod handing_over;
 mod machines;
 pub mod rig;
 
@@ -31,6 +32,7 @@ pub fn trials() -> Vec<Trial> {
         fences::only_our_own_drains_are_lifted,
         fences::faults_with_their_own_reasons_share_a_command,
         fences::burn_in_and_retirement,
+        handing_over::typed_jobs_still_run,
         failures::a_rejected_change_leaves_a_working_cluster,
         failures::a_killed_write_is_finished,
         failures::nothing_is_loaded_that_would_undo_a_persons_work,

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     hardware::{CoreKind, CpuSet, MigInstance, NvLink, Vendor},
-    scheduler::slurm::lint,
+    scheduler::slurm::{definition::Definition, lint},
 };
 
 /// Two NUMA domains in each socket and two caches in each of those, with a GPU on every domain.
@@ -140,6 +140,68 @@ fn options_join_the_line_but_cannot_contradict_it() {
     assert!(line.contains("Gres=gpu:nvidia_a100:4,nic:2 Features=rack_a_1,ssd,old Weight=5\n"), "{line}");
     assert!(write("sockets=1").unwrap_err().contains("sockets is hwmuster's to set"));
     assert!(write("Wieght=1").unwrap_err().contains("no key Wieght"));
+}
+
+/// A node with these models in PCI order, half of them on each socket.
+fn with_models(models: &[&str]) -> DesiredNode {
+    let half = models.len() as u8 / 2;
+    node_with("n1", &[half, models.len() as u8 - half], |hardware| {
+        hardware.gpus.iter_mut().zip(models).for_each(|(gpu, model)| gpu.model = (*model).into());
+    })
+}
+
+fn sliced(profiles: &[&str]) -> DesiredNode {
+    node_with("n1", &[1, 1], |hardware| slice(hardware, profiles))
+}
+
+/// The first node is handed over while the controller has `loaded`, and then becomes each of the others.
+/// Gives the type of each device at the end, or the refusal.
+fn handed_over(loaded: &str, settings: &str, nodes: &[DesiredNode]) -> String {
+    let cluster = Folder::confined().read("24.11", settings);
+    let mut written: Option<Definition> = None;
+    for node in nodes {
+        let draft = |existing| Drafter::new(cluster.dialect()).draft(node, "n1", existing, Some(loaded));
+        let definition = match draft(written.as_ref()) {
+            Ok(draft) => draft.definition,
+            Err(refusal) => return refusal,
+        };
+        assert_eq!(draft(Some(&definition)).unwrap().definition, definition, "a second plan changes nothing");
+        assert!(!Drafter::new(cluster.dialect()).has_stale_devices(node, &definition));
+        written = Some(definition);
+    }
+    let lines = written.unwrap().gres;
+    lines.iter().map(|line| format!("{}={}", line.get("Type").unwrap(), line.get("File").unwrap_or("mig"))).join(" ")
+}
+
+#[test]
+fn a_node_that_is_handed_over_keeps_its_type_names() {
+    let (a, t) = ("NVIDIA A100", "Tesla T4");
+    let cases = [
+        ("gpu:4", "", vec![gpu_node("n1")]),
+        ("gpu:ampere:3(S:0)", "", vec![gpu_node("n1")]),
+        ("gpu:v100:4", "", vec![gpu_node("n1")]),
+        ("gpu:t4:2(S:0),gpu:a100:2(S:1),mps:400", "", vec![with_models(&[a, a, t, t])]),
+        ("gpu:a100:4", "", vec![with_models(&[a, a, t, t])]),
+        ("gpu:any:4", "", vec![with_models(&[a, a, t, t]), with_models(&[a, t, t])]),
+        ("gpu:a100:2,gpu:small:2", "", vec![with_models(&[a, a, t, t]), with_models(&[a, t, t])]),
+        ("gpu:slow:1,gpu:fast:3", "", vec![with_models(&[a, a, a, t])]),
+        ("gpu:slow:3,gpu:fast:2", "", vec![with_models(&[a, a, t, t, t]), with_models(&[a, a, t, t])]),
+        ("gpu:fast:2(S:0),gpu:slow:2(S:1)", "", vec![with_models(&[a, a, t, t])]),
+        ("gpu:fast:2,gpu:slow:2", "gpu_types = { tesla_t4 = 'slow' }", vec![with_models(&[a, a, t, t])]),
+        ("gpu:right:2(S:1),gpu:left:2(S:0)", "", vec![gpu_node("n1"), with_minors("n1", [2, 3, 0, 1], false)]),
+        ("gpu:a100_s0:2(S:0),gpu:a100_s1:2(S:1)", "", vec![gpu_node("n1"), with_models(&[a, a, a])]),
+        ("gpu:left:1(S:0),gpu:t4:1(S:0),gpu:right:2(S:1)", "", vec![with_models(&[a, t, a, a])]),
+        ("gpu:left:2(S:0-1),gpu:right:2(S:0-1)", "", vec![gpu_node("n1")]),
+        ("gpu:left:2,gpu:right:2", "gpu_types = { nvidia_a100 = 'nvidia_a100' }", vec![gpu_node("n1")]),
+        ("gpu:a100:1,gpu:1g.5gb:1,gpu:a100_3g.20gb:1", "", vec![sliced(&["1g.5gb", "3g.20gb"])]),
+        ("gpu:a100:1,gpu:1g.5gb:1", "", vec![sliced(&["1g.5gb"]), sliced(&["1g.5gb", "1g.5gb", "2g.10gb"])]),
+        ("gpu:a100:1,gpu:a100_small:2,gpu:big:1", "", vec![sliced(&["1g.5gb", "1g.5gb", "3g.20gb"])]),
+        ("gpu:a100:1,gpu:small:1,gpu:big:1", "", vec![sliced(&["1g.5gb", "3g.20gb"])]),
+        ("gpu:a100:2", "", vec![with_models(&[a, a]), sliced(&["7g.40gb"])]),
+    ];
+    let results =
+        cases.map(|(loaded, settings, nodes)| format!("{loaded}\n    {}\n", handed_over(loaded, settings, &nodes)));
+    assert_snapshot!(results.concat().replace("/dev/nvidia", ""));
 }
 
 proptest! {
