@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: bench build deps demo fault-run fuzz lint quick screenshot simulate test
+.PHONY: bench build deps demo fault-run fuzz lint newest-slurm quick screenshot simulate test
 
 build: deps
 	cargo build --release --locked
@@ -42,6 +42,10 @@ fuzz:
 
 fault-run:
 	HWMUSTER_FAULT_ROUNDS=$${HWMUSTER_FAULT_ROUNDS:-48} scripts/test.sh --test labs -- storm
+
+# Slurm 26.05 comes from Debian testing, which changes from day to day, so CI leaves it out.
+newest-slurm:
+	HWMUSTER_ON_DEMAND_LABS=1 scripts/test.sh --test labs -- slurm::forky
 
 screenshot:
 	@scripts/deps.sh build test

@@ -33,8 +33,11 @@ macro_rules! on {
     };
 }
 
-/// One trial for each release and case.
+/// One trial for each release and case. On demand, what runs on trixie's Slurm runs on that of Debian testing too.
 fn trials(kind: &str, releases: &[&'static str], cases: &[Case]) -> Vec<Trial> {
+    let is_demanded = std::env::var_os("HWMUSTER_ON_DEMAND_LABS").is_some();
+    let newest = (is_demanded && kind == "slurm" && releases.contains(&"trixie")).then_some(&"forky");
+    let releases = releases.iter().chain(newest);
     let trial = |(&release, &(name, test)): (&&'static str, &Case)| {
         let ready = common::host::Host::has_lab(kind, release);
         let run = move || {
