@@ -163,7 +163,7 @@ pub enum Mode {
     /// Compare and report. Needs only read rights, and never writes
     #[default]
     Audit,
-    /// Also close and open nodes. Defines nothing
+    /// Also close and open nodes, for faults and for definitions that have become false. Defines nothing
     Fence,
     /// Define new nodes, fence faults, and make approved changes
     Write,

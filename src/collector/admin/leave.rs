@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{Admin, may_write};
+use super::{Admin, may_act};
 use crate::{
     collector::{
         Entry,
@@ -16,7 +16,7 @@ use crate::{
     },
     drift::{EventKind, Time},
     hardware::NodeName,
-    scheduler::{Handover, Kind, Mode, Scheduler, Scope},
+    scheduler::{Handover, Kind, Scheduler, Scope},
 };
 
 /// The plan for leaving.
@@ -29,7 +29,7 @@ pub struct LeavePlan {
 impl Admin<'_> {
     /// Writes nothing. Gives `None` once the scheduler has been handed over.
     pub fn plan_departure(&self) -> Result<Option<LeavePlan>> {
-        let config = Config { mode: Mode::Audit, ..Config::clone(&self.0.env.config()) };
+        let config = self.0.env.config();
         let kind = config.scheduler.context("the configuration names no scheduler, so there is none to leave")?;
         Ok(if self.is_done()? { None } else { Some(self.survey_departure(kind, &config)?.0) })
     }
@@ -37,7 +37,7 @@ impl Admin<'_> {
     /// Hands the scheduler over, and keeps every process from writing to it again. `show` is given the plan first.
     pub fn leave(&self, show: impl FnOnce(&LeavePlan) -> Result<()>) -> Result<()> {
         let (env, config) = (self.0.env, self.0.env.config());
-        let (kind, _definitions) = (may_write(&config)?, self.lock_definitions()?);
+        let (kind, _definitions) = (may_act(&config)?, self.lock_definitions()?);
         if self.is_done()? {
             return Ok(());
         }

@@ -47,9 +47,12 @@ pub fn select(store: &Store, hosts: &Hostlist) -> Result<Vec<NodeName>> {
     Ok(names)
 }
 
-fn may_write(config: &Config) -> Result<Kind> {
+fn may_act(config: &Config) -> Result<Kind> {
     let kind = config.scheduler.context("the configuration names no scheduler, so there is nothing to write to")?;
-    ensure!(config.mode == Mode::Write, "audit mode never writes. Set mode = \"write\" in the configuration");
+    ensure!(
+        config.mode != Mode::Audit,
+        "audit mode never writes. Set mode = \"fence\" or \"write\" in the configuration"
+    );
     Ok(kind)
 }
 
@@ -57,7 +60,7 @@ impl Admin<'_> {
     pub fn apply(&self, hosts: Option<&Hostlist>) -> Result<Summary> {
         let (store, config, now) = (self.0.store, self.0.config()?, self.0.env.now());
         ensure!(!config.has_left, HAS_LEFT);
-        may_write(&config)?;
+        may_act(&config)?;
         if let Some(hosts) = hosts {
             select(store, hosts)?;
         }
@@ -65,7 +68,10 @@ impl Admin<'_> {
         self.0.fence_round(PATIENCE)?;
         // This also wakes the collector, which sees to whatever has to wait.
         let which = hosts.map_or("the cluster".into(), Hostlist::to_string);
-        let event = EventKind::Ordered.with(format!("`hwmuster apply` approves the differences of {which}"));
+        let event = EventKind::Ordered.with(match config.mode {
+            Mode::Fence => format!("apply lets the faults of {which} pass the brake. Fence mode writes no definition"),
+            _ => format!("apply approves the differences of {which}"),
+        });
         store.atomically(|| {
             for mut node in store.watched()? {
                 if hosts.is_none_or(|hosts| hosts.contains(&node.watch.full_name)) && node.fencing.pass_brake() {
@@ -148,6 +154,10 @@ impl Admin<'_> {
         let (env, names) = (self.0.env, names.iter().collect::<HashSet<_>>());
         let (config, (mut nodes, _)) = (self.0.config()?, self.0.store.nodes()?);
         ensure!(!config.has_left, HAS_LEFT);
+        if config.mode == Mode::Fence {
+            // It only closes them, which breaks nothing.
+            return Ok(());
+        }
         for node in nodes.iter_mut().filter(|node| names.contains(&node.watch.name)) {
             (node.watch.service, node.watch.hold) = (Service::Retired, None);
         }

@@ -7,6 +7,7 @@ use crate::{
     collector::{Entry, lanes::Summary, reconcile::fleet},
     drift::{EventKind, Safety, Time},
     hardware::{NameMatch, NodeName, Text},
+    scheduler::Mode,
 };
 
 impl Admin<'_> {
@@ -33,7 +34,10 @@ impl Admin<'_> {
                     node.retire();
                     node.watch.successor = Some(new.clone());
                 }
-                let advice = format!(". Leave {old} in the scheduler until {new} is defined, which takes its values");
+                let advice = match config.mode {
+                    Mode::Fence => format!(". Fence mode closes {old}, and leaves it to you to define {new} instead"),
+                    _ => format!(". Leave {old} in the scheduler until {new} is defined, which takes its values"),
+                };
                 Ok(EventKind::Ordered.with(format!("renamed to {new}{}", if same_record { "" } else { &advice })))
             })?;
             entries.insert(0, entry);

@@ -88,6 +88,7 @@ impl Lanes<'_> {
             let known = known.get_or_insert_with(|| nodes.iter().map(|node| node.watch.name.clone()).collect());
             nodes.retain(|node| known.contains(&node.watch.name));
             let before = nodes.iter().map(Stored::of).collect_vec();
+            definitions::readmit(&mut nodes, &config, &context);
             let mut survey = Survey::new(nodes, reading.map(|(scheduler, _)| scheduler), &config, self.env.now());
             survey.entries = entries;
             let decision = definitions::decide(&mut survey, reading, &config, &context);

@@ -10,7 +10,8 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    state::{Approval, Cause, Failure, Mismatch, Progress, Request, Rollout},
+    mistakes,
+    state::{Approval, Cause, Failure, Mismatch, NodeState, Progress, Request, Rollout, Tenure},
     status::{Standing, in_brief},
     survey::{Case, Survey},
 };
@@ -51,7 +52,7 @@ pub fn decide(
     context: &Context,
 ) -> Decision {
     let (cases, now) = (&mut survey.cases, survey.now);
-    let acts = reading.is_some() && config.mode == Mode::Write;
+    let (acts, fences) = (reading.is_some() && config.mode == Mode::Write, config.mode != Mode::Audit);
     let before = cases.iter().map(|case| case.status(now)).collect_vec();
     let mut events = vec![Vec::new(); cases.len()];
     for (case, events) in cases.iter_mut().zip(&mut events) {
@@ -69,16 +70,18 @@ pub fn decide(
     let mut decision = Decision { writes: Vec::new(), closes: cases.iter().zip(&turns).any(is_new) };
     let mut found = Vec::new();
     for (index, (case, turn)) in cases.iter_mut().zip(turns).enumerate() {
-        let looks = reading.is_some_and(|(scheduler, _)| acts && case.interests_fence_lane(scheduler));
+        let looks = reading.is_some_and(|(scheduler, _)| fences && case.interests_fence_lane(scheduler));
         case.node.ledger.request = turn.map(Request::Close).or(looks.then_some(Request::Look));
         let (plan, ledger) = (&case.plan, &case.node.ledger);
         let safe = !plan.needs_idle || (turn.is_some() && plan.closed && plan.busy.is_none());
         let rested = ledger.failure.as_ref().is_none_or(|it| now >= it.retry_at || it.unfinished != plan.unfinished);
         let cause = case.cause().filter(|_| acts);
-        found.push((
-            cause,
-            if reading.is_some() { case.progress(cause, turn.is_some(), acts) } else { case.unscheduled() },
-        ));
+        let progress = match reading {
+            None => case.unscheduled(),
+            Some(_) if case.only_fences => case.verdict(),
+            Some(_) => case.progress(cause, turn.is_some(), acts),
+        };
+        found.push((cause, progress));
         if cause.is_some() && safe && rested && !decision.closes && !context.written.contains(&case.desired.name) {
             decision.writes.push(index);
             case.node.ledger.writing = cause.filter(|_| !case.plan.changes.is_empty());
@@ -104,6 +107,17 @@ pub fn decide(
         survey.entries.extend(events.into_iter().map(|event| Entry::new(now, Some(&case.desired.name), event)));
     }
     decision
+}
+
+/// Lets the nodes that the scheduler has dropped be defined, if `apply` names them. It comes before the survey.
+pub fn readmit(nodes: &mut [NodeState], config: &Config, context: &Context) {
+    let Some(hosts) = context.consent.flatten().filter(|_| config.mode == Mode::Write) else { return };
+    for NodeState { ledger, .. } in nodes.iter_mut().filter(|node| hosts.contains(&node.watch.full_name)) {
+        ledger.is_transient = false;
+        if ledger.tenure == Tenure::Dropped {
+            ledger.tenure = Tenure::New;
+        }
+    }
 }
 
 /// Only ever compared, and another release's hash just makes a line of the log less sure.
@@ -139,9 +153,9 @@ fn take_turns(cases: &[Case], config: &Config) -> Vec<Option<Rollout>> {
 }
 
 impl Case {
-    /// The scheduler has the accepted hardware, so the earlier one can be forgotten.
+    /// The scheduler has the accepted hardware, or in fence mode fits it no worse, so the earlier one can be forgotten.
     pub fn has_caught_up(&self) -> bool {
-        self.desired.intent == Intent::Define && self.plan.matches()
+        self.desired.intent == Intent::Define && (self.plan.matches() || (self.only_fences && !self.outdated))
     }
 
     /// Whether something may become possible without any report or command.
@@ -190,7 +204,9 @@ impl Case {
         ledger.mismatch = match ledger.mismatch {
             _ if !self.fits_no_hardware => None,
             // It has only just been admitted, as after the loss of the store.
-            None if matches!(ledger.progress, Progress::Unseen | Progress::NeverHealthy) => Some(Mismatch::Confirmed),
+            None if matches!(ledger.progress, Progress::Unseen | Progress::NeverHealthy | Progress::Unchecked(_)) => {
+                Some(Mismatch::Confirmed)
+            }
             None => Some(Mismatch::Unconfirmed(last_seen)),
             Some(Mismatch::Unconfirmed(time)) if time != last_seen => Some(Mismatch::Confirmed),
             known => known,
@@ -217,7 +233,7 @@ impl Case {
             (ledger.approval, ledger.failure) = (None, None);
         }
         let is_defined = self.desired.intent == Intent::Define && plan.changes.is_empty() && plan.refusal.is_none();
-        watch.predecessor.take_if(|_| acts && is_defined);
+        watch.predecessor.take_if(|_| self.only_fences || (acts && is_defined));
         let applied = consent.is_some_and(|hosts| hosts.is_none_or(|hosts| hosts.contains(&watch.full_name)));
         ledger.failure.take_if(|_| applied);
         let cause = match ledger.approval {
@@ -277,6 +293,24 @@ impl Case {
 
     fn unscheduled(&self) -> Progress {
         self.kept.clone().unwrap_or(Progress::Listed)
+    }
+
+    /// Its progress in fence mode, where a definition is only judged.
+    fn verdict(&self) -> Progress {
+        let plan = &self.plan;
+        let corrections = mistakes::corrections(plan).collect_vec();
+        let mistake = in_brief(&plan.problems).or_else(|| in_brief(&corrections));
+        match (&self.kept, mistake, &plan.refusal, &plan.unfinished) {
+            (Some(Progress::NeverHealthy), ..) => Progress::Unchecked("it has had no report without a fault".into()),
+            (Some(kept), ..) => kept.clone(),
+            _ if self.node.is_gone() => Progress::InSync,
+            _ if self.node.watch.is_retired() => Progress::Leaving,
+            (_, mistake, refusal, _) if self.outdated => Progress::Outdated(mistake.or(refusal.clone())),
+            (_, None, Some(refusal), _) => Progress::Unchecked(refusal.clone()),
+            _ if plan.presence != Presence::Described => Progress::Undefined,
+            (.., Some(cause)) => Progress::Unfinished(cause.clone()),
+            (_, mistake, ..) => mistake.map_or(Progress::InSync, Progress::Tolerated),
+        }
     }
 
     fn progress(&self, cause: Option<Cause>, has_turn: bool, acts: bool) -> Progress {

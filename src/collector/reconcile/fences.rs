@@ -14,7 +14,7 @@ use crate::{
     collector::{Entry, config::Config},
     drift::{Event, EventKind, Health, IN_A_ROW},
     hardware::NodeName,
-    scheduler::{Fence, FenceKind, Kind, Scheduler},
+    scheduler::{Fence, FenceKind, Kind, Presence, Scheduler},
 };
 
 /// What the lane knows besides the survey.
@@ -141,7 +141,8 @@ impl Case {
     fn knows_faults(&self, heard: u32) -> bool {
         // To a new store, a node whose dead GPU has left the bus looks healthy. It then differs from the scheduler.
         let inherited = self.node.fencing.own != Some(FenceKind::Fault);
-        if inherited { heard >= IN_A_ROW && self.node.watch.admitted && self.plan.matches() } else { heard > 0 }
+        let is_whole = if self.only_fences { !self.plan.surplus_gpus } else { self.plan.matches() };
+        if inherited { heard >= IN_A_ROW && self.node.watch.admitted && is_whole } else { heard > 0 }
     }
 
     fn fault_may_last(&self, heard: u32) -> bool {
@@ -197,6 +198,7 @@ impl Case {
             None => false,
             _ if self.is_in_trouble() || self.rollout().is_some() || plan.unfinished.is_some() => true,
             Some(FenceKind::Change) => inherited && (heard == 0 || self.is_behind()),
+            Some(FenceKind::Retired) if self.only_fences => self.kept.is_some() || plan.presence == Presence::Retired,
             Some(FenceKind::Retired) => self.kept.is_some() || self.is_behind() || plan.needs_changes(),
             Some(_) => false,
         }

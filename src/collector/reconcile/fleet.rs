@@ -6,27 +6,30 @@ use itertools::Itertools;
 
 use super::state::{NodeState, Progress, Tenure};
 use crate::{
+    collector::config::Config,
     drift::{Time, siblings},
     hardware::{NodeName, Text},
-    policy::{Policy, Rule},
-    scheduler::{Dealer, DesiredNode, Intent},
+    policy::Policy,
+    scheduler::{Dealer, DesiredNode, Intent, Mode},
 };
 
 /// For each node: what it should be, and why its definition is left as it is, if it is.
 pub fn desire<'a>(
     nodes: impl Iterator<Item = &'a NodeState> + Clone,
-    rules: &[Rule],
+    config: &Config,
     now: Time,
 ) -> Vec<(DesiredNode, Option<Progress>)> {
     let present = nodes.clone().filter(|node| !node.is_gone());
-    let owners = LazyCell::new(|| gpu_owners(present.clone()));
+    let owners = LazyCell::new(|| gpu_owners(present.clone().filter(|node| node.ledger.tenure != Tenure::Dropped)));
     let present = LazyCell::new(|| present.clone().map(|node| (&node.watch.name, node.watch.is_retired())).collect());
     let is_leaving = |name: &NodeName| HashMap::<_, _>::get(&present, name).copied();
     let mut dealer = Dealer::default();
+    // Fence mode defines no name, so none has to wait for another.
+    let may_define = config.mode != Mode::Fence;
     let desire = |node: &NodeState| {
         let watch = &node.watch;
         // One that is back in service is another machine's name now.
-        let predecessor = watch.predecessor.clone().filter(|name| is_leaving(name) != Some(false));
+        let predecessor = watch.predecessor.clone().filter(|name| may_define && is_leaving(name) != Some(false));
         let awaited = predecessor.clone().filter(|name| is_leaving(name).is_some());
         let owned =
             |owner| if is_leaving(&owner) == Some(true) { Progress::Succeeds(owner) } else { Progress::KnownAs(owner) };
@@ -35,15 +38,16 @@ pub fn desire<'a>(
             _ if watch.is_retired() => None,
             _ if !watch.admitted => Some(Progress::NeverHealthy),
             _ if awaited.is_some() => awaited.map(Progress::Succeeds),
-            Tenure::New => known_as(node, &owners).map(owned),
-            Tenure::Described | Tenure::Removed => None,
+            Tenure::New if may_define => known_as(node, &owners).map(owned),
+            Tenure::Dropped => Some(Progress::Dropped),
+            Tenure::New | Tenure::Described | Tenure::Removed => None,
         };
         let intent = match kept {
             Some(_) => Intent::Keep,
             None if watch.is_retired() => Intent::Retire,
             None => Intent::Define,
         };
-        let policy = Policy::of(&watch.full_name, rules);
+        let policy = Policy::of(&watch.full_name, &config.policy);
         (DesiredNode { intent, predecessor, ..dealer.node(watch.name.clone(), &node.accepted, policy) }, kept)
     };
     nodes.map(desire).collect()

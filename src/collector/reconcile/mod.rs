@@ -8,6 +8,7 @@ pub mod fences;
 pub mod fleet;
 pub mod leaving;
 mod limits;
+mod mistakes;
 mod state;
 mod status;
 mod survey;

@@ -43,6 +43,8 @@ pub struct Ledger {
     pub request: Option<Request>,
     /// Our fence as this lane last saw it, for a node that the fence lane does not look at.
     pub fence: Option<FenceKind>,
+    /// It has been seen as a node that the scheduler may drop by itself.
+    pub(super) is_transient: bool,
 }
 
 /// How far the scheduler's definition has followed the accepted hardware and the policy.
@@ -74,6 +76,18 @@ pub enum Progress {
     /// Written, and not in effect.
     Unfinished(String),
     Failed(String),
+    /// See [`Tenure::Dropped`].
+    Dropped,
+    /// Fence mode: a change of hardware has made its definition false.
+    Outdated(Option<String>),
+    /// Fence mode: its definition is wrong, and no change of hardware has made it so.
+    Tolerated(String),
+    /// Fence mode: why its definition cannot be judged.
+    Unchecked(String),
+    /// Fence mode: the scheduler does not describe it.
+    Undefined,
+    /// Fence mode: it is retired, and the site has yet to take it out of the scheduler.
+    Leaving,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +99,8 @@ pub enum Tenure {
     Described,
     /// It is retired, and the scheduler has it no more.
     Removed,
+    /// It is a cloud or a dynamic node that the scheduler has no more, which is no reason to define it.
+    Dropped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +218,13 @@ pub(super) enum Latch {
 pub(super) enum Brake {
     Passed,
     Holding,
+}
+
+impl Progress {
+    /// Its definition is no reason to keep jobs off the node, and nothing is going to change it.
+    pub(super) fn lets_jobs_in(&self) -> bool {
+        matches!(self, Self::InSync | Self::Tolerated(_) | Self::Unchecked(_) | Self::Undefined | Self::Dropped)
+    }
 }
 
 impl Ledger {

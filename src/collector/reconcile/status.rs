@@ -50,7 +50,6 @@ impl Status {
     pub fn of(watch: &Watch, ledger: &Ledger, fencing: &Fencing, now: Time) -> Self {
         use Progress::{Held, InSync, KnownAs, Listed, NeverHealthy, Refused, Succeeds, Unseen};
         let (progress, trouble) = (&ledger.progress, watch.trouble());
-        let latched = fencing.shown.filter(|kind| matches!(kind, FenceKind::BurnIn | FenceKind::Flapping));
         match (&fencing.closure, progress, trouble) {
             _ if watch.is_held(now) => Self::new(Standing::Held, None, "held"),
             (Closure::Failed(cause), ..) => Self::failed(cause),
@@ -101,49 +100,60 @@ impl Status {
                 Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }
             }
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
-            (Closure::Kept, InSync, _) if watch.flapping => Self::fenced(fencing, UNTIL_RELEASE),
-            (Closure::Closed, InSync, _) if latched.is_some() => Self::fenced(fencing, UNTIL_RELEASE),
-            (Closure::Closed | Closure::Kept, InSync, _) if watch.contested => {
+            (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
+            (closure, Progress::Outdated(detail), _) => Self::outdated(closure, detail.clone()),
+            _ if progress.lets_jobs_in() => Self::of_defined(watch, ledger, fencing),
+            _ => Self::of_progress(progress, &ledger.changes),
+        }
+    }
+
+    /// Of a node without a fault, whose definition is no reason for a fence.
+    fn of_defined(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> Self {
+        let is_latched = matches!(fencing.shown, Some(FenceKind::BurnIn | FenceKind::Flapping));
+        let passing = |text| Self { in_hand: true, ..Self::new(Standing::Changing, None, text) };
+        match fencing.closure {
+            Closure::Kept if watch.flapping => Self::fenced(fencing, UNTIL_RELEASE),
+            Closure::Closed if is_latched => Self::fenced(fencing, UNTIL_RELEASE),
+            Closure::Closed | Closure::Kept if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
             }
-            (Closure::Kept, InSync, _) if watch.service == Service::Recalled => {
-                Self { in_hand: true, ..Self::new(Standing::Changing, None, "is coming back from retirement") }
+            Closure::Kept if watch.service == Service::Recalled && ledger.progress == Progress::Undefined => {
+                Self::of_progress(&ledger.progress, &[])
             }
-            (Closure::Kept, InSync, _) => Self::new(
+            Closure::Kept if watch.service == Service::Recalled => passing("is coming back from retirement"),
+            Closure::Kept => Self::new(
                 Standing::Fenced,
                 Some(EventKind::Waits),
                 "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
                  `hwmuster release`",
             ),
-            (_, InSync, _) if fencing.fence(ledger).is_some() => Self {
-                in_hand: true,
-                ..Self::new(Standing::Changing, None, "its definition is right, and our fence has yet to be lifted")
-            },
-            (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
-            (_, InSync, _) => Self::of_matching(watch, ledger),
-            _ => Self::of_progress(progress, &ledger.changes),
+            _ if fencing.fence(ledger).is_none() => Self::of_open(watch, ledger),
+            _ if ledger.progress == Progress::InSync => {
+                passing("its definition is right, and our fence has yet to be lifted")
+            }
+            _ => passing("our fence has yet to be lifted"),
         }
     }
 
-    /// Of an open node whose definition is right.
-    fn of_matching(watch: &Watch, ledger: &Ledger) -> Self {
+    fn of_open(watch: &Watch, ledger: &Ledger) -> Self {
         match (watch.doubt(), &ledger.warning) {
             (Some(reason), _) => {
                 let text = format!("in doubt, so the boot gate waits, and fenced if it outlasts `grace`: {reason}");
                 Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }
             }
-            (None, detail @ Some(_)) => Self {
+            (None, detail @ Some(_)) if ledger.progress == Progress::InSync => Self {
                 detail: detail.clone(),
                 in_hand: true,
                 ..Self::new(Standing::Mistaken, Some(EventKind::Differs), "is defined, but not all jobs can use it")
             },
-            (None, None) => Self::of_progress(&Progress::InSync, &[]),
+            (None, _) => Self::of_progress(&ledger.progress, &[]),
         }
     }
 
     pub fn of_progress(progress: &Progress, changes: &[Change]) -> Self {
         use EventKind::{Clash, Differs, Failed, Matches, Waits};
         let differs = |standing, headline, detail| Self { detail, ..Self::new(standing, Some(Differs), headline) };
+        let only_named = |headline, detail| Self { in_hand: true, ..differs(Standing::Mistaken, headline, detail) };
         let changes = || in_brief(changes);
         match progress {
             Progress::Unseen | Progress::Held => Self::new(Standing::Reported, None, "reported"),
@@ -187,7 +197,40 @@ impl Status {
                 Self::new(Standing::Changing, Some(Waits), format!("written, but not in effect yet: {cause}"))
             }
             Progress::Failed(cause) => Self::failed(cause),
+            Progress::Dropped => Self::new(
+                Standing::Listed,
+                Some(Matches),
+                "is gone from the scheduler, as a cloud or dynamic node may be. In write mode, `hwmuster apply \
+                 HOSTLIST` would define it",
+            ),
+            Progress::Outdated(how) => Self::outdated(&Closure::Open, how.clone()),
+            Progress::Tolerated(how) => only_named(
+                "its definition is wrong, and no change of hardware has made it so. Fence mode only reports that",
+                Some(how.clone()),
+            ),
+            Progress::Unchecked(why) => only_named("its definition is not checked", Some(why.clone())),
+            Progress::Undefined => only_named("is not defined in the scheduler, and fence mode only names it", None),
+            Progress::Leaving => Self::new(
+                Standing::Retired,
+                None,
+                "retired, so it is kept closed. Fence mode leaves it to you to take it out of the scheduler",
+            ),
         }
+    }
+
+    fn outdated(closure: &Closure, detail: Option<String>) -> Self {
+        let text = match closure {
+            Closure::Closed | Closure::Kept => {
+                "fenced, because a change of hardware has made its definition false. The fence is lifted once you \
+                 correct the definition, or the hardware is as before"
+            }
+            Closure::ByOthers => {
+                "a change of hardware has made its definition false. Somebody else has closed it; we fence it if they \
+                 open it"
+            }
+            _ => "a change of hardware has made its definition false, so it is to be fenced",
+        };
+        Self { detail, in_hand: true, ..Self::new(Standing::Mistaken, Some(EventKind::Differs), text) }
     }
 
     fn new(standing: Standing, kind: Option<EventKind>, headline: impl Into<String>) -> Self {
@@ -228,7 +271,7 @@ impl Status {
     /// Whether a job may be let onto the node or cannot get there, which is what the boot gate waits for.
     pub fn is_settled(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
         let closed = matches!(fencing.closure, Closure::Closed | Closure::Kept | Closure::ByOthers | Closure::Absent);
-        let fits = ledger.progress == Progress::InSync && watch.health() >= Health::Unproven;
+        let fits = ledger.progress.lets_jobs_in() && watch.health() >= Health::Unproven;
         let ready = fits && watch.differences.is_empty();
         (closed && fencing.revision == watch.revision) || (ready && ledger.revision == watch.revision)
     }

@@ -1,16 +1,18 @@
 //! The store's nodes beside one reading of the scheduler: the facts that both lanes decide on.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::{
-    fleet,
+    fleet, mistakes,
     state::{NodeState, Progress, Tenure},
     status::Status,
 };
 use crate::{
     collector::{Entry, config::Config},
     drift::{Service, Time},
-    scheduler::{ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, NodePlan, Presence, Scheduler},
+    scheduler::{ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Presence, Scheduler},
 };
 
 pub struct Survey {
@@ -30,6 +32,8 @@ pub struct Case {
     /// Why its definition is left as it is.
     pub kept: Option<Progress>,
     pub plan: NodePlan,
+    /// In fence mode the site keeps the definition, so one that is not perfect is no reason to keep the node closed.
+    pub(super) only_fences: bool,
     /// By the stored records, which this survey may be ahead of.
     pub(super) calls_for_fence_lane: bool,
     /// Its definition has become false.
@@ -84,13 +88,28 @@ impl Case {
         plan.refusal.is_some() || !plan.problems.is_empty() || plan.needs_idle
     }
 
+    /// `earlier` has the plans for its earlier hardware, the oldest last.
+    fn compare_with_earlier(&mut self, earlier: &[NodePlan]) {
+        let now = &self.plan;
+        let differs = |then: &NodePlan| {
+            (now.needs_idle && now.changes != then.changes)
+                || now.problems.iter().any(|problem| !then.problems.contains(problem))
+        };
+        self.only_hardware_changed = earlier.iter().any(|then| !then.needs_changes() && then.refusal.is_none());
+        self.fits_no_hardware &= earlier.iter().all(NodePlan::has_other_devices);
+        self.outdated |=
+            if self.only_fences { mistakes::has_become_false(now, earlier) } else { earlier.iter().any(differs) };
+    }
+
     /// Takes over what the scheduler says of the node's place in it. Says whether that changes what is desired.
     fn follow_scheduler(&mut self) -> bool {
         let inherits = self.node.watch.service == Service::Active && self.shows_retirement();
         let (NodeState { watch, ledger, .. }, plan) = (&mut self.node, &self.plan);
         let before = ledger.tenure;
+        ledger.is_transient |= plan.is_transient;
         ledger.tenure = match (plan.presence, before) {
             _ if watch.is_retired() && plan.changes.is_empty() && plan.refusal.is_none() => Tenure::Removed,
+            (Presence::New, _) if ledger.is_transient && !watch.is_retired() => Tenure::Dropped,
             (Presence::New, Tenure::New | Tenure::Removed) => Tenure::New,
             _ => Tenure::Described,
         };
@@ -98,7 +117,8 @@ impl Case {
             watch.service = Service::Retired;
         }
         // A node that has left the scheduler frees its GPUs for their new name.
-        let counts = self.kept.is_some() || [before, ledger.tenure].contains(&Tenure::Removed);
+        let has_left = |tenure| matches!(tenure, Tenure::Removed | Tenure::Dropped);
+        let counts = self.kept.is_some() || has_left(before) || has_left(ledger.tenure);
         inherits || (counts && before != ledger.tenure)
     }
 }
@@ -117,6 +137,7 @@ impl Survey {
                 desired,
                 kept,
                 plan,
+                only_fences: config.mode == Mode::Fence,
                 calls_for_fence_lane,
                 outdated: false,
                 only_hardware_changed: false,
@@ -124,7 +145,7 @@ impl Survey {
                 goal,
             }
         };
-        let cases = fleet::desire(nodes.iter(), &config.policy, now).into_iter().zip(nodes).map(case).collect();
+        let cases = fleet::desire(nodes.iter(), config, now).into_iter().zip(nodes).map(case).collect();
         let (cluster, problems, notes, entries) = Default::default();
         let mut survey = Self { now, cases, cluster, problems, notes, entries };
         if let Some(scheduler) = reading {
@@ -150,7 +171,7 @@ impl Survey {
             if !moved {
                 return;
             }
-            let desires = fleet::desire(self.cases.iter().map(|case| &case.node), &config.policy, self.now);
+            let desires = fleet::desire(self.cases.iter().map(|case| &case.node), config, self.now);
             for (case, (desired, kept)) in self.cases.iter_mut().zip(desires) {
                 (case.desired, case.kept) = (desired, kept);
             }
@@ -163,31 +184,28 @@ impl Survey {
             case.desired.intent == Intent::Define && case.plan.presence == Presence::Described && !case.plan.matches()
         };
         for case in self.cases.iter_mut().filter(|case| is_open_to_doubt(case)) {
-            let stuck = case.plan.refusal.is_some() || (case.plan.needs_idle && case.plan.unfinished.is_some());
+            let is_refused = case.plan.refusal.is_some() && !case.only_fences;
+            let stuck = is_refused || (case.plan.needs_idle && case.plan.unfinished.is_some());
             case.outdated = case.plan.stale_devices || (stuck && !case.node.earlier.is_empty());
             case.fits_no_hardware = case.plan.has_other_devices();
         }
-        let mut dealer = Dealer::default();
+        let (mut dealer, mut earlier) = (Dealer::default(), BTreeMap::<_, Vec<_>>::new());
         for age in 0.. {
             let is_due = |case: &Case| is_open_to_doubt(case) && age < case.node.earlier.len();
             let due = self.cases.iter().positions(is_due).collect_vec();
             if due.is_empty() {
-                return;
+                break;
             }
             let mut fleet = self.fleet();
             for &index in &due {
                 let DesiredNode { name, policy, .. } = fleet[index].clone();
                 fleet[index] = dealer.node(name, &self.cases[index].node.earlier[age], policy);
             }
-            let plans = scheduler.plan(&fleet).nodes;
+            let mut plans = scheduler.plan(&fleet).nodes;
             for index in due {
-                let case = &mut self.cases[index];
-                let (now, Some(then)) = (&case.plan, plans.get(&case.desired.name)) else { continue };
-                case.only_hardware_changed |= !then.needs_changes() && then.refusal.is_none();
-                case.fits_no_hardware &= then.has_other_devices();
-                case.outdated |= (now.needs_idle && now.changes != then.changes)
-                    || now.problems.iter().any(|problem| !then.problems.contains(problem));
+                earlier.entry(index).or_default().extend(plans.remove(&fleet[index].name));
             }
         }
+        earlier.into_iter().for_each(|(index, plans)| self.cases[index].compare_with_earlier(&plans));
     }
 }

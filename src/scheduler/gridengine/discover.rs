@@ -51,7 +51,7 @@ pub fn discover() -> Result<Discovery> {
     let state = State::read(&client, &settings, Scope::Cluster)?;
     let (has_nodes, names) = (!state.hosts.is_empty(), complexes(&state));
     let mut advice = vec![format!(
-        "To write, the collector's account must be a Grid Engine manager (qconf -am ACCOUNT). The managers are: {}.",
+        "To fence or write, the collector's account must be a Grid Engine manager (qconf -am ACCOUNT). The managers are: {}.",
         client.names("-sm")?.join(", ")
     )];
     if !has_nodes {

@@ -80,7 +80,8 @@ pub fn edit(
         && hooks_cover(host, settings, state)
         && !awaits_write();
     // `qconf -de` refuses a host that is in a group.
-    let is_out = host.is_out() && wanted.is_some_and(|fence| fence.kind == FenceKind::Retired);
+    let is_out = host.is_out() || host.activity.instances.is_empty();
+    let is_out = is_out && wanted.is_some_and(|fence| fence.kind == FenceKind::Retired);
     record(&mut edit, host, FENCE, wanted.map(text));
     match (host.groups.contains(FENCED), wanted.is_some() && !alone && !is_out) {
         (false, true) => edit.join.insert(FENCED.into()),

@@ -134,6 +134,12 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// The hooks' list counts too, since a fence on one GPU lowers the number.
+    pub fn has_surplus_gpus(&self) -> bool {
+        let count = self.host.value(&self.gpu.name).and_then(number);
+        count > Some(self.gpus as f64) || fence::listed_devices(self.host).len() > self.gpus
+    }
+
     /// Whether the hooks' list or our RSMAP has other devices than the node's driver. An index fits any whole GPU.
     pub fn has_stale_devices(&self, node: &DesiredNode) -> bool {
         let is_ours = |map: &&str| self.gpu.is_map() && self.host.groups.contains(WITH_GPUS) && !map.contains('[');

@@ -56,7 +56,7 @@ struct GridEngine {
     similar: HashMap<String, Vec<String>>,
 }
 
-/// Reading needs no manager, so both modes read alike.
+/// Reading needs no manager, so all modes read alike.
 pub fn read(settings: &Settings, _mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
     Ok(Box::new(GridEngine::read(settings, scope)?))
 }

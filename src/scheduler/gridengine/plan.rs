@@ -116,6 +116,7 @@ impl<'a> Planner<'a> {
             return plan;
         }
         if node.intent == Intent::Define {
+            plan.surplus_gpus = target.has_surplus_gpus();
             // Where the hooks run already, a refusal would not undo the harm.
             let has_count = host.value(&target.gpu.name).is_some() && target.gpu.may_count_gpus();
             let would_harm = !has_count || (self.settings.hooks && host.value(DEVICES).is_none());
@@ -125,7 +126,7 @@ impl<'a> Planner<'a> {
             }
             let known = name.filter(|_| !state.partial && !node.policy.unlike_others);
             plan.warnings.extend(known.into_iter().flat_map(|name| warnings::of_limits(name, &target)));
-            plan.warnings.extend(warnings::of_mishaps(host));
+            plan.warnings.extend(warnings::of_missing_count(&target).into_iter().chain(warnings::of_mishaps(host)));
         }
         let mut edit = target.edit(name.unwrap_or(node.name.as_str()));
         if node.intent == Intent::Retire && !edit.is_empty() && !plan.reservations.is_empty() {

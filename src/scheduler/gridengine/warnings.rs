@@ -12,7 +12,7 @@ use super::{
     queues::Field,
     state::{Host, pairs},
 };
-use crate::scheduler::pattern;
+use crate::scheduler::{Presence, pattern};
 
 /// What the site has configured, and may mean.
 pub fn of_limits(name: &str, target: &Target) -> Vec<String> {
@@ -20,6 +20,13 @@ pub fn of_limits(name: &str, target: &Target) -> Vec<String> {
         return vec!["it is in no queue, so it runs no job. Add it to a queue's hostlist".into()];
     }
     queue_limits(name, target).into_iter().chain(quota_limits(name, target)).collect()
+}
+
+/// Fence mode takes no other value that a host merely lacks for a mistake.
+pub fn of_missing_count(target: &Target) -> Option<String> {
+    let gpu = &target.gpu.name;
+    (target.gpus > 0 && target.presence() == Presence::Described && target.host.value(gpu).is_none())
+        .then(|| format!("it has GPUs and no value of {gpu}, so no job that asks for one runs there"))
 }
 
 pub fn of_mishaps(host: &Host) -> impl Iterator<Item = String> {

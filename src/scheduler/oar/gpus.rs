@@ -33,12 +33,8 @@ pub fn recognise<'a>(
     owners: &Owners,
 ) -> Vec<Known<'a>> {
     let gpu = names.gpu.as_str();
-    let device = |row: &'a Row| row.get(names.gpudevice.get()?).filter(|&device| device != "-1");
-    // Sites write -1 or 0 for "no GPU". A 0 is that where it lacks the device that others have, or is on many hosts.
-    let zero_is_none = has_devices(slots, names) || owners.is_shared(gpu, "0");
-    let label = |row: &'a Row| {
-        row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none && device(row).is_none()))
-    };
+    let (device, uses_devices) = (|row| device_of(row, names), has_devices(slots, names));
+    let label = |row| label_of(row, uses_devices, names, owners);
     let labelled = slots.iter().filter_map(|slot| Some((slot, slot.row?, label(slot.row?)?))).collect_vec();
     let key = |row: &'a Row| row.get(names.gpu_pci.as_str());
     let is_local = |unit: &Unit, slot: &Slot| node.hardware.core(slot.core).cpus.intersects(&unit.gpu.local_cpus);
@@ -76,6 +72,25 @@ pub fn recognise<'a>(
     let by_locality =
         elect(&|unit, slot, row| usize::from(is_local(unit, slot)) << (4 * u8::from(has_device(unit, row))));
     if is_valid(&by_locality) { by_locality } else { by_device }
+}
+
+fn device_of<'a>(row: &'a Row, names: &Names) -> Option<&'a str> {
+    row.get(names.gpudevice.get()?).filter(|&device| device != "-1")
+}
+
+/// Sites write -1 or 0 for "no GPU". A 0 is that where it lacks the device that others have, or is on many hosts.
+fn label_of<'a>(row: &'a Row, uses_devices: bool, names: &Names, owners: &Owners) -> Option<&'a str> {
+    let gpu = names.gpu.as_str();
+    let zero_is_none = || (uses_devices || owners.is_shared(gpu, "0")) && device_of(row, names).is_none();
+    row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none()))
+}
+
+/// Whether the rows in service have more gpu ids than the node has devices, counted as GPUs or as MIG instances.
+pub fn has_surplus(node: &DesiredNode, rows: &[&Row], names: &Names, owners: &Owners) -> bool {
+    let uses_devices = rows.iter().any(|row| device_of(row, names).is_some());
+    let ids = rows.iter().filter(|row| row.is_live()).filter_map(|row| label_of(row, uses_devices, names, owners));
+    let count = ids.dedup().unique().count();
+    count > node.hardware.gpus.len() && count > devices::of(node).len()
 }
 
 /// Where some cores are, as seen from a GPU that they are not local to.

@@ -208,6 +208,7 @@ impl<'a> Planner<'a> {
         let names = &self.settings.properties;
         plan.stale_devices = is_defined(rows) && gpus::has_stale_devices(node, rows, names);
         self.clash.clone().map_or(Ok(()), Err)?;
+        plan.surplus_gpus = gpus::has_surplus(node, rows, names, &self.owners);
         let host = Host::new(node, rows, self.settings, &self.owners, habits)?;
         plan.missing_devices = is_defined(rows) && gpus::has_missing_devices(&host.layout.units, rows, names);
         let diff = host.diff(fence);
