@@ -2,6 +2,7 @@
 //!
 //! The interfaces that stay stable are the command line, the report and the HTTP API; see `docs/architecture.md`.
 
+mod advice;
 mod affinity;
 mod agent;
 mod checks;

@@ -21,6 +21,8 @@ pub struct Policy {
     pub properties: BTreeMap<PropertyName, Text>,
     /// New nodes start fenced, until `release`.
     pub burn_in: bool,
+    /// A known node is fenced after each boot, until `release`.
+    pub burn_in_each_boot: bool,
     /// A faulty GPU fences its whole node, even where the scheduler could fence the GPU alone.
     pub fence_whole_node: bool,
     /// It is meant to lack values that the site's other hosts of its kind have.
@@ -39,6 +41,7 @@ pub struct Rule {
     #[serde(default)]
     properties: BTreeMap<PropertyName, Text>,
     burn_in: Option<bool>,
+    burn_in_each_boot: Option<bool>,
     fence_whole_node: Option<bool>,
     unlike_others: Option<bool>,
 }
@@ -54,6 +57,7 @@ impl Policy {
             policy.memory_headroom = rule.memory_headroom.unwrap_or(policy.memory_headroom);
             policy.properties.extend(rule.properties.clone());
             policy.burn_in = rule.burn_in.unwrap_or(policy.burn_in);
+            policy.burn_in_each_boot = rule.burn_in_each_boot.unwrap_or(policy.burn_in_each_boot);
             policy.fence_whole_node = rule.fence_whole_node.unwrap_or(policy.fence_whole_node);
             policy.unlike_others = rule.unlike_others.unwrap_or(policy.unlike_others);
         }

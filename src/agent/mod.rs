@@ -62,7 +62,8 @@ pub struct Agent {
 pub fn read_credential(path: &Path) -> Result<Credential> {
     let file = File::open(path).and_then(|file| std::io::read_to_string(file.take(CREDENTIAL_LIMIT)));
     let text = file.with_context(|| format!("cannot read the credential {}", path.display()))?;
-    text.parse().with_context(|| format!("{} is not a credential from `hwmuster token create`", path.display()))
+    text.parse()
+        .with_context(|| format!("{} is not a credential from `hwmuster token create HOSTLIST`", path.display()))
 }
 
 impl Agent {
@@ -97,7 +98,7 @@ impl Agent {
             }
         };
         if timeout(limit, synced).await.is_err() {
-            let cause = self.trouble.as_deref().unwrap_or("`hwmuster show` on the collector's host says why");
+            let cause = self.trouble.as_deref().unwrap_or("`hwmuster nodes` on the collector's host says why");
             bail!("the scheduler does not match this node after {}: {cause}", humantime::format_duration(limit));
         }
         info!("the scheduler matches this node, or has it fenced");

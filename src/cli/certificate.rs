@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{ConfigPath, print, status};
+use super::{ConfigPath, say, status};
 use crate::collector::{account, config::Config, now, tokens::Tokens, trust};
 
 #[derive(Debug, clap::Args)]
@@ -71,5 +71,5 @@ fn show(config: &Config) -> Result<ExitCode> {
             behind => format!("A next CA waits. Replace and revoke the tokens that do not trust it: {behind}"),
         });
     }
-    print(&(lines.join("\n") + "\n")).map(|()| status(expires))
+    say(&(lines.join("\n") + "\n")).map(|()| status(expires))
 }

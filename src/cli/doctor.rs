@@ -8,9 +8,8 @@ use itertools::Itertools;
 use super::{
     ConfigPath,
     daemons::{CREDENTIAL, Link},
-    print,
     probe_options::ProbeOptions,
-    status,
+    say, status,
 };
 use crate::{
     collector::grant,
@@ -54,6 +53,6 @@ fn show(title: &str, checks: &[Check]) -> Result<bool> {
         let remedy = remedy.iter().map(|remedy| format!("{:25}{remedy}.\n", "")).join("");
         format!("  {verdict:8} {topic:13} {text}\n{remedy}")
     };
-    print(&format!("{title}\n{}", checks.iter().map(line).format("")))?;
+    say(&format!("{title}\n{}", checks.iter().map(line).format("")))?;
     Ok(checks.iter().any(|check| check.verdict == Verdict::Problem))
 }

@@ -9,9 +9,10 @@ use serde_json::json;
 use super::{
     ConfigPath, ListFormat, fold_by,
     format::{Format, FormatOptions},
-    print, print_json, status, tree,
+    print, print_json, say, status, tree,
 };
 use crate::{
+    advice,
     collector::{
         admin,
         config::Config,
@@ -40,14 +41,14 @@ impl Nodes {
         if !matches!(self.output.format, Format::Text | Format::Json) {
             let (mut fleet, left_out) = inventory::definable(&store, &config)?;
             fleet.retain(|node| wanted(&node.name));
-            left_out.iter().for_each(|line| eprintln!("{line}"));
+            left_out.iter().for_each(|line| eprintln!("{}", advice::with_config(line)));
             print(&self.output.describe(config.schedulers, &fleet)?.unwrap_or_default())?;
             return Ok(status(!left_out.is_empty()));
         }
         let (mut listings, damage) = inventory::list(&store, now())?;
         damage.iter().for_each(|line| eprintln!("{line}"));
         listings.retain(|listing| wanted(&listing.node));
-        if self.output.format == Format::Json { print_json(&listings) } else { print(&groups(&listings)?) }?;
+        if self.output.format == Format::Json { print_json(&listings) } else { say(&groups(&listings)?) }?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -70,7 +71,7 @@ fn groups(listings: &[Listing]) -> Result<String> {
             remarks(listing).chain(warnings).map(|remark| (&listing.node, remark))
         });
         for (hosts, remark) in fold_by(remarks) {
-            writeln!(text, "  {hosts}: {remark}")?;
+            writeln!(text, "  {hosts}: {}", advice::for_hosts(&remark, &hosts))?;
         }
     }
     Ok(text)
@@ -99,13 +100,9 @@ impl Show {
             value["collector"] = serde_json::to_value(&listing)?;
             print_json(&value)?;
         } else {
-            let remarks = remarks(&listing).map(|remark| format!("{}: {remark}\n", listing.node));
-            print(&format!(
-                "{}\nLast report at {}.\n{}",
-                tree::render(&report),
-                listing.last_seen,
-                remarks.format("")
-            ))?;
+            let name = listing.node.as_str();
+            let remarks = remarks(&listing).map(|remark| format!("{name}: {}\n", advice::for_hosts(&remark, name)));
+            say(&format!("{}\nLast report at {}.\n{}", tree::render(&report), listing.last_seen, remarks.format("")))?;
         }
         Ok(ExitCode::SUCCESS)
     }

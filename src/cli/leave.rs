@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{
     ConfigPath, fold_by,
     orders::{administer, carry_out, exit_code},
-    print, status,
+    say, status,
 };
 use crate::collector::admin::LeavePlan;
 
@@ -31,11 +31,11 @@ impl Leave {
             return carry_out(path, None, |admin| admin.undo_departure()).map(exit_code);
         }
         let plan = if self.yes {
-            administer(path, |admin| admin.leave(|plan| print(&render(plan)))).map(|()| None)?
+            administer(path, |admin| admin.leave(|plan| say(&render(plan)))).map(|()| None)?
         } else {
             administer(path, |admin| admin.plan_departure())?
         };
-        print(&match &plan {
+        say(&match &plan {
             Some(plan) => format!("{}Nothing was changed. `hwmuster leave --yes` does this.\n", render(plan)),
             None => "hwmuster has left the scheduler. Its services and the boot gate can be removed.\n".into(),
         })?;

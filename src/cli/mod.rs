@@ -17,9 +17,12 @@ mod probe_options;
 mod saved;
 mod setup;
 mod slurm;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::{
+    ffi::OsString,
     hash::Hash,
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
@@ -28,10 +31,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use itertools::Itertools;
 
 use crate::{
+    advice,
     collector::{account, grant},
     hardware::{Hostlist, NodeName},
     service,
@@ -92,7 +96,7 @@ enum Command {
 #[derive(Debug, clap::Args)]
 struct ConfigPath {
     /// The collector's configuration
-    #[arg(long = "config", value_name = "FILE", global = true, env = "HWMUSTER_CONFIG")]
+    #[arg(id = "config", long = "config", value_name = "FILE", global = true, env = "HWMUSTER_CONFIG")]
     #[arg(default_value = grant::CONFIG)]
     path: PathBuf,
 }
@@ -111,6 +115,14 @@ impl ListFormat {
 }
 
 impl Cli {
+    /// Also tells [`advice`] of a configuration that the commands which we advise would not find by themselves.
+    fn read(arguments: Vec<OsString>) -> Self {
+        let matches = Self::command().get_matches_from(arguments);
+        let config = matches.subcommand().and_then(|(_, given)| given.try_get_one::<PathBuf>("config").ok()?);
+        config.into_iter().filter(|path| *path != Path::new(grant::CONFIG)).for_each(|path| advice::set_config(path));
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+
     fn run(self) -> Result<ExitCode> {
         match self.command {
             None => self.options.run(),
@@ -142,12 +154,13 @@ pub fn main() -> ExitCode {
         Some(word) if word == crate::probe::CHILD => {
             crate::probe::child_main(arguments.get(2).map(Path::new)).map(|()| ExitCode::SUCCESS)
         }
-        _ => Cli::parse_from(arguments).run(),
+        _ => Cli::read(arguments).run(),
     };
     result.unwrap_or_else(|error| {
-        service::fatal(&format!("{error:#}"));
+        service::fatal(&advice::with_config(&format!("{error:#}")));
         if let Some(who) = account::assumed() {
-            service::fatal(&format!("this ran as {who}; `hwmuster doctor` checks that account's rights"));
+            let hint = format!("this ran as {who}; `hwmuster doctor` checks that account's rights");
+            service::fatal(&advice::with_config(&hint));
         }
         ExitCode::FAILURE
     })
@@ -163,6 +176,11 @@ fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         _ => Ok(()),
     }
+}
+
+/// Prints messages, which may advise commands.
+fn say(text: &str) -> Result<()> {
+    print(&advice::with_config(text))
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {

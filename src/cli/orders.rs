@@ -4,8 +4,9 @@ use std::{collections::HashSet, path::Path, process::ExitCode, sync::Arc, time::
 
 use anyhow::Result;
 
-use super::{ConfigPath, duration, fold_by, print, status};
+use super::{ConfigPath, duration, fold_by, say, status};
 use crate::{
+    advice,
     collector::{
         Entry,
         admin::{Admin, Order},
@@ -22,6 +23,8 @@ use crate::{
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Approve the differences that `plan` shows now, and write them as soon as that harms no job
+    ///
+    /// It also fences the faulty nodes that the brake has left open. In fence mode, that is all it does.
     Apply {
         /// Only these nodes, and no cluster-wide change that they do not need
         hostlist: Option<Hostlist>,
@@ -41,7 +44,13 @@ pub enum Command {
         time: Option<Duration>,
     },
     /// End a hold, a burn-in, or the fence of a node that was flapping
-    Release(Hosts),
+    Release {
+        #[command(flatten)]
+        hosts: Hosts,
+        /// End only a burn-in, and no hold and no other fence; safe in a script
+        #[arg(long)]
+        burn_in: bool,
+    },
     /// Say that a known machine now reports under another name; what the site set for it follows
     Rename {
         /// The name that the collector knows
@@ -63,6 +72,7 @@ pub struct Hosts {
 
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
+        let only_burn_in = matches!(self, Self::Release { burn_in: true, .. });
         let (order, Hosts { hostlist, config }) = match self {
             Self::Apply { hostlist, config } => {
                 let statuses = carry_out(&config.path, hostlist.as_ref(), |admin| admin.apply(hostlist.as_ref()))?;
@@ -76,10 +86,10 @@ impl Command {
             Self::Accept(hosts) => (Order::Accept, hosts),
             Self::Retire(hosts) => (Order::Retire, hosts),
             Self::Hold { hosts, time } => (Order::Hold(Hold { until: time.map(|time| now().after(time)) }), hosts),
-            Self::Release(hosts) => (Order::Release, hosts),
+            Self::Release { hosts, .. } => (Order::Release, hosts),
         };
         let give = |admin: &Admin| {
-            let summary = admin.order(order, &hostlist)?;
+            let summary = if only_burn_in { admin.end_burn_in(&hostlist) } else { admin.order(order, &hostlist) }?;
             let known: HashSet<_> = summary.statuses.iter().map(|(name, _)| name.key()).collect();
             let unknown: Vec<_> = hostlist.names().filter(|name| !known.contains(&name.key())).collect();
             if !unknown.is_empty() {
@@ -107,7 +117,7 @@ impl Environment for Terminal {
         use EventKind::{Fenced, Ordered, Unfenced, Written};
         if entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written) {
             // Output that cannot be written is no reason to stop in the middle of a change.
-            print(&format!("{entry}\n")).ok();
+            say(&format!("{entry}\n")).ok();
         }
     }
 
@@ -141,9 +151,9 @@ pub fn carry_out(
     let mut summary = administer(config, command)?;
     summary.statuses.retain(|(name, _)| hosts.is_none_or(|hosts| hosts.contains(name)));
     for (hosts, status) in fold_by(summary.statuses.iter().map(|(name, status)| (name, status.to_string()))) {
-        print(&format!("{hosts}: {status}\n"))?;
+        say(&format!("{hosts}: {}\n", advice::for_hosts(&status, &hosts)))?;
     }
-    summary.problems.iter().try_for_each(|problem| print(&format!("cluster: {problem}\n")))?;
+    summary.problems.iter().try_for_each(|problem| say(&format!("cluster: {problem}\n")))?;
     let statuses: Vec<_> = summary.statuses.into_iter().map(|(_, status)| status).collect();
     let failed = statuses.iter().any(|status| matches!(status.standing, Standing::Failed | Standing::Refused));
     Ok((!failed && !summary.cluster_failed).then_some(statuses))

@@ -49,7 +49,8 @@ pub fn one_report(path: &Path) -> Result<Report> {
 /// Checked reports, without shares, from hwloc XML, a report or a list of reports. XML that holds no host name gets
 /// the `fallback`.
 pub fn parse(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) -> Result<Vec<Report>> {
-    let not_ours = "it is JSON, but not from `hwmuster --probe --format json` or `hwmuster scan --format json`";
+    let not_ours =
+        "it is JSON, but not from `hwmuster --probe --format json` or `hwmuster scan HOSTLIST --format json`";
     let mut reports = match text.trim_start().chars().next() {
         Some('{') => vec![serde_json::from_str::<Report>(text).context(not_ours)?],
         Some('[') => serde_json::from_str(text).context(not_ours)?,

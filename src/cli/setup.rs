@@ -15,8 +15,9 @@ use std::{
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{ConfigPath, print};
+use super::{ConfigPath, print, say};
 use crate::{
+    advice,
     collector::{
         account,
         config::{Config, OwnCertificate},
@@ -47,7 +48,7 @@ pub struct Init {
     /// Without it, the collector only keeps the inventory
     #[arg(long, value_enum, ignore_case = true)]
     scheduler: Option<Kind>,
-    /// Whether to write to the scheduler [default: audit if the scheduler has nodes, else write]
+    /// What the collector may do in the scheduler [default: audit if the scheduler has nodes, else write]
     #[arg(long, value_enum, ignore_case = true, requires = "scheduler")]
     mode: Option<Mode>,
     /// Serve your own certificate chain (PEM) instead of making a CA
@@ -66,8 +67,12 @@ impl Init {
         let Self { dir, state_dir, listen, advertise, scheduler, mode, certificate, key, ca } = self;
         let own_certificate =
             certificate.zip(key).zip(ca).map(|((certificate, key), ca)| OwnCertificate { certificate, key, ca });
+        let config = std::path::absolute(dir.join("collector.toml"))?;
+        if config != Path::new(grant::CONFIG) {
+            advice::set_config(&config);
+        }
         let lines = init::init(&init::Request { dir, state_dir, listen, advertise, scheduler, mode, own_certificate })?;
-        print(&(lines.join("\n") + "\n")).map(|()| ExitCode::SUCCESS)
+        say(&(lines.join("\n") + "\n")).map(|()| ExitCode::SUCCESS)
     }
 }
 

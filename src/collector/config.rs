@@ -97,7 +97,12 @@ impl Config {
             ensure!(path.metadata()?.len() <= SIZE_LIMIT, "it is larger than {} MiB", SIZE_LIMIT >> 20);
             Ok(std::fs::read_to_string(path)?)
         };
-        read().with_context(|| format!("cannot read the configuration {}, which `hwmuster init` makes", path.display()))
+        read().with_context(|| {
+            format!(
+                "cannot read the configuration {}, which `hwmuster init --listen 0.0.0.0:7443` makes",
+                path.display()
+            )
+        })
     }
 
     /// Relative paths start at the folder of `path`.
@@ -145,7 +150,7 @@ impl Config {
     /// For the log: "OAR in write mode".
     pub fn role(&self) -> String {
         match (self.scheduler, self.mode) {
-            _ if self.has_left => "inventory only, since `hwmuster leave`".into(),
+            _ if self.has_left => "inventory only, since hwmuster has left the scheduler".into(),
             (None, _) => "no scheduler, inventory only".into(),
             (Some(kind), Mode::Audit) => format!("{kind} in audit mode, which never writes"),
             (Some(kind), Mode::Fence) => format!("{kind} in fence mode, which closes and opens nodes and defines none"),

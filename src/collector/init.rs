@@ -48,6 +48,7 @@ const OPTIONAL_TABLES: &str = r#"
 # spread_far_cores = false
 # memory_headroom = "5%"
 # burn_in = false
+# burn_in_each_boot = false
 # fence_whole_node = false
 # properties = { rack = "b2" }
 "#;
@@ -83,7 +84,11 @@ pub fn init(request: &Request) -> Result<Vec<String>> {
 
     let mut lines = vec![format!("Wrote {}: {}. Agents will report to {advertise}.", path.display(), config.role())];
     if found.has_nodes && request.mode.is_none() {
-        lines.push("The scheduler has nodes already. When `hwmuster plan` looks right, set mode = \"write\".".into());
+        lines.push(
+            "The scheduler has nodes already. When `hwmuster plan` looks right, set mode = \"fence\" to keep jobs off \
+             faulty nodes, or \"write\" to have them defined too."
+                .into(),
+        );
     }
     if !new_ca && request.own_certificate.is_none() {
         lines.push("Kept the CA and the tokens that were there, so existing credentials still work.".into());
@@ -119,7 +124,10 @@ fn configuration(
     writeln!(text, "# Credentials hold this address, and the certificate names it.\nadvertise = \"{advertise}\"")?;
     if let Some(kind) = request.scheduler {
         writeln!(text, "scheduler = {}", toml::Value::try_from(kind)?)?;
-        writeln!(text, "# Audit compares and reports. Write also defines, fences and changes nodes.")?;
+        writeln!(
+            text,
+            "# \"audit\" compares and reports, \"fence\" also closes and opens nodes, \"write\" also defines them."
+        )?;
         writeln!(text, "mode = {}", toml::Value::try_from(mode)?)?;
     }
     if let Some(dir) = request.state_dir.as_deref().or(packaged.then_some(Path::new(grant::STATE_DIR))) {
@@ -144,7 +152,7 @@ listen = "0.0.0.0:7443"
 advertise = "head.example.org:7443"    # credentials hold this address, and the certificate names it
 state_dir = "/var/lib/hwmuster"
 # scheduler = "slurm"                  # or "oar", "gridengine"; run `hwmuster grant` after a change
-# mode = "audit"                       # or "write"; run `hwmuster grant` after a change
+# mode = "audit"                       # or "fence", "write"; run `hwmuster grant` after a change
 # resync_interval = "60s"
 
 # Your own certificate instead of hwmuster's CA.

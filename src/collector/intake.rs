@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{
     Entry,
     config::Config,
-    reconcile::Status,
+    reconcile::{Status, burn_in},
     store::{Head, Store},
 };
 use crate::{
@@ -102,7 +102,10 @@ pub fn take(
     match (head.as_mut(), node, report) {
         _ if at_rest => {}
         (Some(head), Some(mut node), report) => {
-            let (sender, events) = node.hear(report, boot_id, (head.last_seen, now), safety);
+            let (sender, mut events) = node.hear(report, boot_id, (head.last_seen, now), safety);
+            if sender == Sender::Node && node.watch.has_rebooted_since(&head.watch) {
+                events.extend(burn_in::follow_reboot(&mut node.watch, config, store.departure()?.is_some()));
+            }
             note(&head.watch.name, events)?;
             store.save(&node)?;
             if sender == Sender::Twin {

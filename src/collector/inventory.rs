@@ -9,10 +9,11 @@ use serde::Serialize;
 use super::{
     config::Config,
     now,
-    reconcile::{Case, Standing, Status, Survey},
+    reconcile::{Case, Standing, Status, Survey, Tenure},
     store::{Head, Record, Store},
 };
 use crate::{
+    advice,
     drift::{Node, Time, siblings},
     hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report},
     scheduler::{Change, DesiredNode, FenceKind, Intent},
@@ -38,7 +39,11 @@ pub struct Listing {
     pub reviewed: bool,
     /// The scheduler matched the accepted hardware at the last pass, and nothing was reported since.
     pub in_sync: bool,
+    /// The same for like nodes; see [`advice`].
+    #[serde(skip)]
     pub status: String,
+    #[serde(rename = "status")]
+    pub own_status: String,
     pub standing: Standing,
     /// What a write would have done at the last pass. Nodes with the same list often share it.
     #[serde(skip)]
@@ -91,7 +96,7 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
     let listing = |(record, odd): (Record, _)| {
         let Record { head: Head { watch, ledger, fencing, last_seen, stale, findings, .. }, accepted, latest } = record;
         let status = Status::of(&watch, &ledger, &fencing, now);
-        let fence = fencing.fence(&ledger);
+        let (text, fence) = (status.to_string(), fencing.fence(&ledger));
         let needs_fencing =
             fencing.revision > 0 || ledger.request.is_some() || (watch.is_suspect() && !watch.is_retired());
         let reviewed = ledger.revision == watch.revision && (fencing.revision == watch.revision || !needs_fencing);
@@ -104,13 +109,14 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
             gpus_ok: latest.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
             gpu_states: GpuStates::of(model, latest),
             last_seen: last_seen.to_string(),
-            stale,
+            stale: stale && ledger.tenure != Tenure::Dropped,
             accepted: watch.admitted,
             held: watch.is_held(now),
             retired: watch.is_retired(),
             reviewed,
             in_sync: reviewed && Status::is_in_sync(&watch, &ledger, &fencing),
-            status: status.to_string(),
+            own_status: advice::with_config(&advice::for_hosts(&text, watch.name.as_str())),
+            status: text,
             standing: status.standing,
             changes: ledger.changes,
             fence,
@@ -136,7 +142,8 @@ pub fn definable(store: &Store, config: &Config) -> Result<(Vec<DesiredNode>, Ve
     nodes.iter_mut().for_each(|node| node.watch.hold = None);
     let mut defined = Vec::new();
     for Case { desired, kept, .. } in Survey::new(nodes, None, config, now()).cases {
-        let why = kept.map(|progress| Status::of_progress(&progress, &[]));
+        let why = kept
+            .map(|progress| advice::for_hosts(&Status::of_progress(&progress, &[]).to_string(), desired.name.as_str()));
         left_out.extend(why.map(|why| format!("{} is left out: {why}", desired.name)));
         defined.extend((desired.intent == Intent::Define).then_some(desired));
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use tracing::{Level, error, info, warn};
 
 use crate::{
+    advice,
     drift::{Event, EventKind, Time},
     hardware::{NodeName, Text},
 };
@@ -22,7 +23,8 @@ pub struct Entry {
 impl Entry {
     /// Whatever a scheduler's command printed into the event's text, the entry is one line of bounded length.
     pub fn new(time: Time, node: Option<&NodeName>, event: Event) -> Self {
-        Self { time, node: node.cloned(), event: event.kind.with(Text::line(&event.text, LINE_LIMIT)) }
+        let text = node.map(|node| advice::for_hosts(&event.text, node.as_str())).unwrap_or(event.text);
+        Self { time, node: node.cloned(), event: event.kind.with(Text::line(&text, LINE_LIMIT)) }
     }
 
     pub fn level(&self) -> Level {
@@ -36,10 +38,11 @@ impl Entry {
 
     pub fn log(&self) {
         let (node, kind) = (self.node.as_ref().map(NodeName::as_str), self.event.kind);
+        let line = advice::with_config(&self.to_string());
         match self.level() {
-            Level::ERROR => error!(node, %kind, "{self}"),
-            Level::WARN => warn!(node, %kind, "{self}"),
-            _ => info!(node, %kind, "{self}"),
+            Level::ERROR => error!(node, %kind, "{line}"),
+            Level::WARN => warn!(node, %kind, "{line}"),
+            _ => info!(node, %kind, "{line}"),
         }
     }
 }

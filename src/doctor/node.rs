@@ -89,7 +89,7 @@ fn remedy_for(failure: &str) -> &'static str {
         ),
         (
             "certificate",
-            "The credential is for another collector or an earlier CA. Make a new one with `hwmuster token create`",
+            "The credential is for another collector or an earlier CA. Make a new one with `hwmuster token create HOSTLIST`",
         ),
         ("lookup", "Make that name resolve on this node, or give `--collector ADDRESS:PORT`"),
         ("refused", "Start the collector, and check `listen` in its configuration"),

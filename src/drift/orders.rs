@@ -43,18 +43,23 @@ impl Node {
     pub fn retire(&mut self) -> Event {
         self.watch.service = Service::Retired;
         self.watch.hold = None;
-        EventKind::Ordered.with("retired; `hwmuster accept` brings it back")
+        EventKind::Ordered.with("retired; `hwmuster accept HOSTLIST` brings it back")
     }
 
     pub fn hold(&mut self, hold: Hold) -> Event {
         self.watch.hold = Some(hold);
-        let until = hold.until.map_or("`hwmuster release`".into(), |time| time.to_string());
+        let until = hold.until.map_or("`hwmuster release HOSTLIST`".into(), |time| time.to_string());
         EventKind::Ordered.with(format!("held: the scheduler is left alone until {until}"))
     }
 
-    /// Ends a hold and forgives flapping. A fault that lasts stays.
+    pub fn end_burn_in(&mut self) -> Event {
+        self.watch.awaits_burn_in = false;
+        EventKind::Ordered.with("released from its burn-in, if it had one")
+    }
+
+    /// Ends a hold and a burn-in, and forgives flapping. A fault that lasts stays.
     pub fn release(&mut self) -> Event {
-        self.watch.hold = None;
+        (self.watch.hold, self.watch.awaits_burn_in) = (None, false);
         self.watch.forget_flaps();
         EventKind::Ordered.with(if self.watch.faults.is_empty() {
             "released"

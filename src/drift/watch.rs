@@ -38,6 +38,9 @@ pub struct Watch {
     /// Two boots disagree about its devices, and either may be the node.
     #[serde(default)]
     pub contested: bool,
+    /// This boot has to pass a burn-in, and has not been released.
+    #[serde(default)]
+    pub awaits_burn_in: bool,
     pub hold: Option<Hold>,
     pub service: Service,
     /// The name that the machine had, until the scheduler has given this one what the site set for it.
@@ -118,7 +121,12 @@ impl Watch {
 
     /// Whatever the scheduler shows, the node may need a fence.
     pub fn is_suspect(&self) -> bool {
-        self.health() <= Health::Contested || self.flapping || self.service != Service::Active
+        self.health() <= Health::Contested || self.flapping || self.awaits_burn_in || self.service != Service::Active
+    }
+
+    /// A node's first boot id tells of no reboot.
+    pub fn has_rebooted_since(&self, before: &Self) -> bool {
+        before.boots.present().is_some_and(|id| self.boots.present() != Some(id))
     }
 
     /// One more of the same report, from this boot, would change nothing.
@@ -162,6 +170,7 @@ impl Node {
             boots: Boots::default(),
             hold: None,
             contested: false,
+            awaits_burn_in: false,
             service: Service::Active,
             predecessor: None,
             successor: None,

@@ -4,6 +4,7 @@ mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod gridengine;
+mod modes;
 mod oar;
 mod promises;
 mod sites;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
         slurm::trials(),
         gridengine::trials(),
         changes::trials(),
+        modes::trials(),
         promises::trials(),
         sites::trials(),
         upgrade::trials(),

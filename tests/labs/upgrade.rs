@@ -76,7 +76,7 @@ fn upgrade(rig: &dyn Rig, scheduler: &str, restore: &str) {
 
     release::assert_nothing_is_lost(&site);
     let plan = site.admin("plan").exits(3).says("n3: held").says("n4: retired").says("n6: BRAKE");
-    assert!(!plan.stdout.contains("waits for `hwmuster apply`"), "{}", plan.stdout);
+    assert!(!plan.stdout.contains("waits for `hwmuster apply "), "{}", plan.stdout);
 
     site.start();
     release::replay(&site, "n1", "heartbeat");

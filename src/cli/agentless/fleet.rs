@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::{
-    affinity,
+    advice, affinity,
     cli::{
         fold_by,
         format::{Format, FormatOptions},
@@ -96,7 +96,7 @@ fn feed(config: &Path, reports: Vec<Report>, saved: &Dates, attention: bool) -> 
         (summary, refusals) = admin.import(reports.into_iter().zip(times).collect())?;
         Ok(summary)
     })?;
-    refusals.iter().for_each(|refusal| eprintln!("{refusal}"));
+    refusals.iter().for_each(|refusal| eprintln!("{}", advice::with_config(refusal)));
     let attention = attention || !refusals.is_empty();
     Ok(statuses.map_or(ExitCode::FAILURE, |statuses| status(attention || statuses.iter().any(|it| !it.is_fine()))))
 }

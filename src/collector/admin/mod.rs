@@ -72,14 +72,19 @@ impl Admin<'_> {
             Mode::Fence => format!("apply lets the faults of {which} pass the brake. Fence mode writes no definition"),
             _ => format!("apply approves the differences of {which}"),
         });
+        let entries = [Entry::new(now, None, event)];
         store.atomically(|| {
             for mut node in store.watched()? {
                 if hosts.is_none_or(|hosts| hosts.contains(&node.watch.full_name)) && node.fencing.pass_brake() {
                     store.save_fencing(&node.watch.name, &node.fencing)?;
                 }
             }
-            store.remember(&[Entry::new(now, None, event)], false)
+            store.remember(&entries, false)
         })?;
+        if config.mode == Mode::Fence {
+            // Whoever expected more of it must not have to look in the log.
+            self.0.env.announce(&entries[0]);
+        }
         self.run(Some(hosts))
     }
 
@@ -114,6 +119,18 @@ impl Admin<'_> {
         // Whoever accepts or releases a node vouches for its latest report.
         (0..IN_A_ROW).for_each(|_| self.0.heard.note(vouched.clone()));
         self.run_after_order(&entries)
+    }
+
+    /// Unlike [`Order::Release`], this ends nothing else, so a script may give it.
+    pub fn end_burn_in(&self, hosts: &Hostlist) -> Result<Summary> {
+        let (names, now) = (select(self.0.store, hosts)?, self.0.env.now());
+        let give = |name| {
+            self.change(name, now, |node, fencing| {
+                fencing.end_burn_in();
+                Ok(node.end_burn_in())
+            })
+        };
+        self.run_after_order(&self.0.store.atomically(|| names.iter().map(give).collect::<Result<Vec<_>>>())?)
     }
 
     /// Takes in checked reports as if their agents had sent them, each with the time at which it was saved unless it is

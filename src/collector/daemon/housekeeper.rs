@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use super::trouble::Trouble;
 use crate::{
+    advice,
     collector::{
         config::Config,
         http::Shared,
@@ -86,7 +87,7 @@ impl Housekeeper {
     fn announce(&mut self) {
         let warnings: Vec<_> = self.identity.validities.iter().filter_map(|it| it.warning(now())).collect();
         for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-            warn!("{warning}. `hwmuster certificate show` says how to replace it");
+            warn!("{warning}. {}", advice::with_config("`hwmuster certificate show` says how to replace it"));
         }
         service::status(&[&warnings[..], &[self.fleet_status.borrow().clone()]].concat().join("; "));
         self.warnings = warnings;

@@ -20,6 +20,7 @@ use crate::{
         Entry,
         lanes::{Environment, Lock},
         now,
+        reconcile::Tenure,
     },
     drift::{EventKind, Time},
     hardware::counted,
@@ -146,7 +147,8 @@ impl Reconciler {
             self.next_sweep = now.after((stale_after / 20).clamp(Duration::from_secs(1), Duration::from_secs(30)));
             let entries = self.worker.store.atomically(|| {
                 let silent = self.worker.store.mark_stale(now.before(stale_after))?;
-                let entries = silent.iter().filter(|head| !head.watch.is_retired()).map(|head| {
+                let missed = silent.iter().filter(|it| !it.watch.is_retired() && it.ledger.tenure != Tenure::Dropped);
+                let entries = missed.map(|head| {
                     let text = format!("is stale: no report since {}. The scheduler is left alone", head.last_seen);
                     Entry::new(now, Some(&head.watch.name), EventKind::Stale.with(text))
                 });

@@ -214,7 +214,8 @@ impl Shared {
     fn authorise(&self, headers: &HeaderMap) -> Result<Grant, Refused> {
         let denied = |message: &str| Refused::new(Reason::Unauthorised, message);
         let found = self.grant(&bearer(headers).ok_or_else(|| denied("the request has no token"))?)?;
-        let grant = found.ok_or_else(|| denied("the token is unknown; `hwmuster token create` makes a credential"))?;
+        let grant =
+            found.ok_or_else(|| denied("the token is unknown; `hwmuster token create HOSTLIST` makes a credential"))?;
         match grant.revoked {
             None => Ok(grant),
             Some(_) => Err(denied(&format!("the token {} is revoked; the node needs a new credential", grant.id))),

@@ -137,8 +137,8 @@ impl Lanes<'_> {
                     store.forget_earlier(watch)?;
                 }
                 if old.has_other_service(watch) && store.save_service(watch)? && watch.is_retired() {
-                    let text =
-                        "is retired, as the scheduler records and the store did not; `hwmuster accept` brings it back";
+                    let text = "is retired, as the scheduler records and the store did not; `hwmuster accept HOSTLIST` \
+                         brings it back";
                     entries.push(Entry::new(survey.now, Some(&watch.name), EventKind::Ordered.with(text)));
                 }
             }

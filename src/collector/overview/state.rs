@@ -97,7 +97,8 @@ pub fn remarks(listing: &Listing) -> Vec<Remark> {
     remarks.extend(unsaid.map(|fault| remark(State::Faulty, "fault: ", fault)));
     remarks.extend(listing.name_clash.then(|| remark(State::Clash, "", "two machines report under this name")));
     remarks.extend(listing.stale.then(|| remark(State::Stale, "stale: ", "it has stopped reporting")));
-    let waiting = listing.differences.iter().map(|difference| format!("waits for `hwmuster accept`: {difference}"));
+    let waiting =
+        listing.differences.iter().map(|difference| format!("waits for `hwmuster accept HOSTLIST`: {difference}"));
     remarks.extend(waiting.map(|text| remark(State::Differs, "", &text)));
     remarks.extend(listing.odd.iter().map(|oddity| remark(State::Odd, "odd one out: ", oddity)));
     remarks.sort_by_key(|remark| remark.state);

@@ -110,10 +110,12 @@ impl<'a> Frame<'a> {
 
 /// What makes all the rest doubtful or urgent.
 fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
-    let braked = overview.count(|node| node.state == State::Braked);
-    let brake = (braked > 0).then(|| {
+    let braked = overview.nodes.iter().filter(|node| node.state == State::Braked);
+    let braked: Vec<_> = braked.map(|node| &node.listing.node).collect();
+    let brake = (!braked.is_empty()).then(|| {
+        let advice = Line::plain("`hwmuster apply HOSTLIST` passes the brake").about(&braked).text;
         let text = "Faulty nodes that still take jobs, because too many of their kind are fenced already";
-        format!("{text}: {}. Look for a common cause; `hwmuster apply` fences them.", number(&braked))
+        format!("{text}: {}. Look for a common cause. {advice}.", number(&braked.len()))
     });
     let failures = [
         ("brake", &brake, ""),

@@ -11,6 +11,7 @@ use super::{
     parts::{Line, Lines, Pager, ago, clip, clock, number, tone},
 };
 use crate::{
+    advice,
     collector::{
         Entry,
         config::Config,
@@ -63,7 +64,9 @@ pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Resu
         frame: Frame { root: "../", ..Frame::new(context, listing.node.as_str(), "nodes") },
         node,
         group: group.map(|fold| (fold.key, fold.nodes.len())),
-        remarks: Lines::many(overview::remarks(listing).into_iter().map(Line::of_remark)),
+        remarks: Lines::many(
+            overview::remarks(listing).into_iter().map(|it| Line::of_remark(it).about(&[&listing.node])),
+        ),
         changes: Lines::many(listing.changes.iter().map(Line::of_change)),
         picture,
         findings: Lines::many(findings),
@@ -85,7 +88,7 @@ fn history_line(entry: &Entry) -> Line {
         tracing::Level::WARN => "warn",
         _ => "idle",
     };
-    Line::tagged(entry.event.kind, tone, clip(&entry.event.text, 2000))
+    Line::tagged(entry.event.kind, tone, advice::with_config(&clip(&entry.event.text, 2000)))
 }
 
 /// The latest report, with the accepted GPUs that it lacks put back in their places: they keep their shares.

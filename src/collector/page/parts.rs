@@ -5,13 +5,16 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::{
+    advice,
     collector::overview::{self, Fold, Member, Overview, State, Topic},
     drift::Time,
-    hardware::{Hostlist, counted},
+    hardware::{Hostlist, NodeName, counted},
     scheduler::{Change, Sign},
 };
 
 const HOSTLIST_LETTERS: usize = 60;
+/// The longest hostlist in a command.
+const ADVICE_LETTERS: usize = 120;
 const BAR_WIDTH: usize = 200;
 
 pub fn clip(text: &str, letters: usize) -> String {
@@ -70,6 +73,16 @@ impl Line {
         }
     }
 
+    /// Names the nodes in its advice. If that would take too long a list, the first stands for all.
+    pub fn about(self, nodes: &[&NodeName]) -> Self {
+        let hosts = Hostlist::fold(nodes.iter().copied());
+        let Some(first) = nodes.first().filter(|_| hosts.len() > ADVICE_LETTERS) else {
+            return Self { text: advice::for_hosts(&self.text, &hosts), ..self };
+        };
+        let text = advice::for_hosts(&self.text, first.as_str());
+        Self { text: if text == self.text { text } else { format!("On {first}, for one: {text}") }, ..self }
+    }
+
     /// Each piece, and whether it is a command.
     pub fn pieces(&self) -> impl Iterator<Item = (&str, bool)> {
         self.text.split('`').zip([false, true].into_iter().cycle())
@@ -94,7 +107,8 @@ impl Lines {
 
     fn new(lines: impl IntoIterator<Item = Line>, most: usize, letters: usize) -> Self {
         let mut lines = lines.into_iter();
-        let shown = lines.by_ref().take(most).map(|line| Line { text: clip(&line.text, letters), ..line }).collect();
+        let finish = |line: Line| Line { text: advice::with_config(&clip(&line.text, letters)), ..line };
+        let shown = lines.by_ref().take(most).map(finish).collect();
         Self { shown, more: lines.count() }
     }
 }
@@ -149,7 +163,10 @@ impl Row {
         let nodes = || fold.nodes.iter().map(|&place| &overview.nodes[place]);
         let Member { listing, state } = &overview.nodes[fold.nodes[0]];
         let lines = match topic {
-            Topic::Attention => Lines::few(overview::concerns(listing).into_iter().map(Line::of_remark)),
+            Topic::Attention => {
+                let names = nodes().map(|node| &node.listing.node).collect_vec();
+                Lines::few(overview::concerns(listing).into_iter().map(|it| Line::of_remark(it).about(&names)))
+            }
             Topic::Changes => {
                 let why = Line::tagged(state, tone(state), state.meaning());
                 Lines::few([why].into_iter().chain(listing.changes.iter().map(Line::of_change)))

@@ -47,7 +47,9 @@ pub fn list(context: &Context, query: &Query) -> Result<Answer> {
     let filter = [(!text.is_empty()).then(|| format!("“{text}”")), query.state.map(|state| state.meaning().into())];
     let hostlist = Hostlist::fold(found.iter().map(|node| &node.listing.node));
     let row = |&node: &&'_ Member| {
-        let texts = overview::remarks(&node.listing).into_iter().map(|remark| Line::plain(remark.text));
+        let texts = overview::remarks(&node.listing)
+            .into_iter()
+            .map(|remark| Line::plain(remark.text).about(&[&node.listing.node]));
         Lines::few(texts.take(1))
     };
     let page = Nodes {

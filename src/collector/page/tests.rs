@@ -31,6 +31,7 @@ fn listing(number: usize) -> Listing {
         reviewed: true,
         in_sync: true,
         status: "matches the scheduler".into(),
+        own_status: "matches the scheduler".into(),
         standing: Standing::InSync,
         changes: Arc::default(),
         fence: None,

@@ -93,8 +93,10 @@ pub fn decide(
     for (case, (cause, progress), status, mut events) in itertools::izip!(cases, found, before, events) {
         let ledger = &mut case.node.ledger;
         (ledger.fence, ledger.warning) = (case.plan.fence, in_brief(&case.plan.warnings));
-        if *ledger.changes != *case.plan.changes {
-            ledger.changes = lists.get(&*case.plan.changes).cloned().unwrap_or_else(|| case.plan.changes[..].into());
+        let corrections = case.only_fences.then(|| mistakes::corrections(&case.plan).cloned().collect_vec());
+        let changes = &corrections.as_ref().unwrap_or(&case.plan.changes)[..];
+        if *ledger.changes != *changes {
+            ledger.changes = lists.get(changes).cloned().unwrap_or_else(|| changes.into());
             lists.insert(ledger.changes.clone());
         }
         // What a node passes through within a pass is not worth a line.

@@ -97,10 +97,13 @@ pub fn abstain(survey: &mut Survey) {
 impl Case {
     /// The fence that a write starts the node, or new parts of it, with.
     pub fn starting_fence(&self) -> Option<Fence> {
-        let (watch, released) = (&self.node.watch, self.node.fencing.latch == Some(Latch::Released));
+        let (watch, released) =
+            (&self.node.watch, matches!(self.node.fencing.latch, Some(Latch::Released | Latch::BurnInPassed)));
         match self.plan.fence {
             _ if watch.is_retired() => Some(Fence::retired()),
-            _ if self.starts_burn_in() && !released => Some(Fence::of_node(FenceKind::BurnIn, UNTIL_RELEASE)),
+            _ if watch.awaits_burn_in || (self.starts_burn_in() && !released) => {
+                Some(Fence::of_node(FenceKind::BurnIn, UNTIL_RELEASE))
+            }
             shown => shown.map(kept_whole),
         }
     }
@@ -128,7 +131,15 @@ impl Case {
         // A `release` in a backup was not meant for a fault that came after it.
         let is_unseen = self.plan.fence == Some(FenceKind::Fault) && self.node.fencing.shown != self.plan.fence;
         let replaced = shown.is_none() && (watch.is_faulty_or_flapping() || (is_unseen && heard == 0));
+        // A burn-in must not take the place of a fence that its end may not lift.
+        let is_flapping = match self.node.fencing.latch {
+            Some(Latch::Flapping) => true,
+            latch => self.plan.fence == Some(FenceKind::Flapping) && (watch.flapping || latch != Some(Latch::Released)),
+        };
         self.node.fencing.latch = match self.node.fencing.latch {
+            _ if watch.awaits_burn_in && !is_flapping => Some(Latch::BurnIn),
+            passed @ Some(Latch::BurnInPassed) if self.is_new() || shown == Some(Latch::BurnIn) => passed,
+            Some(Latch::BurnInPassed) => shown,
             Some(Latch::Released) if !self.is_new() && (self.plan.fence.is_none() || replaced) => None,
             released @ Some(Latch::Released) => released,
             _ if self.is_new() => self.starts_burn_in().then_some(Latch::BurnIn),
@@ -152,7 +163,9 @@ impl Case {
 
     fn follow_inherited_fault(&mut self, heard: u32) {
         let (plan, fencing) = (&self.plan, &self.node.fencing);
-        let is_shown = plan.fence == Some(FenceKind::Fault) && plan.closed && fencing.own != plan.fence;
+        // A burn-in's fence is about to replace one on a single GPU too.
+        let is_whole = plan.closed || fencing.latch == Some(Latch::BurnIn);
+        let is_shown = plan.fence == Some(FenceKind::Fault) && is_whole && fencing.own != plan.fence;
         let is_ours_to_keep = !plan.closed_by_others && !self.node.watch.is_retired();
         self.node.fencing.inherited_fault =
             (is_shown || fencing.inherited_fault) && is_ours_to_keep && self.fault_may_last(heard);

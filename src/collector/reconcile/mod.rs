@@ -3,12 +3,14 @@
 //! A [`Survey`] sets the store's nodes beside one reading of the scheduler. [`fences`] and [`definitions`] each decide
 //! for one lane, and update only that lane's record. `collector::lanes` carries their orders out.
 
+pub mod burn_in;
 pub mod definitions;
 pub mod fences;
 pub mod fleet;
 pub mod leaving;
 mod limits;
 mod mistakes;
+pub mod preview;
 mod state;
 mod status;
 mod survey;

@@ -29,7 +29,7 @@ pub struct Ledger {
     pub revision: u64,
     pub progress: Progress,
     pub tenure: Tenure,
-    /// What a write would do.
+    /// What a write would do; in fence mode, only what it would correct.
     pub changes: Arc<[Change]>,
     /// [`crate::scheduler::NodePlan::warnings`], in brief.
     pub(super) warning: Option<String>,
@@ -211,6 +211,8 @@ pub(super) enum Latch {
     Flapping,
     /// `release` was given, and the fence has not been seen to go yet.
     Released,
+    /// The same for `release --burn-in`, which vouches for nothing else.
+    BurnInPassed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -262,6 +264,12 @@ impl Fencing {
 
     pub fn release(&mut self) {
         (self.latch, self.inherited_fault) = (Some(Latch::Released), false);
+    }
+
+    pub fn end_burn_in(&mut self) {
+        if matches!(self.latch, None | Some(Latch::BurnIn)) {
+            self.latch = Some(Latch::BurnInPassed);
+        }
     }
 
     /// Says whether the brake was holding it.

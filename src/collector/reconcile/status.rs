@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::state::{Closure, Fencing, Ledger, Progress};
+use super::state::{Closure, Fencing, Latch, Ledger, Progress};
 use crate::{
+    advice,
     drift::{Event, EventKind, Health, Service, Time, Watch},
     scheduler::{Change, FenceKind},
 };
@@ -61,7 +62,7 @@ impl Status {
                 Standing::Braked,
                 Some(EventKind::Braked),
                 "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are. Look for a common \
-                 cause; `hwmuster apply` fences it",
+                 cause; `hwmuster apply HOSTLIST` fences it",
             ),
             (Closure::Exposed, Progress::Unfinished(cause), _) => {
                 let text = format!("NOT fenced, for want of a slot (rolling_nodes), and not in effect yet: {cause}");
@@ -85,13 +86,17 @@ impl Status {
                 );
                 Self::new(standing, Some(EventKind::Fault), text)
             }
-            (_, NeverHealthy | KnownAs(_) | Succeeds(_) | Refused(_), _) => {
-                Self::of_progress(progress, &ledger.changes)
+            (_, KnownAs(_), _) => {
+                // `rename` takes one name, so this must not fold.
+                let status = Self::of_progress(progress, &[]);
+                Self { headline: advice::for_hosts(&status.headline, watch.name.as_str()), ..status }
             }
+            (_, NeverHealthy | Succeeds(_) | Refused(_), _) => Self::of_progress(progress, &ledger.changes),
             (_, Progress::Deferred, Some(reason))
                 if watch.predecessor.is_some() || watch.service == Service::Recalled =>
             {
-                let text = format!("faulty: {reason}. It is defined once the fault ends, or by `hwmuster accept`");
+                let text =
+                    format!("faulty: {reason}. It is defined once the fault ends, or by `hwmuster accept HOSTLIST`");
                 Self::new(Standing::Faulty, Some(EventKind::Waits), text)
             }
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
@@ -109,11 +114,20 @@ impl Status {
 
     /// Of a node without a fault, whose definition is no reason for a fence.
     fn of_defined(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> Self {
-        let is_latched = matches!(fencing.shown, Some(FenceKind::BurnIn | FenceKind::Flapping));
+        let until_release = |how| Self::fenced(fencing, &format!("{UNTIL_RELEASE}. {how}"));
+        let flapping = "When it is repaired, run `hwmuster release HOSTLIST`";
         let passing = |text| Self { in_hand: true, ..Self::new(Standing::Changing, None, text) };
         match fencing.closure {
-            Closure::Kept if watch.flapping => Self::fenced(fencing, UNTIL_RELEASE),
-            Closure::Closed if is_latched => Self::fenced(fencing, UNTIL_RELEASE),
+            Closure::Kept if watch.flapping => until_release(flapping),
+            Closure::Closed if fencing.shown == Some(FenceKind::Flapping) => until_release(flapping),
+            Closure::Closed if fencing.shown == Some(FenceKind::BurnIn) => {
+                until_release("When it has passed, run `hwmuster release --burn-in HOSTLIST`")
+            }
+            Closure::ByOthers if fencing.latch == Some(Latch::BurnIn) => Self::new(
+                Standing::BurnIn,
+                None,
+                "awaits its burn-in. Somebody else has closed it; we fence it if they open it",
+            ),
             Closure::Closed | Closure::Kept if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
             }
@@ -125,7 +139,7 @@ impl Status {
                 Standing::Fenced,
                 Some(EventKind::Waits),
                 "keeps our earlier fence until it has three healthy reports and matches the scheduler, or until \
-                 `hwmuster release`",
+                 `hwmuster release HOSTLIST`",
             ),
             _ if fencing.fence(ledger).is_none() => Self::of_open(watch, ledger),
             _ if ledger.progress == Progress::InSync => {
@@ -166,7 +180,7 @@ impl Status {
             Progress::KnownAs(other) => {
                 let text = format!(
                     "waits: its GPUs are known as those of {other}, so it is not defined twice. Run `hwmuster rename \
-                     {other} NEW` or `hwmuster retire {other}`"
+                     {other} HOSTLIST` or `hwmuster retire {other}`"
                 );
                 Self::new(Standing::Duplicate, Some(Clash), text)
             }
@@ -180,9 +194,11 @@ impl Status {
             Progress::Audited => {
                 differs(Standing::Unapproved, "differs from the scheduler; audit mode writes nothing", changes())
             }
-            Progress::Unapproved => {
-                differs(Standing::Unapproved, "differs from the scheduler and waits for `hwmuster apply`", changes())
-            }
+            Progress::Unapproved => differs(
+                Standing::Unapproved,
+                "differs from the scheduler and waits for `hwmuster apply HOSTLIST`",
+                changes(),
+            ),
             Progress::Unconfirmed => differs(
                 Standing::Unapproved,
                 "has other GPUs in the scheduler than in the store, which may be a backup. Nothing is written before \
@@ -242,7 +258,8 @@ impl Status {
     }
 
     fn failed(cause: &str) -> Self {
-        let text = format!("the write failed: {}. `hwmuster apply` tries again now", cause.trim_end_matches('.'));
+        let text =
+            format!("the write failed: {}. `hwmuster apply HOSTLIST` tries again now", cause.trim_end_matches('.'));
         Self::new(Standing::Failed, Some(EventKind::Failed), text)
     }
 
@@ -272,7 +289,7 @@ impl Status {
     pub fn is_settled(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
         let closed = matches!(fencing.closure, Closure::Closed | Closure::Kept | Closure::ByOthers | Closure::Absent);
         let fits = ledger.progress.lets_jobs_in() && watch.health() >= Health::Unproven;
-        let ready = fits && watch.differences.is_empty();
+        let ready = fits && watch.differences.is_empty() && !watch.awaits_burn_in;
         (closed && fencing.revision == watch.revision) || (ready && ledger.revision == watch.revision)
     }
 

@@ -44,7 +44,7 @@ impl<'a> Target<'a> {
             [FAULTY, HOLDERS].into_iter().for_each(|key| self.keep(key));
         }
         let value = match gpu.kind.as_str() {
-            "RSMAP" => self.resource_map(node, &offers),
+            "RSMAP" => self.resource_map(node, settings, &offers),
             "BOOL" => "TRUE".into(),
             _ => healthy.to_string(),
         };
@@ -81,10 +81,16 @@ impl<'a> Target<'a> {
         true
     }
 
-    fn resource_map(&self, node: &DesiredNode, offers: &[Offer]) -> String {
+    fn resource_map(&self, node: &DesiredNode, settings: &Settings, offers: &[Offer]) -> String {
         // Characteristics in brackets are the administrator's, and ids from PCI order are only our assumption.
         let assumed = |offer: &Offer| is_assumed(node, &offer.device);
-        let better = |map: &&str| map.contains('[') || offers.iter().any(assumed) && !has_plain_ids(map);
+        let is_gone = |id: &str| is_uuid(id) && !offers.iter().any(|offer| offer.device.id == id);
+        let is_true = |map| !map_ids(map).iter().any(|id| id.split(':').next().is_some_and(is_gone));
+        let better = |&map: &&'a str| {
+            map.contains('[')
+                || offers.iter().any(assumed) && !has_plain_ids(map)
+                || settings.only_fences && is_true(map)
+        };
         if let Some(current) =
             self.host.value(&self.gpu.name).filter(|map| number(map) == Some(offers.len() as f64)).filter(better)
         {
@@ -153,13 +159,16 @@ impl<'a> Target<'a> {
             };
         let found = devices::offers(node, true).0.into_iter().map(|offer| offer.device).collect_vec();
         let is_found = |(pci, id): &(Option<_>, String)| {
-            let is_uuid = id.starts_with("GPU-") || id.starts_with("MIG-");
-            let fits = |it: &Device| if is_uuid { it.id == *id } else { !it.id.starts_with("MIG-") };
+            let fits = |it: &Device| if is_uuid(id) { it.id == *id } else { !it.id.starts_with("MIG-") };
             found.iter().any(|it| pci.is_none_or(|pci| pci == it.pci) && fits(it))
         };
         !found.iter().any(|device| is_assumed(node, device))
             && (written.len() != found.len() || !written.iter().all(is_found))
     }
+}
+
+fn is_uuid(id: &str) -> bool {
+    id.starts_with("GPU-") || id.starts_with("MIG-")
 }
 
 fn is_assumed(node: &DesiredNode, device: &Device) -> bool {

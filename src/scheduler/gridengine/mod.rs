@@ -57,8 +57,8 @@ struct GridEngine {
 }
 
 /// Reading needs no manager, so all modes read alike.
-pub fn read(settings: &Settings, _mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
-    Ok(Box::new(GridEngine::read(settings, scope)?))
+pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {
+    Ok(Box::new(GridEngine::read(&Settings { only_fences: mode == Mode::Fence, ..settings.clone() }, scope)?))
 }
 
 impl GridEngine {

@@ -42,6 +42,9 @@ pub struct Settings {
     /// A script on the execution hosts that runs our starter, since `starter_method` takes no arguments.
     pub starter: Option<HookCommand>,
     pub complexes: Names,
+    /// Fence mode, in which the site's RSMAP is right unless it names a device that is gone.
+    #[serde(skip)]
+    pub only_fences: bool,
 }
 
 /// The `[gridengine.complexes]` table: the site's complex for each thing that we write.
@@ -79,6 +82,7 @@ impl Names {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            only_fences: false,
             root: None,
             cell: None,
             qmaster_port: None,

@@ -149,6 +149,34 @@ fn only_a_host_without_our_values_is_new() {
 }
 
 #[test]
+fn a_count_is_judged_whoever_wrote_it() {
+    let plan = |values| cell("", COUNTED, values, PLAIN_QUEUE).plan_of(&node("n1"));
+    assert_eq!(["gpu=1", "gpu=2", "gpu=3"].map(|values| plan(values).surplus_gpus), [false, false, true]);
+    assert!(plan("slots=8").warnings[0].contains("no value of gpu") && plan("gpu=2").warnings.is_empty());
+}
+
+#[test]
+fn in_fence_mode_a_sites_map_is_false_only_if_it_offers_what_is_gone() {
+    let is_false = |ids: &str| {
+        let mut cell = cell("flavour = 'ocs'", "gpu g RSMAP <= YES HOST NONE 0", "slots=8", PLAIN_QUEUE);
+        cell.n1().values.as_mut().unwrap().insert("gpu".into(), ids.into());
+        cell.settings.only_fences = true;
+        cell.plan_of(&node("n1")).needs_idle
+    };
+    assert_eq!(["2(0 1)", "2(gpu0 gpu1)", "2(GPU-n1-1 GPU-n1-0)"].map(is_false), [false; 3]);
+    assert_eq!(["3(0-2)", "2(GPU-n1-0 GPU-old)"].map(is_false), [true; 2]);
+}
+
+#[test]
+fn a_retired_host_that_is_in_no_queue_is_in_no_group_of_ours() {
+    let joins = |queues| {
+        let edit = cell("", COUNTED, "gpu=2", queues).fence_edit(&node("n1"), Some(&Fence::retired()), Count::Lowered);
+        edit.unwrap().join.contains(FENCED)
+    };
+    assert_eq!([PLAIN_QUEUE, ""].map(joins), [true, false]);
+}
+
+#[test]
 fn noise_and_assumed_ids_change_nothing() {
     for settings in ["hooks = true\nmemory_complex = 'mem_free'", "flavour = 'ocs'"] {
         let cell = cell(settings, "", "NONE", PLAIN_QUEUE).defined(&node("n1"));

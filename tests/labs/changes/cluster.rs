@@ -37,7 +37,10 @@ pub fn renumbered(scenario: &Scenario) -> Scenario {
 impl<'a> Cluster<'a> {
     /// No collector is running yet. `safety` goes into that table of the configuration.
     pub fn init(rig: &'a dyn Rig, safety: &str) -> Self {
-        let site = rig.site();
+        Self::on(rig, rig.site(), safety)
+    }
+
+    pub fn on(rig: &'a dyn Rig, site: Site<'a>, safety: &str) -> Self {
         site.set("safety", safety);
         Self { rig, site, nvml: Nvml::install(rig.host(), "any", &healthy("any")), drivers: RefCell::default() }
     }

@@ -48,7 +48,7 @@ pub fn changes_wait_for_the_job_and_new_hardware_for_accept(rig: &dyn Rig) {
     let smaller = rig.definition("n2");
     cluster.report("n2", &healthy("n2"));
     cluster.settle("n2");
-    site.admin("plan n2").exits(3).says("waits for `hwmuster accept`: a new GPU at 0000:84:00.0");
+    site.admin("plan n2").exits(3).says("waits for `hwmuster accept n2 ").says("`: a new GPU at 0000:84:00.0");
     site.admin("apply n2");
     assert_eq!((rig.definition("n2"), rig.fence("n2")), (smaller, None));
     site.admin("accept n2").exits(0);

@@ -183,7 +183,7 @@ pub fn a_changed_policy_waits_for_apply_and_for_the_job(release: &str) {
     let (granted, before) = (oar.granted(job), oar.of_host("n1"));
 
     site.configure("[[policy]]\nhosts = 'n1'\nreserved_cores = 2\ncores_per_gpu = 2\nproperties = { room = 'east' }");
-    site.wait_for_log("waits for `hwmuster apply`");
+    site.wait_for_log("waits for `hwmuster apply ");
     assert_eq!(oar.of_host("n1"), before);
     site.admin("apply").exits(0).says("n1: its change waits until it is fenced and idle");
     let second = oar.submit("-l /host=1/gpu=1");

@@ -31,7 +31,7 @@ pub fn the_stock_generators_affinities_are_repaired(release: &str) {
     let plan = site.admin("plan").exits(3).says("GPU 0 (0000:04:00.0) is tied to cores on the other socket (CPUs 1)");
     plan.says("cpu does not follow the hardware").says(&format!("not idle: job {running}"));
     switch_to_write_mode(&site);
-    site.wait_for_log("node-1: differs from the scheduler and waits for `hwmuster apply`");
+    site.wait_for_log("node-1: differs from the scheduler and waits for `hwmuster apply node-1 ");
     assert_eq!(oar.of_host("node-1"), before);
     site.admin("apply").exits(0).says("waits until it is fenced and idle");
     let gpus = |rows: &[Resource]| rows.iter().map(|row| row.get("gpu")).collect_vec();

@@ -72,13 +72,13 @@ fn a_definition_that_became_false_is_fenced_until_the_hardware_or_the_files_are_
 
 #[test]
 fn a_mistake_loses_its_excuse_once_the_hardware_has_fitted() {
-    for (mut site, is_seen) in itertools::iproduct!([true, false], [0, 1])
-        .map(|(is_seen, nth)| (sites(&SWAPPED).into_iter().nth(nth).unwrap(), is_seen))
-    {
-        site.hear(report(SWAPPED));
-        assert!(!is_seen || site.settle().is_none());
-        site.hear(report(RIGHT));
-        assert_eq!(site.settle(), Some(FenceKind::Change));
+    for is_seen in [true, false] {
+        for mut site in sites(&SWAPPED) {
+            site.hear(report(SWAPPED));
+            assert!(!is_seen || site.settle().is_none());
+            site.hear(report(RIGHT));
+            assert_eq!(site.settle(), Some(FenceKind::Change));
+        }
     }
 }
 

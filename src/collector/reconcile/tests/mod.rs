@@ -1,5 +1,6 @@
 //! Rules that a cluster of five nodes cannot show, or that no promise demands. The simulation tests the rest.
 
+mod each_boot;
 mod fence_mode;
 mod limits;
 mod site;

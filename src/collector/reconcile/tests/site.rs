@@ -48,6 +48,15 @@ impl Site {
         self.heard += 1;
     }
 
+    pub fn boot(&mut self, id: &str) {
+        let before = self.node.watch.clone();
+        self.node.hear(None, Some(id.into()), (Time(0), Time(0)), &self.config.safety);
+        if self.node.watch.has_rebooted_since(&before) {
+            burn_in::follow_reboot(&mut self.node.watch, &self.config, false);
+        }
+        self.heard += 1;
+    }
+
     /// Runs both lanes until they are at rest, and gives the fence that the node then has.
     pub fn settle(&mut self) -> Option<FenceKind> {
         (0..3).for_each(|_| self.pass(None));
@@ -56,6 +65,10 @@ impl Site {
 
     pub fn pass(&mut self, consent: Option<Option<&Hostlist>>) {
         self.fence_round();
+        self.definition_pass(consent);
+    }
+
+    pub fn definition_pass(&mut self, consent: Option<Option<&Hostlist>>) {
         let (scheduler, context) = (self.reading(), definitions::Context { consent, ..Default::default() });
         let mut nodes = vec![self.state()];
         definitions::readmit(&mut nodes, &self.config, &context);
