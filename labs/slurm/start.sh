@@ -8,7 +8,7 @@ set -euo pipefail
 # A non-loopback address, or getaddrinfo(AI_ADDRCONFIG) refuses IPv4.
 ip addr add 192.0.2.1/32 dev lo
 number=0
-for host in head spare ${LAB_HOSTS:-}; do
+for host in head spare ${LAB_HOSTS:-} backup; do
   echo "127.0.$((number / 250)).$((number % 250 + 1)) $host"
   number=$((number + 1))
 done >>/etc/hosts

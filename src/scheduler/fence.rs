@@ -18,7 +18,7 @@ pub struct Fence {
 }
 
 /// Why a node is fenced, which says what lifts the fence. The scheduler records it, since our store can be lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FenceKind {
     /// Until the node is idle and a change has been written.

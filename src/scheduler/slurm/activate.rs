@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::{
     cluster::Cluster,
     drain::is_verdict,
-    journal::Effect,
+    journal::{Effect, Pending, Starts},
     lint,
     live::{LiveNode, now},
     managed::Files,
@@ -96,6 +96,7 @@ impl Cluster {
 
     fn deliver(&mut self, outcome: &mut Outcome) -> Result<()> {
         if self.journal.written.is_none() || self.journal.delivered.is_some() {
+            self.note_starts();
             return Ok(());
         }
         if let Some(command) = self.settings.distribute.as_ref().filter(|_| self.deployed.is_none()) {
@@ -106,26 +107,60 @@ impl Cluster {
             };
             let nodes =
                 fold(self.site.nodes.keys().chain(self.managed.nodes.keys()).filter(is_due).map(String::as_str));
-            let variables = [("HWMUSTER_FILES", files.as_str()), ("HWMUSTER_NODES", &nodes)];
+            let backups = self.site.controller_hosts().iter().skip(1).join(",");
+            let variables = [
+                ("HWMUSTER_FILES", files.as_str()),
+                ("HWMUSTER_NODES", &nodes),
+                ("HWMUSTER_BACKUP_CONTROLLERS", &backups),
+            ];
             self.tools.configured("distribute", command, &variables).context("the files are written but not loaded")?;
             outcome.notes.push("distributed the files".into());
         }
+        // Whatever has started until now may have read the earlier files.
+        let earlier = self.live.as_ref().map(|live| live.started).ok();
+        if earlier.is_some() {
+            self.await_first_registrations();
+        }
+        self.note_starts();
+        self.journal.controller_start = self.live.as_ref().map(|live| live.started).ok().or(earlier).or(Some(0));
+
         let time = now();
         self.journal.delivered = Some(time);
         for pending in self.journal.pending.values_mut() {
             pending.delivered.get_or_insert(time);
         }
         self.journal.save(&self.dir)?;
-        // Slurm tells its start times in seconds, and a start must be seen to come after this.
-        while now() == time {
-            sleep(POLL / 5);
-        }
+        // Slurm tells its start times in seconds, and the next must differ.
+        sleep(Duration::from_secs(1));
         Ok(())
+    }
+
+    /// For the changes that have none, and anew for those that the site has yet to deploy.
+    fn note_starts(&mut self) {
+        let Ok(live) = &self.live else { return };
+        let is_due = |(name, pending): &(&String, &Pending)| pending.starts.is_none() || !self.is_deployed(name);
+        for name in self.journal.pending.iter().filter(is_due).map(|(name, _)| name.clone()).collect_vec() {
+            let shown = live.nodes.get(&name).and_then(|node| node.slurmd_started);
+            self.journal.pending.entry(name).and_modify(|pending| {
+                let slurmd = shown.or(pending.starts.map(|starts| starts.slurmd)).unwrap_or(0);
+                pending.starts = Some(Starts { controller: live.started, slurmd });
+            });
+        }
+    }
+
+    /// A controller that has just started does not know yet which slurmds run, and an old one must not pass for new.
+    fn await_first_registrations(&mut self) {
+        self.poll_while(|cluster| {
+            let deep =
+                cluster.journal.pending.iter().filter(|(_, it)| it.effect == Effect::Deep && it.starts.is_none());
+            let mut nodes = deep.filter_map(|(name, _)| cluster.live_node(name));
+            nodes.any(|node| node.slurmd_started.is_none() && !node.is_silent() && !node.is("DOWN"))
+        });
     }
 
     /// Has the controller load the files, or rolls them back. `false` means that it is left to the administrator.
     fn load(&mut self, outcome: &mut Outcome) -> Result<bool> {
-        // Delivery can be slow, and jobs may have started since.
+        // Jobs may have started since.
         if self.live.is_ok() {
             self.ask_controller();
         }
@@ -148,6 +183,7 @@ impl Cluster {
             bail!("the files are written but not loaded, because of {mistake}");
         }
         self.journal.activating = false;
+        self.tools.parse(&self.tools.conf).context("the files are written but not loaded, because of slurm.conf")?;
         self.check_loading(&self.managed).context("the files are written but not loaded")?;
 
         self.journal.activating = true;
@@ -207,13 +243,17 @@ impl Cluster {
     }
 
     fn await_registration(&mut self, names: &[String]) {
+        self.poll_while(|cluster| {
+            let is_silent = |name| cluster.live_node(name).is_some_and(LiveNode::is_silent);
+            names.iter().any(|name| cluster.stage(name) == Some(Stage::Slurmd) && !is_silent(name))
+        });
+    }
+
+    fn poll_while(&mut self, waits: impl Fn(&Self) -> bool) {
         let start = Instant::now();
-        let is_awaited = |cluster: &Self, name: &String| {
-            cluster.stage(name) == Some(Stage::Slurmd) && !cluster.live_node(name).is_some_and(LiveNode::is_silent)
-        };
         loop {
             self.ask_controller();
-            if start.elapsed() > REGISTRATION || !names.iter().any(|name| is_awaited(self, name)) {
+            if start.elapsed() > REGISTRATION || !waits(self) {
                 return;
             }
             sleep(POLL);

@@ -1,8 +1,7 @@
 //! A Slurm cluster as it was read at one moment: the files, our journal and the controller's word.
 
 use std::{
-    collections::{BTreeSet, HashMap},
-    os::unix::fs::MetadataExt,
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +12,8 @@ use super::{
     journal::{FenceRecord, Journal},
     live::{Live, LiveNode, now},
     managed::{Files, Managed},
-    pairs::{Pairs, hosts},
+    names::Names,
+    pairs::Pairs,
     settings::Settings,
     site::Site,
     source::{GRES_FILE, NODES_FILE},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     hardware::NodeName,
-    scheduler::{Mode, Scope, names::HostIndex},
+    scheduler::{Mode, Scope},
 };
 
 /// We put our files back this often within `REVERT_MEMORY` seconds, and then stop.
@@ -34,8 +34,10 @@ const NODES_PER_QUERY: usize = 500;
 pub struct Cluster {
     /// The nodes of a [`Scope::Nodes`].
     pub scope: Option<Vec<NodeName>>,
-    /// Why our files or the journal could not be read. Only a [`Scope::Nodes`] goes on without them.
+    /// Why the site's files, ours or the journal could not be read. Only a [`Scope::Nodes`] goes on without them.
     pub damage: Option<String>,
+    /// What Slurm's parser says against slurm.conf, while the controller runs on with an earlier one.
+    pub typo: Option<String>,
     pub settings: Settings,
     pub mode: Mode,
     pub tools: Tools,
@@ -48,8 +50,8 @@ pub struct Cluster {
     pub managed: Managed,
     /// What we last wrote, if something else has changed the files since.
     pub overwritten: Option<Managed>,
-    /// With `render_to`: the copies beside slurm.conf, and when they got there.
-    pub deployed: Option<(Managed, u64)>,
+    /// With `render_to`: the copies beside slurm.conf.
+    pub deployed: Option<Managed>,
     pub journal: Journal,
     pub fences: FenceRecord,
     /// Or why the controller could not be asked.
@@ -58,28 +60,23 @@ pub struct Cluster {
     pub read_at: u64,
 }
 
-/// Finds Slurm's name for a node, which may differ from its host name.
-#[derive(Default)]
-pub struct Names {
-    /// The names that Slurm has, by `NodeName::key`.
-    known: HashMap<String, Vec<String>>,
-    /// By the key of their `NodeHostname`.
-    aliases: HashMap<String, String>,
-}
-
 impl Cluster {
     /// Fails only if the files cannot be read.
     pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Self> {
         let conf = settings.find_conf().context("found no slurm.conf. Set SLURM_CONF, or `conf` under [slurm]")?;
-        let (site, tools) = (Site::read(&conf)?, Tools::new(settings, conf));
+        let mut damage = None;
+        let site = Site::read(&conf).map_err(|cause| damage = Some(cause)).unwrap_or_else(|()| Site::empty(&conf));
+        let tools = Tools::new(settings, conf);
         let dir = settings.render_to.clone().unwrap_or_else(|| site.dir.clone());
         let (journal, files) = Journal::read_with_files(&dir);
-        let mut damage = None;
         let (mut journal, files) = (or_empty(journal, &mut damage), or_empty(files, &mut damage));
         let managed = or_empty(files.parse(), &mut damage);
         let written = journal.written.as_ref().filter(|&written| *written != files);
         let written = or_empty(written.map(Files::parse).transpose(), &mut damage);
-        let deployed = settings.render_to.as_ref().map(|_| or_empty(deployed_in(&site.dir), &mut damage));
+        let deployed = settings
+            .render_to
+            .as_ref()
+            .map(|_| or_empty(Files::read(&site.dir).and_then(|it| it.parse()), &mut damage));
         let (scope, damage) = match (scope, damage) {
             (Scope::Nodes(nodes), damage) => (Some(nodes.to_vec()), damage.map(|cause| format!("{cause:#}"))),
             (Scope::Cluster, None) => (None, None),
@@ -88,14 +85,15 @@ impl Cluster {
         let mut cluster = Self {
             scope,
             damage,
-            fences: FenceRecord::read(&dir, &mut journal),
+            typo: None,
+            fences: FenceRecord::read(&dir, settings.state_dir.as_deref(), &mut journal),
             settings: settings.clone(),
             mode,
             tools,
             version: None,
             files_exist: [NODES_FILE, GRES_FILE].iter().all(|file| dir.join(file).exists()),
             overwritten: written.filter(|written| *written != managed),
-            live: Err("slurm.conf includes a file that is missing".into()),
+            live: Err(String::new()),
             names: Names::default(),
             read_at: now(),
             site,
@@ -104,37 +102,72 @@ impl Cluster {
             deployed,
             journal,
         };
-        cluster.names = Names::new(&cluster);
-        let readable = !cluster.site.slurm.stalls;
-        if readable {
-            cluster.ask_controller();
-        }
+        cluster.names = Names::new(&cluster.site, cluster.managed.nodes.keys().chain(&cluster.fences.retired));
+        cluster.ask_controller();
         let running = cluster.live.as_ref().ok().map(|live| live.version);
-        cluster.version = settings.version.or(running).or_else(|| cluster.tools.installed_version(readable));
-        cluster.names.extend(cluster.live.iter().flat_map(|live| live.nodes.keys()));
+        let installed = || cluster.tools.installed_version(!cluster.site.slurm.stalls);
+        cluster.version = settings.version.or(running).or_else(installed);
+        cluster.live.iter().for_each(|live| cluster.names.learn(live));
+        if cluster.scope.is_none()
+            && cluster.live.is_ok()
+            && !cluster.tools.uses_slurm_conf()
+            && !cluster.site.slurm.stalls
+        {
+            cluster.typo = cluster.tools.parse(&cluster.tools.conf).err().map(|cause| format!("{cause:#}"));
+        }
         Ok(cluster)
     }
 
     pub fn ask_controller(&mut self) {
-        let live = self.scope.as_ref().map_or_else(|| Live::read(&self.tools), |nodes| self.ask_about(nodes));
-        self.live = live.map_err(|cause| format!("no answer from slurmctld: {cause:#}"));
+        self.live = self.ask().map_err(|cause| format!("no answer from slurmctld: {cause:#}"));
+    }
+
+    fn ask(&mut self) -> Result<Live> {
+        let mut live = Live::of_config(&self.connect()?)?;
+        self.tools.running = Some(live.version);
+        live.has_transient_nodes |= self.site.settings.get("MaxNodeCount").is_some();
+        match &self.scope {
+            Some(nodes) => self.ask_about(nodes, &mut live)?,
+            None => live.read_nodes(&self.tools, None)?,
+        }
+        let in_scope = self.scope.iter().flatten().filter_map(|node| self.names.of(node).ok());
+        for name in in_scope.chain(self.fences.drains.keys().filter(|_| self.scope.is_none()).cloned()) {
+            if !live.nodes.contains_key(&name) && self.site.is_cloud(&name) {
+                live.read_hidden_node(&self.tools, &name)?;
+            }
+        }
+        live.read_reservations(&self.tools)?;
+        if self.scope.is_none() {
+            live.read_cluster(&self.tools, self.site.dir.join("topology.yaml").exists())?;
+        }
+        Ok(live)
     }
 
     /// A node that is in no file may still be in the controller, under its short or its full name.
-    fn ask_about(&self, nodes: &[NodeName]) -> Result<Live> {
+    fn ask_about(&self, nodes: &[NodeName], live: &mut Live) -> Result<()> {
         let spellings = |node: &NodeName| match self.names.of(node) {
             Ok(name) if self.line_in(&self.managed, &name).is_some() => vec![name],
             name => name.into_iter().chain([node.key(), node.to_string()]).collect(),
         };
         let names: BTreeSet<_> = nodes.iter().flat_map(spellings).collect();
-        let live = Live::read_nodes(&self.tools, Some(names).filter(|_| nodes.len() <= NODES_PER_QUERY))?;
-        // A dynamic node may have a domain that its agent does not report.
-        let is_missing = |node| !spellings(node).iter().any(|name| live.nodes.contains_key(name));
-        let has_dynamic = self.site.settings.get("MaxNodeCount").is_some();
-        if has_dynamic && live.asked.is_some() && nodes.iter().any(is_missing) {
-            return Live::read_nodes(&self.tools, None);
+        live.read_nodes(&self.tools, Some(names).filter(|_| nodes.len() <= NODES_PER_QUERY))?;
+        // A cloud or dynamic node may have any name, which only a list of all tells.
+        let is_found = |node: &NodeName| {
+            let is_it = |name: &str| NodeName::key_of(name) == node.key();
+            spellings(node).iter().any(|name| match live.nodes.get(name) {
+                Some(found) => is_it(name) || found.hostname.as_deref().is_none_or(is_it),
+                None => is_it(name) && self.site.is_cloud(name),
+            })
+        };
+        if live.has_transient_nodes && live.asked.is_some() && !nodes.iter().all(is_found) {
+            live.read_nodes(&self.tools, None)?;
         }
-        Ok(live)
+        Ok(())
+    }
+
+    /// Where our drains are recorded.
+    pub fn fences_dir(&self) -> &Path {
+        self.settings.state_dir.as_ref().filter(|_| self.mode == Mode::Fence).unwrap_or(&self.dir)
     }
 
     pub fn dialect(&self) -> Dialect<'_> {
@@ -159,36 +192,4 @@ impl Cluster {
 
 fn or_empty<T: Default>(read: Result<T>, damage: &mut Option<anyhow::Error>) -> T {
     read.map_err(|cause| damage.get_or_insert(cause)).unwrap_or_default()
-}
-
-fn deployed_in(dir: &Path) -> Result<(Managed, u64)> {
-    let changed = [NODES_FILE, GRES_FILE].into_iter().filter_map(|file| Some(dir.join(file).metadata().ok()?.ctime()));
-    Ok((Files::read(dir)?.parse()?, changed.max().unwrap_or(0).unsigned_abs()))
-}
-
-impl Names {
-    fn new(cluster: &Cluster) -> Self {
-        let Cluster { site, managed, fences, .. } = cluster;
-        let mut names = Self::default();
-        names.extend(site.nodes.keys().chain(managed.nodes.keys()).chain(&fences.retired));
-        for line in &site.node_lines {
-            let hostnames = line.written.get("NodeHostname").and_then(|list| hosts(list).ok()).unwrap_or_default();
-            names.aliases.extend(hostnames.iter().map(|host| NodeName::key_of(host)).zip(line.names.iter().cloned()));
-        }
-        names
-    }
-
-    fn extend<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
-        for name in names {
-            let similar = self.known.entry(NodeName::key_of(name)).or_default();
-            similar.extend((!similar.contains(name)).then(|| name.clone()));
-        }
-    }
-
-    /// For a new node it is the short name, by which slurmd looks for itself. An `Err` is a refusal.
-    pub fn of(&self, node: &NodeName) -> Result<String, String> {
-        let similar = HostIndex::new(self.known.get(&node.key()).into_iter().flatten().map(String::as_str));
-        let known = similar.find(node)?.or_else(|| self.aliases.get(&node.key()).map(String::as_str));
-        Ok(known.unwrap_or(node.short()).to_owned())
-    }
 }

@@ -5,6 +5,7 @@ use std::{env, fs, path::PathBuf};
 use anyhow::{Context, Result};
 
 use super::{
+    backend::DRAIN_RIGHT,
     cluster::Cluster,
     journal::replace,
     lint,
@@ -20,8 +21,9 @@ const OPTIONAL_SETTINGS: &str = r#"
 #restart_controller = "systemctl restart slurmctld"
 # Without this command, a node whose slurmd must start anew stays drained until you restart it.
 #restart_slurmd = 'clush -S -w "$HWMUSTER_NODES" systemctl restart slurmd'
-# Needed unless the nodes are configless or share the folder of slurm.conf.
-#distribute = 'clush -S -w "$HWMUSTER_NODES" --copy $HWMUSTER_FILES'
+# Needed unless the nodes are configless or share the folder of slurm.conf. It has to reach the login nodes and
+# $HWMUSTER_BACKUP_CONTROLLERS too.
+#distribute = 'clush -S -w "$HWMUSTER_NODES,login1" --copy $HWMUSTER_FILES'
 # With configuration management: only write the files here, and leave deploying and loading them to it.
 #render_to = "/srv/config/slurm"
 
@@ -51,6 +53,8 @@ pub fn discover(mode: Option<Mode>) -> Result<Discovery> {
     if mode.map_or(!has_nodes, |mode| mode == Mode::Write) {
         create_files(&cluster, &mut advice)?;
         advice.extend(advice_for_writing(&cluster));
+    } else if mode == Some(Mode::Fence) {
+        advice.push(format!("Nothing is written to Slurm's folder. {DRAIN_RIGHT}. `hwmuster doctor` checks that."));
     } else {
         advice.push("Slurm's files are only audited. In write mode, `hwmuster plan` says which lines to add.".into());
     }
@@ -76,7 +80,8 @@ fn advice_for_writing(cluster: &Cluster) -> Vec<String> {
     if !site.is_configless() {
         let dir = site.dir.display();
         advice.push(format!(
-            "Unless the nodes share {dir}, copy the new files to them and set `distribute` under [slurm]."
+            "Unless they share {dir}, copy the new files to the nodes, the login nodes and any backup controller, \
+             and set `distribute` under [slurm]."
         ));
     }
     if let Some(version) = cluster.version.filter(|&version| version < Version::RECONFIGURE_ADDS_NODES) {

@@ -1,18 +1,19 @@
 //! Takes hwmuster out of Slurm: our drains get plain reasons, our records go, and our two files become the site's.
 
-use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    drain::{quotable, script, update},
+    drain::quotable,
+    fence::{Step, script},
     journal::{FENCES_FILE, JOURNAL_FILE},
     pairs::fold,
     source::{GRES_FILE, NODES_FILE},
 };
-use crate::scheduler::{Change, FenceKind, Handover};
+use crate::scheduler::{Change, Fence, Handover, Mode};
 
 impl Cluster {
     pub fn plan_handover(&self) -> Result<Handover> {
@@ -22,37 +23,56 @@ impl Cluster {
         if let Some((name, cause)) = changing.find_map(|name| Some((name, self.unfinished(name, restart)?))) {
             bail!("a change of {name} has to come into effect first: {cause}");
         }
-        let drained = fold(self.plain_reasons().into_values().flatten());
+        let drained = fold(self.plain_reasons().map(|(_, name)| name));
         let drains = (!drained.is_empty()).then(|| Change::Alter(format!("the drains of {drained} lose our mark")));
-        let records = self.records().map(|file| Change::Remove(self.dir.join(file).display().to_string()));
+        let reserved = self.reserved().into_iter();
+        let reserved = reserved.map(|(name, _)| Change::Alter(format!("our reservation of {name} becomes a drain")));
+        let records = self.records().map(|path| Change::Remove(path.display().to_string()));
         let mut notes = vec!["a closed node is drained, until you resume it with scontrol".to_owned()];
         notes.extend(self.files_exist.then(|| {
             format!("{NODES_FILE} and {GRES_FILE} stay included, and are yours to edit, whatever their first line says")
         }));
-        Ok(Handover { changes: drains.into_iter().chain(records).collect(), notes })
+        Ok(Handover { changes: reserved.chain(drains).chain(records).collect(), notes })
     }
 
-    pub fn leave(&self) -> Result<()> {
-        let updates = self.plain_reasons();
-        if !updates.is_empty() {
-            self.tools.scontrol_script(&script(&updates))?;
+    pub fn leave(mut self) -> Result<()> {
+        let reserved = self.reserved();
+        self.take_steps(reserved.iter().map(|(name, fence)| (name.as_str(), Some(fence))));
+        let booting = fold(self.reserved().iter().map(|(name, _)| name.as_str()));
+        ensure!(booting.is_empty(), "a drain would end the job for which {booting} is booting. Wait until it is up");
+        let script = script(self.plain_reasons());
+        if !script.is_empty() {
+            self.tools.scontrol_script(&script)?;
         }
-        self.records().map(|file| self.dir.join(file)).try_for_each(|path| {
+        self.records().try_for_each(|path| {
             std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
         })
     }
 
-    fn records(&self) -> impl Iterator<Item = &'static str> {
-        [FENCES_FILE, JOURNAL_FILE].into_iter().filter(|file| self.dir.join(file).exists())
+    /// Fence mode leaves even our own files in Slurm's folder alone.
+    fn records(&self) -> impl Iterator<Item = PathBuf> {
+        let beside = [FENCES_FILE, JOURNAL_FILE].into_iter().filter(|_| self.mode != Mode::Fence);
+        let own = self.settings.state_dir.iter().map(|dir| dir.join(FENCES_FILE));
+        beside.map(|file| self.dir.join(file)).chain(own).filter(|path| path.exists())
     }
 
-    /// The nodes for each update that takes the first word, our mark, off a reason.
-    fn plain_reasons(&self) -> BTreeMap<String, Vec<&str>> {
+    fn reserved(&self) -> Vec<(String, Fence)> {
         let nodes = self.live.iter().flat_map(|live| &live.nodes);
-        let ours = nodes.filter(|(_, node)| node.is("DRAIN") && FenceKind::of_text(&node.reason).is_some());
-        let updates = ours.filter_map(|(name, node)| {
-            Some((update("DRAIN", Some(&quotable(node.reason.split_once(' ')?.1))), name.as_str()))
-        });
-        updates.into_group_map().into_iter().collect()
+        let kinds = nodes.filter_map(|(name, node)| Some((name, node.our_reservations().next()?.0)));
+        kinds.sorted().map(|(name, kind)| (name.clone(), Fence::of_node(kind, "closed while it booted"))).collect()
+    }
+
+    /// Each takes the first word, our mark, off a reason.
+    fn plain_reasons(&self) -> impl Iterator<Item = (Step, &str)> {
+        let nodes = self.live.iter().flat_map(|live| &live.nodes);
+        nodes.filter(|(_, node)| node.our_reason().is_some()).filter_map(|(name, node)| {
+            let plain = quotable(node.reason.split_once(' ')?.1);
+            let step = match self.our_drain(name) {
+                Some(_) if node.is("FAIL") => Step::Fail(plain),
+                Some(_) => Step::Drain(plain),
+                None => self.next_step(name, None)?,
+            };
+            Some((step, name.as_str()))
+        })
     }
 }

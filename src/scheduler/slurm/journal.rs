@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{definition::Definition, managed::Files, source::read_if_present};
@@ -26,6 +27,8 @@ pub struct Journal {
     pub swapping: bool,
     /// When the files reached the nodes; `None` while that is still to do.
     pub delivered: Option<u64>,
+    /// [`Starts::controller`] at that moment.
+    pub controller_start: Option<u64>,
     /// What to go back to, until the controller has loaded the files.
     pub fallback: Option<Fallback>,
     /// We have begun to restart or reconfigure the controller, so if it is down that is our doing.
@@ -46,6 +49,9 @@ pub struct FenceRecord {
     pub drains: BTreeMap<String, String>,
     /// The only trace of these nodes' retirement if the collector's store is lost.
     pub retired: BTreeSet<String>,
+    /// Rises with each save. Fence mode keeps a copy of its own, and after a change of mode the higher one counts.
+    #[serde(default)]
+    pub serial: u64,
     /// Why the file was taken to be empty.
     #[serde(skip)]
     pub damage: Option<String>,
@@ -62,10 +68,20 @@ pub struct Pending {
     pub effect: Effect,
     /// When the change reached the nodes.
     pub delivered: Option<u64>,
+    #[serde(default)]
+    pub starts: Option<Starts>,
     /// What to go back to if Slurm finds the node invalid.
     pub before: Option<Definition>,
     /// The reason of a person's drain, to put back if Slurm overwrites it on the way.
     pub reason: Option<String>,
+}
+
+/// The start times of the daemons that ran when a change was delivered, or 0 for one that did not. Each is by its own
+/// machine's clock, so it is only ever compared with a later one of that daemon: another time means a new start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Starts {
+    pub controller: u64,
+    pub slurmd: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,20 +119,36 @@ impl Journal {
     }
 }
 
+impl Pending {
+    /// Whether the controller that started at this time is still the one from before the change.
+    pub fn awaits_restart(&self, started: u64) -> bool {
+        self.starts.is_none_or(|starts| starts.controller == started)
+    }
+}
+
 impl FenceRecord {
-    /// Never fails, since fences must go up whatever the file holds. Once it exists, `journal` drops its own.
-    pub fn read(dir: &Path, journal: &mut Journal) -> Self {
-        let Some(text) = read_if_present(&dir.join(FENCES_FILE)).transpose() else {
+    /// Never fails, since fences must go up whatever the files hold. Once one exists, `journal` drops its own.
+    pub fn read(dir: &Path, state_dir: Option<&Path>, journal: &mut Journal) -> Self {
+        let copies = state_dir.into_iter().chain([dir]).filter_map(Self::read_in).collect_vec();
+        let damage = copies.iter().find_map(|copy| copy.damage.clone());
+        let Some(newest) = copies.into_iter().max_by_key(|copy| copy.serial) else {
             return Self { drains: journal.fences.clone(), ..Self::default() };
         };
         journal.fences.clear();
-        text.and_then(|text| Ok(serde_json::from_str(&text)?)).unwrap_or_else(|cause| {
-            let damage = format!("{FENCES_FILE} is damaged ({cause:#}). Restore it, or the next fence writes it anew");
-            Self { damage: Some(damage), ..Self::default() }
-        })
+        Self { damage, ..newest }
     }
 
-    pub fn save(&self, dir: &Path) -> Result<()> {
+    fn read_in(dir: &Path) -> Option<Self> {
+        let path = dir.join(FENCES_FILE);
+        let text = read_if_present(&path).transpose()?;
+        Some(text.and_then(|text| Ok(serde_json::from_str(&text)?)).unwrap_or_else(|cause| {
+            let damage = format!("{} is damaged ({cause:#}). Restore it or remove it", path.display());
+            Self { damage: Some(damage), ..Self::default() }
+        }))
+    }
+
+    pub fn save(&mut self, dir: &Path) -> Result<()> {
+        self.serial += 1;
         replace(dir, FENCES_FILE, &serde_json::to_string_pretty(self)?)
     }
 }

@@ -1,7 +1,7 @@
 //! What the running controller says: its nodes, jobs, partitions and reservations.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -15,11 +15,10 @@ use super::{
     version::Version,
 };
 
-/// A reservation that starts within this many seconds counts as a job.
-const IMMINENT: u64 = 15 * 60;
 const JOBS_NAMED: usize = 5;
-const NODE_KEYS: [&str; 9] = [
+const NODE_KEYS: [&str; 10] = [
     "State",
+    "NextState",
     "CPUTot",
     "Sockets",
     "CoresPerSocket",
@@ -33,10 +32,16 @@ const NODE_KEYS: [&str; 9] = [
 #[derive(Clone, Debug)]
 pub struct Live {
     pub version: Version,
-    /// When the controller started. From 23.11 a reconfigure counts as a start.
+    /// When the controller started, by its own clock. From 23.11 a reconfigure counts as a start.
     pub started: u64,
     /// `ReturnToService=2`: a node that is down for any reason returns when its slurmd starts.
     pub down_nodes_return: bool,
+    /// Nodes can be made or given a host at run time.
+    pub has_transient_nodes: bool,
+    /// A cloud node is starting, and Slurm has not been told its host name.
+    pub awaits_cloud_host: bool,
+    /// With `topology/tree`, the nodes that are in a switch. Only [`Self::read_cluster`] lists them.
+    pub switched: Option<HashSet<String>>,
     pub nodes: HashMap<String, LiveNode>,
     /// The names that were asked for, unless all nodes were.
     pub asked: Option<BTreeSet<String>>,
@@ -47,77 +52,96 @@ pub struct Live {
 #[derive(Clone, Debug, Default)]
 pub struct LiveNode {
     values: Pairs,
+    /// If that is not its name.
+    pub hostname: Option<String>,
+    /// By the node's clock.
     pub slurmd_started: Option<u64>,
     pub reason: String,
     pub jobs: Vec<String>,
-    pub reservations: Vec<Reservation>,
+    pub reservations: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Reservation {
-    pub name: String,
-    /// It is for jobs, and has begun or is about to. One for maintenance is the very time for a change.
-    imminent: bool,
-}
-
-/// Seconds since 1970, as Slurm gives times.
+/// Seconds since 1970, by our own clock.
 pub fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
 }
 
 impl Live {
-    pub fn read(tools: &Tools) -> Result<Self> {
-        let mut live = Self::read_nodes(tools, None)?;
-        let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
-        let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
-        live.partitions = partitions.lines().filter_map(state).collect();
-        // From the job list, since a node with a suspended job looks idle.
-        let jobs = tools.squeue(&["--states=RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED", "--format=%i %N"])?;
-        for (job, list) in jobs.lines().filter_map(|line| line.split_once(' ')) {
-            for name in hosts(list)? {
-                live.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
-            }
-        }
-        Ok(live)
-    }
-
-    /// Without jobs and partitions.
-    pub fn read_nodes(tools: &Tools, asked: Option<BTreeSet<String>>) -> Result<Self> {
-        tools.ping()?;
-        let config = tools.scontrol(&["show", "config"])?;
+    /// From `scontrol show config`, with no nodes yet.
+    pub fn of_config(config: &str) -> Result<Self> {
         let setting = |key: &str| {
             let value = config.lines().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix('='));
             value.map(str::trim).with_context(|| format!("`scontrol show config` has no {key}"))
         };
-        let version: Version = setting("SLURM_VERSION")?.parse()?;
-        let started = setting("BOOT_TIME")?.parse().context("`scontrol show config` has no BOOT_TIME in seconds")?;
-        let future = (version >= Version::SHOWS_FUTURE_NODES).then_some("--future");
+        Ok(Self {
+            version: setting("SLURM_VERSION")?.parse()?,
+            started: setting("BOOT_TIME")?.parse().context("`scontrol show config` has no BOOT_TIME in seconds")?,
+            down_nodes_return: setting("ReturnToService").is_ok_and(|value| value == "2"),
+            has_transient_nodes: setting("ResumeProgram").is_ok_and(|value| value != "(null)"),
+            awaits_cloud_host: false,
+            switched: setting("TopologyPlugin").is_ok_and(|value| value.ends_with("tree")).then(HashSet::new),
+            nodes: HashMap::new(),
+            asked: None,
+            partitions: HashMap::new(),
+        })
+    }
+
+    pub fn read_nodes(&mut self, tools: &Tools, asked: Option<BTreeSet<String>>) -> Result<()> {
+        let future = (self.version >= Version::SHOWS_FUTURE_NODES).then_some("--future");
         let list = asked.as_ref().map(|names| fold(names.iter().map(String::as_str)));
         let arguments = future.into_iter().chain(["--all", "show", "node"]).chain(list.as_deref()).collect_vec();
         let listing = if list.as_deref() == Some("") { String::new() } else { tools.show_nodes(&arguments)? };
-        let down_nodes_return = setting("ReturnToService").is_ok_and(|value| value == "2");
-        let mut live =
-            Self { version, started, down_nodes_return, nodes: nodes(&listing), asked, partitions: HashMap::new() };
-        live.add_reservations(&tools.scontrol(&["--oneliner", "show", "reservation"])?, now())?;
-        Ok(live)
+        (self.nodes, self.asked) = (nodes(&listing), asked);
+        self.awaits_cloud_host =
+            self.nodes.values().any(|node| node.is("CLOUD") && node.is("POWERING_UP") && node.hostname.is_none());
+        Ok(())
+    }
+
+    /// Slurm 22.05 shows a cloud node that is off only to an `sinfo` that asks for that one node.
+    pub fn read_hidden_node(&mut self, tools: &Tools, name: &str) -> Result<()> {
+        let listing = tools.sinfo(&["--Node", "--nodes", name, "--Format=StateComplete:0|,Reason:0"])?;
+        if let Some((state, reason)) = listing.lines().find_map(|line| line.split_once('|')) {
+            let reason = Some(reason.trim()).filter(|&it| it != "none").unwrap_or_default().to_owned();
+            let node = LiveNode { values: Pairs::of("State", state.to_uppercase()), reason, ..LiveNode::default() };
+            self.nodes.insert(name.to_owned(), node);
+        }
+        Ok(())
+    }
+
+    pub fn read_reservations(&mut self, tools: &Tools) -> Result<()> {
+        for line in tools.scontrol(&["--oneliner", "show", "reservation"])?.lines() {
+            let Some((name, list)) = field(line, "ReservationName").zip(field(line, "Nodes")) else { continue };
+            for host in hosts(list)? {
+                self.nodes.entry(host).and_modify(|node| node.reservations.push(name.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Partitions, jobs and switches. With topology.yaml, each partition may have switches of its own.
+    pub fn read_cluster(&mut self, tools: &Tools, has_topology_yaml: bool) -> Result<()> {
+        let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
+        let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
+        self.partitions = partitions.lines().filter_map(state).collect();
+        // From the job list, since a node with a suspended job looks idle.
+        let jobs = tools.squeue(&["--states=RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED", "--format=%i %N"])?;
+        for (job, list) in jobs.lines().filter_map(|line| line.split_once(' ')) {
+            for name in hosts(list)? {
+                self.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
+            }
+        }
+        self.switched.take_if(|_| has_topology_yaml);
+        if let Some(switched) = &mut self.switched {
+            for list in tools.scontrol(&["show", "topology"])?.lines().filter_map(|line| field(line, "Nodes")) {
+                switched.extend(hosts(list)?);
+            }
+        }
+        Ok(())
     }
 
     /// Whether the controller was asked for this node and does not have it.
     pub fn lacks(&self, name: &str) -> bool {
         self.asked.as_ref().is_none_or(|asked| asked.contains(name)) && !self.nodes.contains_key(name)
-    }
-
-    fn add_reservations(&mut self, listing: &str, now: u64) -> Result<()> {
-        for line in listing.lines() {
-            let Some((name, list)) = field(line, "ReservationName").zip(field(line, "Nodes")) else { continue };
-            let start = field(line, "StartTime").and_then(|time| time.parse().ok()).unwrap_or(0);
-            let imminent = start <= now + IMMINENT && !field(line, "Flags").unwrap_or_default().contains("MAINT");
-            for host in hosts(list)? {
-                let reservation = Reservation { name: name.to_owned(), imminent };
-                self.nodes.entry(host).and_modify(|node| node.reservations.push(reservation));
-            }
-        }
-        Ok(())
     }
 }
 
@@ -128,20 +152,24 @@ fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// Reads the form with several lines for each node, in which free text has a line to itself.
-fn nodes(listing: &str) -> HashMap<String, LiveNode> {
+pub fn nodes(listing: &str) -> HashMap<String, LiveNode> {
     let mut shared = HashMap::new();
     let mut lines = listing.lines().peekable();
     let mut nodes = HashMap::new();
     let name_in = |line| str::starts_with(line, "NodeName=").then(|| field(line, "NodeName")).flatten();
     while let Some((name, first)) = lines.find_map(|line| Some((name_in(line)?, line))) {
         let rest = lines.peeking_take_while(|line| name_in(line).is_none());
-        nodes.insert(name.to_owned(), node([first].into_iter().chain(rest), &mut shared));
+        nodes.insert(name.to_owned(), node(name, [first].into_iter().chain(rest), &mut shared));
     }
     nodes
 }
 
 /// Nodes with the same values get one copy of them, from `shared`.
-fn node<'a>(lines: impl Iterator<Item = &'a str>, shared: &mut HashMap<Vec<(&'a str, &'a str)>, Pairs>) -> LiveNode {
+fn node<'a>(
+    name: &str,
+    lines: impl Iterator<Item = &'a str>,
+    shared: &mut HashMap<Vec<(&'a str, &'a str)>, Pairs>,
+) -> LiveNode {
     let (mut node, mut values) = (LiveNode::default(), Vec::with_capacity(NODE_KEYS.len()));
     for line in lines {
         match line.trim().split_once('=') {
@@ -155,6 +183,8 @@ fn node<'a>(lines: impl Iterator<Item = &'a str>, shared: &mut HashMap<Vec<(&'a 
                 for (key, value) in line.split_ascii_whitespace().filter_map(|word| word.split_once('=')) {
                     if key == "SlurmdStartTime" {
                         node.slurmd_started = value.parse().ok();
+                    } else if key == "NodeHostName" && value != name {
+                        node.hostname = Some(value.to_owned());
                     } else if NODE_KEYS.contains(&key) && value != "(null)" {
                         values.push((key, value));
                     }
@@ -187,6 +217,25 @@ impl LiveNode {
         self.is("DYNAMIC_NORM")
     }
 
+    pub fn is_transient(&self) -> bool {
+        ["CLOUD", "DYNAMIC_NORM", "DYNAMIC_FUTURE"].iter().any(|state| self.is(state))
+    }
+
+    /// A reboot has been ordered, or is under way.
+    pub fn is_rebooting(&self) -> bool {
+        ["REBOOT_REQUESTED", "REBOOT_ISSUED"].iter().any(|state| self.is(state))
+    }
+
+    /// Whether this is part of what a reboot is to leave it in.
+    pub fn will_be(&self, state: &str) -> bool {
+        self.values.get("NextState").is_some_and(|next| next.split('+').contains(state))
+    }
+
+    /// Power saving has it off, or has not seen it come back.
+    pub fn awaits_boot(&self) -> bool {
+        self.is("POWERED_DOWN") || self.is("POWERING_UP")
+    }
+
     pub fn gres(&self) -> Option<&str> {
         self.values.get("Gres")
     }
@@ -199,12 +248,7 @@ impl LiveNode {
         ["NOT_RESPONDING", "POWERED_DOWN", "FUTURE"].iter().any(|state| self.is(state))
     }
 
-    pub fn busy(&self) -> Option<String> {
-        let reservation = self.reservations.iter().find(|reservation| reservation.imminent);
-        self.working().or_else(|| reservation.map(|reservation| format!("reservation {}", reservation.name)))
-    }
-
-    /// The jobs that are on it.
+    /// The jobs that are on it. A reservation is none, since a drain keeps its jobs off too.
     pub fn working(&self) -> Option<String> {
         let jobs = self.jobs.iter().sorted_by_key(|job| (job.len(), *job)).take(JOBS_NAMED).join(", ");
         match self.jobs.len() {
@@ -249,27 +293,5 @@ mod tests {
         assert_eq!(nodes.len(), 1);
         assert_eq!(nodes["n1"].reason, "see [a] State=DOWN");
         assert!(nodes["n1"].is("IDLE") && nodes["n1"].is("DRAIN") && !nodes["n1"].is("DOWN"));
-    }
-
-    #[test]
-    fn a_reservation_makes_a_node_busy_only_if_it_is_near_and_for_jobs() {
-        let nodes = nodes("NodeName=n1\nNodeName=n2\nNodeName=n3\n");
-        let mut live = Live {
-            version: Version::NEWEST,
-            started: 0,
-            down_nodes_return: false,
-            nodes,
-            asked: None,
-            partitions: HashMap::new(),
-        };
-        let listing = "ReservationName=soon StartTime=100 Nodes=n1 Flags=\n\
-                       ReservationName=later StartTime=9000 Nodes=n[1-2] Flags=\n\
-                       ReservationName=work StartTime=0 Nodes=n3 Flags=MAINT,SPEC_NODES\n";
-        live.add_reservations(listing, 0).unwrap();
-        assert_eq!(
-            ["n1", "n2", "n3"].map(|name| live.nodes[name].busy()),
-            [Some("reservation soon".into()), None, None]
-        );
-        assert_eq!(live.nodes["n2"].reservations.len(), 1);
     }
 }

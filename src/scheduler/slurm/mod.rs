@@ -2,25 +2,29 @@
 //!
 //! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
-//! - Judging, without I/O: `keys`, `lint`, `audit`, `plan`, `progress`, `warnings`, `queued`.
-//! - Acting: `write`, `activate`, `drain` and `handover`, with records in `journal`. `live` asks the controller.
+//! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `warnings`, `queued`.
+//! - Acting: `write`, `activate`, `fence` and `handover`, with records in `journal`.
+//! - The controller: `connection` finds it, and `live` asks it.
 
 mod access;
 mod activate;
 mod audit;
 mod backend;
 mod cluster;
+mod connection;
 mod definition;
 mod describe;
 mod devices;
 mod discover;
 mod drain;
+mod fence;
 mod handover;
 mod journal;
 mod keys;
 mod lint;
 mod live;
 mod managed;
+mod names;
 mod pairs;
 mod partitions;
 mod plan;
@@ -70,9 +74,7 @@ impl Scheduler for Cluster {
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
-        self.names
-            .of(&node.name)
-            .is_ok_and(|name| self.drain_differs(&name, wanted) || self.record_differs(&name, wanted))
+        self.names.of(&node.name).is_ok_and(|name| self.fence_of_node_differs(&name, wanted))
     }
 
     fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
@@ -81,6 +83,7 @@ impl Scheduler for Cluster {
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
+        ensure!(self.mode == Mode::Write, "only write mode defines nodes in Slurm");
         self.read_for_writing(Scope::Cluster)?.carry_out(order)
     }
 

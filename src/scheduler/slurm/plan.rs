@@ -8,11 +8,13 @@ use super::{
     audit::Audit,
     cluster::Cluster,
     definition::{Definition, Draft, Drafter},
+    devices,
     drain::{Drain, is_verdict},
     lint,
     managed::{Managed, folded},
-    pairs::Pairs,
+    pairs::{Pairs, gpu_count},
     partitions,
+    shape::Shape,
     source::{GRES_FILE, Location, NODES_FILE},
     version::Version,
 };
@@ -106,7 +108,7 @@ impl Cluster {
         drafter: &mut Drafter<'a>,
     ) -> (NodePlan, Target) {
         let (mut entry, existing) = (self.observe(name), self.managed.nodes.get(name));
-        let target = self.damage.clone().map_or_else(|| self.target(node, name, mentions, drafter), Err);
+        let target = self.doubt(name).map_or_else(|| self.target(node, name, mentions, drafter), Err);
         entry.refusal = target.as_ref().err().cloned();
         let mut target = target.unwrap_or(Target::AsItIs);
         match &mut target {
@@ -132,28 +134,48 @@ impl Cluster {
         entry.needs_idle |= self.is_in_transit(name);
         let in_doubt = node.intent == Intent::Define && self.site.line_of(name).is_none() && !entry.matches();
         entry.stale_devices = in_doubt && existing.is_some_and(|existing| drafter.has_stale_devices(node, existing));
+        if entry.fence.is_some() {
+            let offered = self.line_in(&self.managed, name).map(|line| line.get("Gres"));
+            let offered = offered.unwrap_or_else(|| self.live_node(name)?.gres());
+            let devices = devices::of(node, &Shape::UNKNOWN, &self.settings, self.dialect().version);
+            entry.surplus_gpus = self.doubt(name).is_some() || gpu_count(offered) > devices.len();
+        }
         (entry, target)
+    }
+
+    /// Why the files cannot be trusted for this node. A line with a typo looks deleted, which must neither hand its node
+    /// over nor open one that waits for that very edit.
+    fn doubt(&self, name: &str) -> Option<String> {
+        let is_undefined =
+            self.live_node(name).is_some_and(|it| !it.is_dynamic()) && self.line_in(&self.managed, name).is_none();
+        let awaits_edit = self.site.line_of(name).is_some() && self.our_fence(name) == Some(FenceKind::Change);
+        let mistake = self.site.slurm.mistakes.first().or(self.site.gres.mistakes.first());
+        self.damage.as_ref().or(mistake.filter(|_| is_undefined || awaits_edit)).cloned()
     }
 
     /// What holds for a node whatever is to become of it.
     fn observe(&self, name: &str) -> NodePlan {
         let retired = self.fences.retired.contains(name);
-        let only_live = self.live_node(name).is_some_and(|node| node.is_dynamic() || self.damage.is_some());
+        let only_live = self.live_node(name).is_some_and(|node| node.is_dynamic() || self.doubt(name).is_some());
         let described = only_live || self.line_in(&self.managed, name).is_some();
         let absent = if retired { Presence::Retired } else { Presence::New };
         let opens_at_boot = self.down_until_boot(name).is_some();
         let mut entry = NodePlan {
             presence: if described { Presence::Described } else { absent },
             busy: self.live.as_ref().err().cloned(),
-            fence: if retired { Some(FenceKind::Retired) } else { self.our_drain(name).and_then(FenceKind::of_text) },
+            fence: if retired { Some(FenceKind::Retired) } else { self.our_fence(name) },
             closed_by_others: self.drain_of(name) == Some(Drain::Theirs) || opens_at_boot,
             opens_at_boot,
             ..NodePlan::default()
         };
         let Some(node) = self.live_node(name) else { return entry };
-        entry.busy = node.busy();
-        entry.reservations = node.reservations.iter().map(|it| format!("reservation {}", it.name)).collect();
-        entry.closed = ["DRAIN", "DOWN", "FAIL", "FUTURE"].iter().any(|state| node.is(state));
+        entry.reservations = node.their_reservations().map(|name| format!("reservation {name}")).collect();
+        (entry.busy, entry.closed, entry.is_transient) = (node.working(), self.is_closed(name), node.is_transient());
+        let switched = self.live.as_ref().ok().filter(|_| self.scope.is_none()).and_then(|live| live.switched.as_ref());
+        if switched.is_some_and(|nodes| !nodes.contains(name)) && !node.is("FUTURE") {
+            let next_step = "Add it to a switch in topology.conf, and have slurmctld load that";
+            entry.problems.push(format!("it is in no switch, so topology/tree runs no job on it. {next_step}"));
+        }
         let reason = Text::from(node.reason.as_str());
         if node.is_dynamic() {
             entry.notes.push("it is a dynamic node, which is in no file and is not checked".into());
@@ -164,6 +186,8 @@ impl Cluster {
             entry.problems.push(self.rejection(name));
         } else if entry.closed && entry.fence.is_none() && is_verdict(reason.as_str()) && !node.is_invalid() {
             entry.notes.push(format!("Slurm drained it ({reason}), and now finds it valid. Resume it with scontrol"));
+        } else if node.is_rebooting() {
+            entry.notes.push("Slurm is rebooting it, or is about to".into());
         } else if node.is("DOWN") {
             entry.notes.push(format!("it is down in Slurm ({reason})"));
         } else if self.persons_reason(name).is_some() {
@@ -207,8 +231,8 @@ impl Cluster {
         if let Some(at) = mentions.get(name) {
             return Err(format!("{at} names it, and would be wrong without it. Remove it there first"));
         }
-        if let Some(reservation) = self.live_node(name).and_then(|node| node.reservations.first()) {
-            return Err(format!("reservation {} holds it. Take it out of that first", reservation.name));
+        if let Some(reservation) = self.live_node(name).and_then(|node| node.their_reservations().next()) {
+            return Err(format!("reservation {} holds it. Take it out of that first", reservation));
         }
         if self.site.nodes.is_empty()
             && self.managed.nodes.len() == 1
@@ -220,6 +244,10 @@ impl Cluster {
     }
 
     fn check_definition(&self, name: &str, definition: &Definition) -> Result<(), String> {
+        let is_new = !self.managed.nodes.contains_key(name) && self.live_node(name).is_none();
+        if is_new && self.live.as_ref().is_ok_and(|live| live.awaits_cloud_host) {
+            return Err("a cloud node is starting, and this may be its host. If so, give its agent --node".into());
+        }
         let (has_gpus, has_lines) = (definition.gpus() > 0, !definition.gres.is_empty());
         if let Some(line) = self.site.gpu_lines_of(name).first().filter(|_| has_lines) {
             return Err(format!(
@@ -297,6 +325,7 @@ impl Cluster {
 
         let mistakes = lint::check(&self.site, &self.managed, dialect.version);
         plan.problems.extend(mistakes.fatal.into_iter().chain(mistakes.other).chain(self.fences.damage.clone()));
+        plan.problems.extend(self.typo.iter().map(|typo| format!("Slurm cannot read slurm.conf. Correct it: {typo}")));
         if !next.nodes.is_empty() || (self.files_exist && self.site.nodes.is_empty()) {
             let any = |test: fn(&Definition) -> bool| next.nodes.values().any(test);
             plan.problems.extend(lint::missing_lines(

@@ -27,7 +27,10 @@ impl Cluster {
             let unknown = definition.is_some() && node.is_none() && self.live.is_ok();
             return unknown.then_some(Stage::Controller).or(definition?.drained.as_ref().map(|_| Stage::Tidying));
         };
-        let Some(delivered) = self.delivery_of(name, pending.delivered) else { return Some(Stage::Delivery) };
+        let deep = pending.effect == Effect::Deep;
+        if pending.delivered.is_none() || !self.is_deployed(name) || (deep && pending.starts.is_none()) {
+            return Some(Stage::Delivery);
+        }
         let Some(live) = self.live.as_ref().ok().filter(|_| !self.journal.activating) else {
             return Some(Stage::Controller);
         };
@@ -35,10 +38,10 @@ impl Cluster {
             let gone = definition.is_none() && (node.is_none() || pending.effect != Effect::Removed);
             return (!gone && self.site.line_of(name).is_none()).then_some(Stage::Controller);
         };
-        let deep = pending.effect == Effect::Deep;
-        if deep && live.started <= delivered {
+        let is_new = |started| pending.starts.is_some_and(|starts| starts.slurmd != started);
+        if deep && pending.awaits_restart(live.started) {
             Some(Stage::Controller)
-        } else if deep && node.slurmd_started.is_none_or(|started| started < live.started) {
+        } else if deep && !node.slurmd_started.is_some_and(is_new) && !node.is("POWERED_DOWN") {
             Some(Stage::Slurmd)
         } else if !node.has_loaded(&definition.node) {
             Some(Stage::Controller)
@@ -50,12 +53,13 @@ impl Cluster {
         }
     }
 
-    /// When the node's change reached the nodes, if it has.
-    fn delivery_of(&self, name: &str, delivered: Option<u64>) -> Option<u64> {
-        let Some((deployed, time)) = &self.deployed else { return delivered };
-        let [ours, theirs] =
-            [&self.managed, deployed].map(|it| it.nodes.get(name).map(|node| (&node.node, &node.gres)));
-        delivered.filter(|_| ours == theirs).map(|delivered| delivered.max(*time))
+    /// With `render_to`, whether the site has put the node's lines in place.
+    pub fn is_deployed(&self, name: &str) -> bool {
+        self.deployed.as_ref().is_none_or(|deployed| {
+            let [ours, theirs] =
+                [&self.managed, deployed].map(|it| it.nodes.get(name).map(|node| (&node.node, &node.gres)));
+            ours == theirs
+        })
     }
 
     /// Whether the node must get no job, because a change that would harm it is half done.
@@ -73,8 +77,8 @@ impl Cluster {
 
     /// Whether the controller has yet to load what we last wrote.
     pub fn is_unloaded(&self) -> bool {
-        let restarted =
-            self.live.as_ref().is_ok_and(|live| self.journal.delivered.is_some_and(|time| live.started > time));
+        let before = self.journal.delivered.and(self.journal.controller_start);
+        let restarted = self.live.as_ref().is_ok_and(|live| before.is_some_and(|started| live.started != started));
         self.journal.activating || (self.journal.fallback.is_some() && !restarted)
     }
 
@@ -88,8 +92,7 @@ impl Cluster {
         let same_nodes = !unseen && !in_files.any(|name| live.lacks(name)) && self.keeps_nodes(managed);
         let mut deep = self.journal.pending.values().filter(|pending| pending.effect == Effect::Deep);
         (live.version < Version::RECONFIGURE_ADDS_NODES && !same_nodes)
-            || (live.version < Version::FULL_RECONFIGURE
-                && deep.any(|it| it.delivered.is_none_or(|time| live.started <= time)))
+            || (live.version < Version::FULL_RECONFIGURE && deep.any(|it| it.awaits_restart(live.started)))
             || (live.version < Version::FULL_RECONFIGURE && self.has_untried_options(managed))
     }
 

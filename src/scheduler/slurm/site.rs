@@ -43,9 +43,14 @@ pub struct NodeLine {
 }
 
 impl Site {
+    /// In place of files that cannot be read.
+    pub fn empty(conf: &Path) -> Self {
+        Self { dir: conf.parent().unwrap_or(Path::new("/")).to_owned(), ..Self::default() }
+    }
+
     pub fn read(conf: &Path) -> Result<Self> {
         let slurm = Source::read(conf, NODES_FILE).with_context(|| format!("cannot read {}", conf.display()))?;
-        let dir = conf.parent().unwrap_or(Path::new("/")).to_owned();
+        let dir = Self::empty(conf).dir;
         let optional = |name, ours| match Source::read(&dir.join(name), ours) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Source::default()),
             read => read.with_context(|| format!("cannot read {}", dir.join(name).display())),
@@ -117,6 +122,27 @@ impl Site {
         let lines = self.gres_of(node).filter(|line| line.pairs.get("AutoDetect").is_some());
         let decisive = lines.max_by_key(|line| line.pairs.get("NodeName").is_some())?;
         decisive.pairs.get("AutoDetect").filter(|value| !value.eq_ignore_ascii_case("off"))
+    }
+
+    pub fn is_cloud(&self, node: &str) -> bool {
+        self.line_of(node).is_some_and(|line| line.effective.has("State", "CLOUD"))
+    }
+
+    /// For each controller, the primary first, the keys that would make it the only one.
+    pub fn controllers(&self) -> Vec<Pairs> {
+        let hosts = self.slurm.lines.iter().flat_map(|line| line.pairs.list("SlurmctldHost"));
+        let before_18_08 = [("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr")];
+        let old = before_18_08.into_iter().filter_map(|(host, address)| {
+            let address = self.settings.get(address).map(|it| Pairs::of("ControlAddr", it)).unwrap_or_default();
+            Some(Pairs::of("ControlMachine", self.settings.get(host)?).with(&address))
+        });
+        hosts.map(|host| Pairs::of("SlurmctldHost", host)).chain(old).collect()
+    }
+
+    pub fn controller_hosts(&self) -> Vec<String> {
+        let host =
+            |it: &Pairs| Some(it.get("SlurmctldHost").or(it.get("ControlMachine"))?.split('(').next()?.to_owned());
+        self.controllers().iter().filter_map(host).collect()
     }
 
     pub fn is_configless(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    io::Write,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -9,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use tempfile::NamedTempFile;
 
 use super::{settings::Settings, version::Version};
 use crate::scheduler::command::{self, Finished};
@@ -16,16 +18,36 @@ use crate::scheduler::command::{self, Finished};
 /// For the commands that answer at once or not at all.
 const QUICK: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Tools {
     pub conf: PathBuf,
+    /// What the commands that talk to the controller read in place of `conf`.
+    client_file: Option<NamedTempFile>,
+    /// The controller's version, once it has answered.
+    pub running: Option<Version>,
     bin: Option<PathBuf>,
     timeout: Duration,
 }
 
 impl Tools {
     pub fn new(settings: &Settings, conf: PathBuf) -> Self {
-        Self { conf, bin: settings.bin.clone(), timeout: settings.timeout }
+        Self { conf, client_file: None, running: None, bin: settings.bin.clone(), timeout: settings.timeout }
+    }
+
+    /// From now on, commands find the controller by a file with this text, or with `None` by slurm.conf.
+    pub fn aim(&mut self, text: Option<&str>) -> Result<()> {
+        let write =
+            |text: &str| NamedTempFile::new().and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file));
+        self.client_file = text.map(write).transpose().context("cannot make a temporary file")?;
+        Ok(())
+    }
+
+    pub fn uses_slurm_conf(&self) -> bool {
+        self.client_file.is_none()
+    }
+
+    fn client_conf(&self) -> &Path {
+        self.client_file.as_ref().map_or(&self.conf, NamedTempFile::path)
     }
 
     fn command(&self, program: &str, conf: &Path) -> Command {
@@ -36,6 +58,8 @@ impl Tools {
             .env_clear()
             .envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|key| Some((key, env::var_os(key)?))));
         command.env("SLURM_CONF", conf).env("SLURM_TIME_FORMAT", "%s");
+        // In a federation, a sibling may have nodes with the same names.
+        command.env("SCONTROL_LOCAL", "1").env("SINFO_LOCAL", "1");
         command
     }
 
@@ -44,35 +68,44 @@ impl Tools {
     }
 
     pub fn scontrol(&self, arguments: &[&str]) -> Result<String> {
-        self.run("scontrol", arguments, &self.conf, self.timeout)?.success()
+        self.run("scontrol", arguments, self.client_conf(), self.timeout)?.success()
     }
 
     /// Has one `scontrol` carry out each line. It goes on after a line that fails, and does not say which that was.
     pub fn scontrol_script(&self, script: &str) -> Result<()> {
-        let mut finished = command::run_with_input(&mut self.command("scontrol", &self.conf), script, self.timeout)?;
+        let mut finished =
+            command::run_with_input(&mut self.command("scontrol", self.client_conf()), script, self.timeout)?;
         finished.stderr = finished.stderr.lines().unique().join("; ");
         finished.success().map(drop)
     }
 
     /// Exit status 1 may only mean that one of the names is unknown. The others are still shown.
     pub fn show_nodes(&self, arguments: &[&str]) -> Result<String> {
-        let answer = self.run("scontrol", arguments, &self.conf, self.timeout)?;
+        let answer = self.run("scontrol", arguments, self.client_conf(), self.timeout)?;
         let is_unknown = |line: &str| line.starts_with("Node ") && line.ends_with(" not found");
         if answer.stdout.lines().any(is_unknown) { Ok(answer.stdout) } else { answer.success() }
     }
 
+    /// Of this cluster alone, with its hidden partitions.
     pub fn squeue(&self, arguments: &[&str]) -> Result<String> {
-        self.run("squeue", &[&["--all", "--noheader"], arguments].concat(), &self.conf, self.timeout)?.success()
+        let local = self.running.is_none_or(|version| version >= Version::FEDERATIONS).then_some("--local");
+        let arguments = ["--all", "--noheader"].into_iter().chain(local).chain(arguments.iter().copied()).collect_vec();
+        self.run("squeue", &arguments, self.client_conf(), self.timeout)?.success()
     }
 
-    /// Fails at once if the controller is down, where any other command would try for ten seconds.
-    pub fn ping(&self) -> Result<()> {
-        let answer = self.run("scontrol", &["ping"], &self.conf, QUICK.min(self.timeout))?;
+    pub fn sinfo(&self, arguments: &[&str]) -> Result<String> {
+        self.run("sinfo", &[&["--all", "--noheader"], arguments].concat(), self.client_conf(), self.timeout)?.success()
+    }
+
+    /// A ping comes first, since that fails at once if the controller is down, where others try for ten seconds.
+    pub fn show_config(&self) -> Result<String> {
+        let answer = self.run("scontrol", &["ping"], self.client_conf(), QUICK.min(self.timeout))?;
         if answer.stdout.contains("Slurmctld") {
             ensure!(answer.stdout.split([' ', '/', '\n']).any(|word| word == "UP"), "it is down");
-            return Ok(());
+        } else {
+            answer.success()?;
         }
-        answer.success().map(drop)
+        self.scontrol(&["show", "config"])
     }
 
     /// Has Slurm's own parser read a slurm.conf. No daemon is asked.

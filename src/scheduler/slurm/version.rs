@@ -26,6 +26,7 @@ impl Version {
     pub const GRES_CORES: Self = Self(17, 11);
     /// `CPUs=` may stand beside `Boards=` if it is the product of the shape.
     pub const CPUS_BESIDE_BOARDS: Self = Self(17, 11);
+    pub const FEDERATIONS: Self = Self(17, 11);
     pub const LINKS: Self = Self(18, 8);
     pub const CPUS_PER_GPU: Self = Self(18, 8);
     pub const SHOWS_FUTURE_NODES: Self = Self(18, 8);

@@ -7,7 +7,8 @@ use itertools::Itertools;
 
 use super::{
     cluster::Cluster,
-    drain::{Drain, is_verdict, quotable, script, update},
+    drain::{Drain, is_verdict, quotable},
+    fence::{Step, script},
     journal::{Effect, Fallback, Pending, replace},
     lint,
     live::now,
@@ -94,8 +95,7 @@ impl Cluster {
                 let reason = reason.to_owned();
                 if let Some(definition) = next.nodes.get_mut(&name).filter(|_| self.live_node(&name).is_none()) {
                     definition.drained = Some(reason.clone());
-                } else if let Err(cause) =
-                    self.tools.scontrol_script(&script(&[(update("DRAIN", Some(&reason)), vec![&*name])].into()))
+                } else if let Err(cause) = self.tools.scontrol_script(&script([(Step::Drain(reason.clone()), &*name)]))
                 {
                     outcome.failed.insert(node.name.clone(), format!("cannot drain it as {former} was: {cause:#}"));
                     continue;
@@ -211,7 +211,7 @@ impl Cluster {
         // Going back is no use to a node that was invalid before.
         let before = earlier
             .map_or_else(|| old.filter(|_| node.is_some_and(|it| !it.is_invalid())).cloned(), |it| it.before.clone());
-        Some(Pending { effect, delivered: None, before, reason })
+        Some(Pending { effect, delivered: None, starts: None, before, reason })
     }
 
     /// The journal goes first, so that a crash between the two files is finished by the next run.
@@ -226,9 +226,6 @@ impl Cluster {
         (self.managed, self.overwritten, self.files_exist) = (next, None, true);
         if self.site.slurm.stalls {
             self.site = Site::read(&self.tools.conf)?;
-            if !self.site.slurm.stalls {
-                self.ask_controller();
-            }
         }
         self.journal.save(&self.dir)
     }

@@ -3,12 +3,16 @@
 mod audit;
 mod changes;
 mod cluster;
+mod controllers;
 mod delivery;
 mod devices;
 mod failures;
 mod fences;
 mod handing_over;
 mod machines;
+mod neighbours;
+mod power;
+mod reboots;
 pub mod rig;
 
 use std::{env, path::Path};
@@ -41,6 +45,19 @@ pub fn trials() -> Vec<Trial> {
         delivery::rendered_only,
         delivery::reverted_files,
     ];
+    let confined: &[Case] = cases![
+        devices::renumbering_gaps_and_mig,
+        reboots::a_faulty_node_returns_closed,
+        reboots::a_fence_outlasts_what_erases_a_drain,
+        power::the_job_that_a_node_boots_for_lives,
+        power::cloud_and_dynamic_nodes_are_known_by_their_hosts,
+        controllers::a_hung_controller_holds_up_nothing,
+        controllers::a_typo_in_slurm_conf_holds_up_no_fence,
+        controllers::clocks_that_differ_and_a_long_reservation_hold_up_no_change,
+        neighbours::a_node_in_no_switch_is_named,
+        neighbours::a_health_checks_drain_never_passes_for_ours,
+        neighbours::fence_mode_leaves_slurms_folder_alone,
+    ];
     let only_if = |ready: bool, cases| {
         crate::trials("slurm", &RELEASES, cases).into_iter().map(move |trial| {
             let ignored = trial.has_ignored_flag() || !ready;
@@ -50,7 +67,7 @@ pub fn trials() -> Vec<Trial> {
     let has_cgroup_v1 = Path::new("/sys/fs/cgroup/devices/devices.list").exists();
     only_if(true, plain)
         .chain(crate::trials("slurm", &["trixie"], cases![devices::autodetect_agrees_with_our_node_line]))
-        .chain(only_if(has_cgroup_v1, cases![devices::renumbering_gaps_and_mig]))
+        .chain(only_if(has_cgroup_v1, confined))
         .chain(only_if(env::var_os("HWMUSTER_MACHINES").is_some(), cases![machines::every_real_machine]))
         .collect()
 }

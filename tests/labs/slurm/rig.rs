@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::common::{cpus, host::Host, site::Site, wait_until};
+use crate::{
+    changes::rigs::{Rig, SlurmLab},
+    common::{cpus, host::Host, site::Site, wait_until},
+};
 
 /// Two sockets of 8 cores with 2 threads, and two GPUs on each. Slurm's CPUs 0-15 are socket 0.
 pub const GPU_NODE: &str = "32-threads-4-gpus.xml";
@@ -56,6 +59,11 @@ impl<'a> Slurm<'a> {
         host.ok("echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf; slurm-lab restart controller");
         slurm.site.set("slurm", keys);
         slurm
+    }
+
+    /// For jobs and Slurm's own commands, where another value has set up the site.
+    pub fn beside(host: &'a Host) -> Self {
+        Self { host, site: Site::idle(host) }
     }
 
     /// Only runs `init`, with these further options.
@@ -131,9 +139,10 @@ impl<'a> Slurm<'a> {
         value[..end.unwrap_or(0)].to_owned()
     }
 
-    /// The reason for which the node is drained, if it is.
+    /// The reason for which the node is drained or in the state FAIL, if it is.
     pub fn drained(&self, node: &str) -> Option<String> {
-        self.node(node, "State").contains("DRAIN").then(|| self.node(node, "Reason"))
+        let state = self.node(node, "State");
+        (state.contains("DRAIN") || state.contains("FAIL")).then(|| self.node(node, "Reason"))
     }
 
     /// Waits until the node is drained for a reason that starts with this text.
@@ -146,6 +155,12 @@ impl<'a> Slurm<'a> {
     #[track_caller]
     pub fn wait_for_state(&self, node: &str, state: &str) {
         wait_until(&format!("{node} is {state}"), || self.node(node, "State") == state);
+    }
+
+    /// Waits until this is its state, or one of its flags.
+    #[track_caller]
+    pub fn wait_for_flag(&self, node: &str, flag: &str) {
+        wait_until(&format!("{node} is {flag}"), || self.node(node, "State").split('+').any(|it| it == flag));
     }
 
     /// Submits a job that runs until it is cancelled, and gives its id.
@@ -223,4 +238,11 @@ impl Drop for Slurm<'_> {
             eprintln!("--- Slurm\n{}{}", self.host.run(state).stdout, self.site.admin("plan").stdout);
         }
     }
+}
+
+/// A lab with confined jobs, whose slurm.conf has these lines too once its controller is restarted.
+pub fn lab_with(release: &str, lines: &str) -> SlurmLab {
+    let lab = SlurmLab::start(release);
+    lab.host().write(CONF, format!("{}{lines}\n", lab.host().read(CONF)));
+    lab
 }

@@ -35,12 +35,13 @@ pub fn trials() -> Vec<Trial> {
     cases.iter().map(trial).collect()
 }
 
-const FILES: [&str; 12] = [
+const FILES: [&str; 13] = [
     "/usr/bin/hwmuster",
     "/etc/hwmuster/agent.env",
     "/usr/lib/systemd/system/hwmuster-agent.service",
     "/usr/lib/systemd/system/hwmuster-collector.service",
     "/usr/lib/sysusers.d/hwmuster.conf",
+    "/usr/share/hwmuster/systemd/collector-slurm-fence.conf",
     "/usr/share/hwmuster/systemd/collector-slurm.conf",
     "/usr/share/hwmuster/examples/collector.toml",
     "/usr/share/hwmuster/examples/prometheus-alerts.yml",
