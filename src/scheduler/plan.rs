@@ -59,6 +59,8 @@ pub struct NodePlan {
     pub missing_devices: bool,
     /// Whoever wrote its definition, that offers more GPUs than the node has.
     pub surplus_gpus: bool,
+    /// A part of what defines it cannot be read, so no comparison shows that the definition is true.
+    pub is_unreadable: bool,
     /// The scheduler may drop the node by itself, or give its place to another host: a cloud or a dynamic node.
     pub is_transient: bool,
 }

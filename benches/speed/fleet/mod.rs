@@ -3,6 +3,7 @@
 mod fences;
 mod load;
 mod machine;
+mod polling;
 
 use std::{
     process::{Child, Command, Stdio},
@@ -24,6 +25,7 @@ use crate::{
 use fences::Fences;
 use load::{Load, Outcome};
 use machine::Reports;
+use polling::Polling;
 
 const NODES: usize = 20_000;
 const LARGEST: usize = 100_000;
@@ -51,6 +53,7 @@ struct Life {
     /// The most that the collector had by the end of its steady state.
     peak: u64,
     steady: f64,
+    polling: Polling,
     writes: usize,
     files: Duration,
     plan: Duration,
@@ -180,7 +183,8 @@ fn live_with_slurm(nodes: usize) -> Life {
 
     let (heartbeats, page) = (fleet.settle(), fleet.first_page());
     let before = traces_of_writes(&host);
-    let steady = fleet.steady_state();
+    let mut steady = 0.0;
+    let polling = Polling::during(&host, || steady = fleet.steady_state());
     let writes = traces_of_writes(&host).iter().filter(|trace| !before.contains(trace)).count();
     let peak = fleet.collector().peak();
     let lost = fleet.lost();
@@ -202,6 +206,7 @@ fn live_with_slurm(nodes: usize) -> Life {
         defined,
         peak,
         steady,
+        polling,
         writes,
         files,
         plan,
@@ -237,7 +242,8 @@ pub fn with_slurm() -> Vec<Row> {
         row("The fleet page, first view", |it| it.page.into()),
         row("The collector's peak memory, storm to steady state", |it| Figure::Bytes(it.peak)).target(memory),
     ];
-    rows.into_iter().chain(full.fences.rows()).collect()
+    let polling = [full.polling.rows("no fence"), full.fences.polling.rows("some fences")];
+    rows.into_iter().chain(polling.into_iter().flatten()).chain(full.fences.rows()).collect()
 }
 
 pub fn largest() -> Vec<Row> {

@@ -142,7 +142,8 @@ impl FenceRecord {
         let path = dir.join(FENCES_FILE);
         let text = read_if_present(&path).transpose()?;
         Some(text.and_then(|text| Ok(serde_json::from_str(&text)?)).unwrap_or_else(|cause| {
-            let damage = format!("{} is damaged ({cause:#}). Restore it or remove it", path.display());
+            let damage =
+                format!("{} is damaged ({cause:#}). Restore it, or the next fence writes it anew", path.display());
             Self { damage: Some(damage), ..Self::default() }
         }))
     }

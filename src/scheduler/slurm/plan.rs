@@ -138,19 +138,16 @@ impl Cluster {
             let offered = self.line_in(&self.managed, name).map(|line| line.get("Gres"));
             let offered = offered.unwrap_or_else(|| self.live_node(name)?.gres());
             let devices = devices::of(node, &Shape::UNKNOWN, &self.settings, self.dialect().version);
-            entry.surplus_gpus = self.doubt(name).is_some() || gpu_count(offered) > devices.len();
+            entry.surplus_gpus = entry.is_unreadable || gpu_count(offered) > devices.len();
         }
         (entry, target)
     }
 
-    /// Why the files cannot be trusted for this node. A line with a typo looks deleted, which must neither hand its node
-    /// over nor open one that waits for that very edit.
+    /// Why the files cannot be trusted for this node. A line with a typo looks deleted, which must not hand it over.
     fn doubt(&self, name: &str) -> Option<String> {
-        let is_undefined =
-            self.live_node(name).is_some_and(|it| !it.is_dynamic()) && self.line_in(&self.managed, name).is_none();
-        let awaits_edit = self.site.line_of(name).is_some() && self.our_fence(name) == Some(FenceKind::Change);
-        let mistake = self.site.slurm.mistakes.first().or(self.site.gres.mistakes.first());
-        self.damage.as_ref().or(mistake.filter(|_| is_undefined || awaits_edit)).cloned()
+        let is_loaded = self.live_node(name).is_some_and(|node| !node.is_dynamic());
+        let is_undefined = is_loaded && self.line_in(&self.managed, name).is_none();
+        self.damage.as_ref().or(self.site.unreadable_line().filter(|_| is_undefined)).cloned()
     }
 
     /// What holds for a node whatever is to become of it.
@@ -166,6 +163,7 @@ impl Cluster {
             fence: if retired { Some(FenceKind::Retired) } else { self.our_fence(name) },
             closed_by_others: self.drain_of(name) == Some(Drain::Theirs) || opens_at_boot,
             opens_at_boot,
+            is_unreadable: self.damage.is_some() || self.site.unreadable_line().is_some(),
             ..NodePlan::default()
         };
         let Some(node) = self.live_node(name) else { return entry };
@@ -328,11 +326,12 @@ impl Cluster {
         plan.problems.extend(self.typo.iter().map(|typo| format!("Slurm cannot read slurm.conf. Correct it: {typo}")));
         if !next.nodes.is_empty() || (self.files_exist && self.site.nodes.is_empty()) {
             let any = |test: fn(&Definition) -> bool| next.nodes.values().any(test);
-            plan.problems.extend(lint::missing_lines(
-                &self.site,
-                any(|it| it.gpus() > 0),
-                any(|it| !it.gres.is_empty()),
-            ));
+            let missing = lint::missing_lines(&self.site, any(|it| it.gpus() > 0), any(|it| !it.gres.is_empty()));
+            if self.mode == Mode::Fence && self.managed.nodes.is_empty() {
+                plan.notes.extend(missing.iter().map(|line| format!("for write mode: {line}")));
+            } else {
+                plan.problems.extend(missing);
+            }
         }
         plan.problems.extend(self.settings.partitions.iter().flat_map(|layout| partitions::problems(layout, dialect)));
         plan.problems = plan.problems.drain(..).unique().collect();

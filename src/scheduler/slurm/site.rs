@@ -124,6 +124,11 @@ impl Site {
         decisive.pairs.get("AutoDetect").filter(|value| !value.eq_ignore_ascii_case("off"))
     }
 
+    /// The first mistake for which a line of slurm.conf or gres.conf was left out.
+    pub fn unreadable_line(&self) -> Option<&String> {
+        self.slurm.mistakes.first().or(self.gres.mistakes.first())
+    }
+
     pub fn is_cloud(&self, node: &str) -> bool {
         self.line_of(node).is_some_and(|line| line.effective.has("State", "CLOUD"))
     }

@@ -83,7 +83,7 @@ impl ByHand for SlurmLab {
     }
 
     fn contents(&self) -> String {
-        self.host().ok("tail -n +1 /etc/slurm/*.conf")
+        self.host().ok("ls -A /etc/slurm; tail -n +1 /etc/slurm/*.conf")
     }
 
     fn correct(&self) {

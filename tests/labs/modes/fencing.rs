@@ -24,7 +24,7 @@ pub fn what_is_faulty_or_has_become_false_is_closed_and_nothing_is_defined(rig: 
     }
     site.admin("apply").exits(0).says("n2: its definition is wrong").says("n4: is not defined in the scheduler");
     site.admin("plan n4").exits(3).says("# write mode would ");
-    site.admin("plan n1").says("n1: matches the scheduler");
+    site.admin("plan n1").exits(0).says("n1: matches the scheduler");
     wait_until("a job runs on n2", || rig.runs(on_mistaken));
     rig.assert_waits(on_faulty);
     cluster.heal("n3");

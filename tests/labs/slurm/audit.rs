@@ -1,6 +1,7 @@
 //! A cluster that was described by hand.
 
 use super::rig::{CONF, GPU_NODE, Slurm, lab};
+use crate::common::site::CONFIG;
 
 pub fn hand_written_mistakes_and_their_cure(release: &str) {
     let host = lab(release, &[]);
@@ -60,4 +61,15 @@ pub fn hand_written_nodes_are_fenced_for_their_own_hardware_alone(release: &str)
     // The lines still offer the GPU that this gives up.
     slurm.site.admin("accept n3").exits(0);
     assert_eq!(["n1", "n2", "n3"].map(|node| slurm.drained(node).is_some()), [false, true, true]);
+
+    // A typo in the very line that is false mends nothing, in either mode.
+    host.ok(&format!("sed -i 's/^mode = .*/mode = \"fence\"/' {CONFIG}"));
+    for (file, right, typo) in [("/etc/slurm/gres.conf", "Cores=", "Cores "), (CONF, "Sockets=", "Sockets ")] {
+        let text = host.read(file);
+        host.write(file, text.replace(right, typo));
+        slurm.site.admin("apply").says("is not Key=value");
+        host.write(file, text);
+        slurm.site.admin("apply");
+        assert_eq!(["n1", "n2"].map(|node| slurm.drained(node).is_some()), [false, true]);
+    }
 }

@@ -51,6 +51,33 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
     assert!(slurm.is_running(job));
 }
 
+/// From 24.11 each of these takes the place of our reason.
+pub fn any_verdict_of_slurms_leaves_our_drain_ours(release: &str) {
+    let host = lab(release, &[]);
+    let mut slurm = Slurm::init(&host, RESTARTS);
+    host.ok(&format!("sed -i s/GresTypes=gpu/GresTypes=gpu,scratch/ {CONF}; slurm-lab restart controller"));
+    slurm.site.configure("[[slurm.nodes]]\noptions = 'Gres=scratch:8'\n[[policy]]\nreserved_cores = 2");
+    slurm.site.start();
+    let healthy = ["n1", "n2"].map(|node| slurm.bring_up_with_driver(node));
+    for mut report in healthy.clone() {
+        report["gpus"][1]["state"] = "lost".into();
+        slurm.send(&report);
+    }
+    ["n1", "n2"].iter().for_each(|node| slurm.wait_for_drain(node, "hwmuster fault"));
+    host.ok("cd /etc/slurm-lab; cp -r /etc/slurm n1; cp -r /etc/slurm n2
+             sed -i s/scratch:8/scratch:4/ n1/hwmuster-nodes.conf
+             sed -i 's/CpuSpecList=[^ ]*/CpuSpecList=4-5/' n2/hwmuster-nodes.conf; slurm-lab restart 'n[1-2]'");
+    slurm.wait_for_flag("n1", "INVALID_REG");
+    if release != "bookworm" {
+        slurm.wait_for_drain("n1", "gres/scratch");
+        slurm.wait_for_drain("n2", "CoreSpec differ");
+    }
+    slurm.site.admin("apply");
+    host.ok("rm -r /etc/slurm-lab/n[12]; slurm-lab restart 'n[1-2]'");
+    (0..3).for_each(|_| healthy.iter().for_each(|report| slurm.send(report)));
+    ["n1", "n2"].iter().for_each(|node| drop(slurm.given(slurm.submit_gpu_job(node))));
+}
+
 pub fn faults_with_their_own_reasons_share_a_command(release: &str) {
     let host = lab(release, &[]);
     let mut slurm = Slurm::init(&host, RESTARTS);

@@ -35,6 +35,7 @@ pub fn trials() -> Vec<Trial> {
         devices::a_sliced_gpu_is_never_offered_whole,
         fences::only_our_own_drains_are_lifted,
         fences::faults_with_their_own_reasons_share_a_command,
+        fences::any_verdict_of_slurms_leaves_our_drain_ours,
         fences::burn_in_and_retirement,
         handing_over::typed_jobs_still_run,
         failures::a_rejected_change_leaves_a_working_cluster,

@@ -77,7 +77,7 @@ pub fn fence_mode_leaves_slurms_folder_alone(release: &str) {
     nodes.iter().for_each(|node| slurm.wait_for_flag(node, "INVALID_REG"));
     host.ok("rm -r /etc/slurm-lab/n[12]; slurm-lab restart n[1-2]");
     nodes.iter().for_each(|node| cluster.heal(node));
-    nodes.iter().for_each(|node| drop(cluster.gpu_of(node, lab.submit(node))));
+    nodes.iter().for_each(|node| _ = cluster.gpu_of(node, lab.submit(node)));
     assert_eq!(folder(), before);
 
     let init = "hwmuster init --dir site --listen 127.0.0.1:7 --scheduler slurm --mode fence";

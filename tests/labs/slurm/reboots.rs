@@ -28,7 +28,7 @@ pub fn a_faulty_node_returns_closed(release: &str) {
     queued.iter().for_each(|&job| lab.assert_waits(job));
 
     nodes.iter().for_each(|node| cluster.heal(node));
-    nodes.iter().zip(queued).take(3).for_each(|(node, job)| drop(cluster.gpu_of(node, job)));
+    nodes.iter().zip(queued).take(3).for_each(|(node, job)| _ = cluster.gpu_of(node, job));
     assert!(slurm.drained("n4").is_some_and(|reason| reason.starts_with("fan")));
 }
 
