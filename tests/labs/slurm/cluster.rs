@@ -24,7 +24,8 @@ pub fn from_agents_to_jobs(release: &str) {
     slurm.site.start();
     slurm.bring_up(&["node01", "node02", "node03", "node04"], CPU_NODE);
     slurm.bring_up(&["node05", "node06"], GPU_NODE);
-    insta::assert_snapshot!(format!("files-{release}"), host.read(NODES_FILE) + &host.read(GRES_FILE));
+    let dialect = if release == "bookworm" { release } else { "trixie" };
+    insta::assert_snapshot!(format!("files-{dialect}"), host.read(NODES_FILE) + &host.read(GRES_FILE));
 
     // The GPU jobs come first on one node, and last on the other.
     let mut jobs = slurm.fill_gpus("node05", "-p gpu").to_vec();

@@ -91,7 +91,7 @@ pub fn linked_gpus_go_together(release: &str) {
     slurm.send(&report);
     slurm.wait_for_state("n1", "IDLE");
     slurm.bring_up(&["n2"], GPU_NODE);
-    assert_eq!(host.read(NODES_FILE).contains("RestrictedCoresPerGPU=3"), release == "trixie");
+    assert_eq!(host.read(NODES_FILE).contains("RestrictedCoresPerGPU=3"), release != "bookworm");
     let pair = slurm.given(slurm.submit("-w n1 --gpus=2 --cpus-per-gpu=2")).gpus;
     assert!(pair == [0, 3].into() || pair == [1, 2].into(), "{pair:?}");
 }

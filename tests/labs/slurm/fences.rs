@@ -34,7 +34,7 @@ pub fn only_our_own_drains_are_lifted(release: &str) {
         "cp -r /etc/slurm /etc/slurm-lab/n3; sed -i '$d' /etc/slurm-lab/n3/hwmuster-gres.conf; slurm-lab restart n3",
     );
     wait_until("n3 is invalid", || slurm.node("n3", "State").contains("INVALID_REG"));
-    assert_eq!(slurm.node("n3", "Reason").starts_with("gres/gpu"), release == "trixie");
+    assert_eq!(slurm.node("n3", "Reason").starts_with("gres/gpu"), release != "bookworm");
     slurm.site.admin("apply");
     host.ok("rm -r /etc/slurm-lab/n3; slurm-lab restart n3");
 
@@ -74,6 +74,9 @@ pub fn any_verdict_of_slurms_leaves_our_drain_ours(release: &str) {
     }
     slurm.site.admin("apply");
     host.ok("rm -r /etc/slurm-lab/n[12]; slurm-lab restart 'n[1-2]'");
+    // The controller compares the reserved cores with those of the registration before.
+    wait_until("n2 has registered", || slurm.node("n2", "CPUSpecList") == "0-1,16-17");
+    slurm.daemons("restart", "n2");
     (0..3).for_each(|_| healthy.iter().for_each(|report| slurm.send(report)));
     ["n1", "n2"].iter().for_each(|node| drop(slurm.given(slurm.submit_gpu_job(node))));
 }
