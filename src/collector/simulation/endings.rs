@@ -9,6 +9,7 @@ use super::{
     promises,
     run::{Failure, Run},
     site::Fault,
+    slurm::Power,
     world::{NAMES, World},
 };
 use crate::collector::store::Departure;
@@ -101,6 +102,13 @@ impl Run {
     pub fn leave(&mut self) -> Result<(), Failure> {
         self.site.mend();
         self.world().config = Arc::new(self.site.config().unwrap());
+        // Nothing closes a node after we have left, so no reboot or health check may be left to open one.
+        self.world().hosts.iter_mut().for_each(|host| host.slurm.is_ailing = false);
+        while let Some(node) = (0..NODES).find(|&node| self.world().hosts[node].slurm.power != Power::On) {
+            self.strike(Fault::CancelReboot, node);
+            self.strike(Fault::PowerUp, node);
+            self.run_for(2000)?;
+        }
         self.run_for(20_000)?;
         self.world().oracle.excuse_until(u64::MAX / 2);
         for attempt in 0..ATTEMPTS {
@@ -108,10 +116,8 @@ impl Run {
                 break;
             } else if self.is_terminal_free() {
                 // A change that is half made has to be finished first.
-                self.world().hosts.iter_mut().for_each(|host| {
-                    host.load();
-                    host.restart_slurmd();
-                });
+                self.world().load_files();
+                self.world().restart_due_slurmds();
                 self.start(Process::command(&self.server, |admin| admin.leave(|_| Ok(()))));
             }
             self.meet_mishap(attempt, &[], 0)?;

@@ -8,6 +8,7 @@ use super::{
     promises,
     run::Run,
     site::Fault,
+    slurm::Power,
     world::NAMES,
 };
 use crate::{
@@ -36,6 +37,7 @@ impl Run {
         self.world().note(|| format!("FAULT {fault:?} {}", if is_local { NAMES[node] } else { "" }));
         self.strike_machine(fault, node);
         self.strike_scheduler(fault, node);
+        self.strike_slurm(fault, node);
         self.strike_as_administrator(fault, node);
         self.strike_server(fault, node);
     }
@@ -64,7 +66,10 @@ impl Run {
             Fault::SwapAll if self.clones[node].is_some() => return,
             Fault::SwapAll => *machine = Machine::new(number),
             Fault::Clone
-                if self.processes[COMMAND].is_none() && world.fits(node) && !world.oracle.nodes[node].past_is_lost =>
+                if self.processes[COMMAND].is_none()
+                    && world.fits(node)
+                    && !world.oracle.nodes[node].past_is_lost
+                    && world.hosts[node].slurm.power == Power::On =>
             {
                 return self.clones[node] = Some((Machine::new(number), world.random.u32(1..4)));
             }
@@ -77,12 +82,10 @@ impl Run {
         if reboots {
             machine.boot = number;
             let host = &mut world.hosts[node];
-            host.jobs = Default::default();
-            host.restart_slurmd();
-            // `scontrol reboot ASAP nextstate=resume`
-            if world.kind == Kind::Slurm && world.random.u8(..4) == 0 {
-                host.erase_fence(world.kind);
+            if host.slurm.power.has_slurmd() {
+                host.jobs = Default::default();
             }
+            host.restart_slurmd(world.now);
             // No report outlasts the exchange of all GPUs.
             self.late.retain(|(_, other, _)| *other != node);
             let memory = &world.oracle.nodes[node];
@@ -101,19 +104,16 @@ impl Run {
         }
         let (until, host) = (world.now + world.random.u64(..8000), &mut world.hosts[node]);
         match fault {
-            Fault::Reserve => host.reserved_until = Some(until),
+            Fault::Reserve if world.kind == Kind::Slurm && world.random.bool() => host.reserved_until = Some(u64::MAX),
+            Fault::Reserve => host.reserved_until = host.reserved_until.max(Some(until)),
             Fault::Drain => host.drain_by_hand(world.kind),
-            Fault::SetDown if world.kind != Kind::Gridengine && host.live.is_some() && !host.drained_by_hand => {
+            Fault::SetDown if world.kind == Kind::Gridengine || host.slurm.power != Power::On => {}
+            Fault::SetDown if host.live.is_some() && !host.drained_by_hand => {
                 (host.is_down, host.jobs) = (true, Default::default());
                 world.oracle.nodes[node].down_in_boot = world.machines[node].boot;
             }
-            Fault::Resume => {
-                if world.kind != Kind::Gridengine || !host.drained_by_hand {
-                    host.erase_fence(world.kind);
-                }
-                (host.drained_by_hand, host.is_down) = (false, false);
-            }
-            Fault::RestartSlurmd => host.restart_slurmd(),
+            Fault::Resume => host.resume_by_hand(world.kind),
+            Fault::RestartSlurmd => host.restart_slurmd(world.now),
             Fault::SchedulerDown => world.down_until = until,
             Fault::SchedulerSlow => world.slow_until = until,
             Fault::SchedulerFlaky => world.flaky_until = until,
@@ -184,7 +184,7 @@ impl Run {
                     // A round that is under way still counts it for the brake.
                     memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
                 }
-                Order::Release => memory.fence_waived = true,
+                Order::Release => (memory.fence_waived, memory.last_touched) = (true, world.now),
                 Order::Retire | Order::Hold(_) => {}
             }
         }

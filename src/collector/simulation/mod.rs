@@ -3,6 +3,7 @@
 //! A seed decides every fault and every interleaving. The collector's two lanes and one command are coroutines, which
 //! can be paused, stopped or killed wherever they ask their environment for anything. `docs/testing.md` has the method.
 
+mod backend;
 mod endings;
 mod faults;
 mod machine;
@@ -10,8 +11,12 @@ mod model;
 mod oracle;
 mod process;
 mod promises;
+mod reading;
 mod run;
 mod site;
+mod slurm;
+mod slurm_faults;
+mod unattended;
 mod world;
 
 use std::{

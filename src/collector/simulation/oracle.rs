@@ -10,6 +10,7 @@ pub struct Oracle {
     pub nodes: [Memory; NODES],
     /// Until then the collector, its disk or the scheduler is away, so no deadline runs.
     pub excused_until: u64,
+    pub last_audit: Option<u64>,
     /// Two names of one machine, and whether a person's drain has to follow it.
     pub renamed: Option<([usize; 2], bool)>,
     pub was_braked: Vec<usize>,
@@ -42,8 +43,12 @@ pub struct Memory {
     pub unfit_since: Option<u64>,
     /// The boot during which a person last set it down.
     pub down_in_boot: u32,
-    /// When a person last drained or resumed it.
+    /// When somebody else last changed its state in the scheduler, or released it.
     pub last_touched: u64,
+    /// Since when it has had a reason of ours that we could have cleared.
+    pub reason_left_since: Option<u64>,
+    /// What looks like our drain is the health checker's, and we are to blame for that.
+    pub hides_checker: bool,
     pub last_theirs: Option<u64>,
     pub last_not_theirs: u64,
     /// When it last counted for the brake, and for a roll-out.

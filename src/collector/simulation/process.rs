@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::{
-    model::Host,
-    world::{Call, Reading, Shared},
+    reading::Reading,
+    world::{Call, Shared},
 };
 use crate::{
     collector::{
@@ -135,9 +135,11 @@ impl Simulated<'_> {
                 let distribution = world.get().random.u64(100..5000);
                 let restarts = world.get().restarts_slurmd;
                 self.yielder.suspend(Pause::For(distribution));
-                world.get().hosts.iter_mut().for_each(Host::load);
+                world.get().load_files();
                 self.yielder.suspend(Pause::For(500));
-                world.get().hosts.iter_mut().filter(|_| restarts).for_each(Host::restart_slurmd);
+                if restarts {
+                    world.get().restart_due_slurmds();
+                }
             }
         }
         self.yielder.suspend(Pause::For(time));
@@ -167,13 +169,13 @@ impl Environment for Simulated<'_> {
         let world = &self.server.world;
         let latency = world.get().latency();
         self.pause(latency / 2);
-        let (hosts, is_up) = {
+        let (hosts, controller_started, is_up) = {
             let world = world.get();
-            (world.hosts.clone(), world.now >= world.down_until)
+            (world.hosts.clone(), world.controllers.started, world.now >= world.down_until)
         };
         self.pause(latency / 2);
         ensure!(is_up, "the scheduler is down");
-        Ok(Box::new(Reading { world: world.clone(), kind, hosts }))
+        Ok(Box::new(Reading { world: world.clone(), kind, hosts, controller_started }))
     }
 
     fn lock(&self, _: &Store, lock: Lock, patience: Duration) -> Result<Option<Held>> {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// From an acknowledged fault to a closed node.
-const DEADLINE: u64 = 2000;
+pub const DEADLINE: u64 = 2000;
 /// How old a reading that a decision rests on can be, where commands are slow.
 const RECENT: u64 = 10_000;
 
@@ -37,7 +37,7 @@ impl World {
         self.oracle.broken.get_or_insert_with(|| (Some(node), format!("{promise}: {} {how}", NAMES[node])));
     }
 
-    fn is_recent(&self, time: Option<u64>) -> bool {
+    pub fn is_recent(&self, time: Option<u64>) -> bool {
         time.is_some_and(|time| self.now <= time + RECENT)
     }
 
@@ -68,6 +68,9 @@ impl World {
     pub fn check_step(&mut self, store: &Store) {
         let now = self.now;
         self.check_renamed();
+        if self.config.mode == Mode::Audit {
+            self.oracle.last_audit = Some(now);
+        }
         for node in 0..NODES {
             let (host, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
             let open_to = |slot| self.danger(node, slot, !memory.past_is_lost).filter(|_| host.takes_job(slot));
@@ -76,9 +79,11 @@ impl World {
 
             let memory = &mut self.oracle.nodes[node];
             memory.unfit_since = unfit.then(|| memory.unfit_since.unwrap_or(now));
+            memory.reason_left_since = host.slurm.left_reason.as_ref().map(|_| memory.reason_left_since.unwrap_or(now));
+            memory.hides_checker &= host.slurm.is_ailing && host.our_state().is_some();
             memory.exposed_since =
                 danger.map(|_| memory.exposed_since.unwrap_or(now).max(self.oracle.excused_until.min(now)));
-            if host.drained_by_hand || host.is_down {
+            if host.has_lasting_drain() || host.is_down {
                 memory.last_theirs = Some(now)
             } else {
                 memory.last_not_theirs = now
@@ -96,23 +101,6 @@ impl World {
                 memory.next_look = now + 200;
                 self.check_exposure(node, danger, since, store);
             }
-        }
-    }
-
-    /// P1 with no delay: a node that is down opens as soon as it passes the gate, and a queued job starts.
-    pub fn pass_gate(&mut self, node: usize) {
-        let memory = &self.oracle.nodes[node];
-        if !self.hosts[node].is_down || memory.down_in_boot == self.machines[node].boot {
-            return;
-        }
-        // The gate cannot know what people have done since our last look.
-        let is_known =
-            !self.is_recent(Some(memory.last_not_theirs.max(memory.last_touched).max(self.oracle.excused_until)));
-        let is_judged = is_known && !memory.past_is_lost && self.config.mode == Mode::Write && !self.is_disk_full;
-        self.hosts[node].is_down = false;
-        let open_to = |slot| self.danger(node, slot, true).filter(|_| self.hosts[node].takes_job(slot));
-        if let Some(danger) = (0..GPUS).find_map(open_to).filter(|_| is_judged) {
-            self.breaks("P1", node, format!("passes the gate and opens by itself with {danger}"));
         }
     }
 
@@ -138,10 +126,10 @@ impl World {
     /// P1, P2 and P7, for an order that would let jobs in.
     pub fn check_fence_order(&mut self, node: usize, wanted: Option<&Fence>) {
         let (before, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
-        let (fence, fence_works) = before.fenced(self.kind, wanted);
-        let after = Host { fence, fence_works, ..before.clone() };
+        let mut after = before.clone();
+        after.set_fence(self.kind, wanted);
         let was_fault = before.fence_kind() == Some(FenceKind::Fault) && !memory.fence_waived;
-        let opened = (0..GPUS).filter(|&slot| before.is_fenced(slot) && after.takes_job(slot)).collect::<Vec<_>>();
+        let opened = (0..GPUS).filter(|&slot| before.is_fenced(slot) && after.is_open(slot)).collect::<Vec<_>>();
         let danger = opened.iter().find_map(|&slot| match (memory.forgotten, memory.past_is_lost) {
             (true, _) => self.danger(node, slot, false).filter(|_| was_fault),
             (_, true) => {
@@ -158,7 +146,7 @@ impl World {
         }
     }
 
-    /// P3 and P4.
+    /// P2, P3 and P4.
     pub fn check_fence_effect(&mut self, node: usize, before: &Host, store: &Store) {
         let host = &self.hosts[node];
         let quota = host.fence.as_ref().and_then(|fence| match fence.kind {
@@ -189,12 +177,21 @@ impl World {
         let is_free = (memory.brake_waived && quota == Some(Quota::Brake))
             || memory.past_is_lost
             || self.now < self.oracle.excused_until + RECENT;
-        let (lifts_theirs, is_same) =
-            (before.drained_by_hand && !host.drained_by_hand, before.fence_kind() == host.fence_kind());
+        let is_same = before.fence_kind() == host.fence_kind();
+        let lifts_theirs = before.has_lasting_drain() && !host.drained_by_hand;
+        let lifts_checkers = memory.hides_checker && host.our_state().is_none();
+        let ends_job = before.is_busy() && !host.is_busy() && quota != Some(Quota::Brake);
+        let leaves_reason = host.slurm.left_reason.is_some() && before.slurm.left_reason.is_none();
         if quota.is_some() && is_new && !is_free && closed >= limit {
             self.breaks("P3", node, format!("is closed for {quota:?}, although {closed} others are"));
         } else if lifts_theirs {
             self.breaks("P4", node, "has lost a person's drain");
+        } else if lifts_checkers {
+            self.breaks("P4", node, "has lost the health checker's drain, which had taken over our reason");
+        } else if leaves_reason {
+            self.breaks("P4", node, "is left with our reason, which the health checker would take over");
+        } else if ends_job {
+            self.breaks("P2", node, "has lost the job that it was powering up for");
         }
         let memory = &mut self.oracle.nodes[node];
         if !is_same {

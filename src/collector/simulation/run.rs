@@ -12,9 +12,12 @@ use rusqlite::Connection;
 use super::{
     faults::COMMAND,
     machine::{CardState, Driver, Machine, NODES},
+    model::Host,
     process::{Process, Server},
     promises,
-    site::Site,
+    site::{Fault, Site},
+    slurm::{self, Controllers, Power},
+    slurm_faults::Boot,
     world::{NAMES, Shared, World},
 };
 use crate::{
@@ -47,6 +50,7 @@ pub struct Run {
     pub next_report: [u64; NODES],
     /// Each node's second machine, with the runs of the boot gate that it has yet to make.
     pub clones: [Option<(Machine, u32)>; NODES],
+    pub boots: [Option<Boot>; NODES],
     /// Reports that are held up on their way, with the time at which they arrive.
     pub late: Vec<(u64, usize, Machine)>,
     pub restart_at: Option<u64>,
@@ -82,12 +86,20 @@ impl Run {
         let mut random = fastrand::Rng::with_seed(seed);
         let site = Site::new([Kind::Oar, Kind::Slurm, Kind::Gridengine][(seed % 3) as usize], &mut random);
         let next_report = std::array::from_fn(|_| if random.u8(..5) == 0 { random.u64(..60_000) } else { 0 });
+        let keeps_reasons = site.kind == Kind::Slurm && random.bool();
+        // munge allows five minutes between two clocks.
+        let mut skew = || random.i64(-150..150);
+        let controllers = Controllers { skews: [skew(), skew()], started: -1000, backup_hangs_until: 0 };
+        let mut slurm = || slurm::Node { keeps_reasons, skew: skew(), slurmd_started: -1000, ..Default::default() };
+        let hosts = std::array::from_fn(|_| Host { slurm: slurm(), ..Host::default() });
         let world = World {
             now: 0,
             kind: site.kind,
             config: Arc::new(site.config().unwrap()),
             machines: std::array::from_fn(|node| Machine::new(10 * node as u32)),
-            hosts: Default::default(),
+            hosts,
+            controllers,
+            job_odds: random.choice([20, 20, 250]).unwrap(),
             restarts_slurmd: random.bool(),
             is_disk_full: false,
             down_until: 0,
@@ -103,7 +115,7 @@ impl Run {
         db.execute_batch(&MIGRATIONS.concat()).unwrap();
         let (world, store) = (Shared(Arc::new(Mutex::new(world))), Store::new(db, Path::new("simulated")));
         let server = Rc::new(Server { world, store, locks: Default::default(), news: Default::default() });
-        let (processes, heard, clones, late, full_until) = Default::default();
+        let (processes, heard, clones, boots, late, full_until) = Default::default();
         Self {
             seed,
             server,
@@ -112,6 +124,7 @@ impl Run {
             site,
             next_report,
             clones,
+            boots,
             late,
             restart_at: Some(0),
             full_until,
@@ -231,9 +244,12 @@ impl Run {
 
     /// The node's agent reports, and so does its clone's.
     fn report(&mut self, node: usize) {
-        let machine = self.world().machines[node].clone();
         let now = self.world().now;
         self.next_report[node] = now + self.server.world.get().random.u64(REPORT_INTERVAL);
+        if !self.follow_boot(node) {
+            return;
+        }
+        let machine = self.world().machines[node].clone();
         let receipt = self.deliver(node, &machine, "its report");
         let is_acknowledged = receipt.is_some();
         if is_acknowledged {
@@ -254,9 +270,11 @@ impl Run {
                 }
             }
         }
-        if receipt.is_some_and(|receipt| receipt.synced) {
+        let is_synced = receipt.is_some_and(|receipt| receipt.synced);
+        if is_synced {
             self.world().pass_gate(node);
         }
+        self.follow_report(node, is_synced);
         match self.clones[node].clone() {
             Some((_, 0)) if is_acknowledged => self.clones[node] = None,
             Some((clone, left @ 1..)) => {
@@ -310,7 +328,7 @@ impl Run {
         for (machine, host) in world.machines.iter_mut().zip(&mut world.hosts) {
             machine.driver = Driver::Works;
             machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
-            (host.drained_by_hand, host.is_down) = (false, false);
+            (host.drained_by_hand, host.is_down, host.slurm.is_ailing) = (false, false, false);
         }
     }
 
@@ -338,8 +356,12 @@ impl Run {
                 }
                 None => false,
             };
+            // Nothing wakes a node that is closed, and nobody does to restart its slurmd.
+            if host.slurm.power == Power::Down && !listing.as_ref().is_some_and(|it| it.status.contains("slurmd")) {
+                self.strike(Fault::PowerUp, node);
+            }
             match &listing {
-                _ if is_right => continue,
+                _ if is_right && host.slurm.power == Power::On => continue,
                 None => {}
                 Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
                 Some(it)
@@ -350,7 +372,7 @@ impl Run {
                 {
                     self.order(node, Order::Release);
                 }
-                Some(it) if it.status.contains("slurmd") => self.world().hosts[node].restart_slurmd(),
+                Some(it) if it.status.contains("slurmd") => self.strike(Fault::RestartSlurmd, node),
                 Some(it) if it.status.contains("hwmuster apply") => self.apply(Some(node)),
                 Some(_) => {}
             }

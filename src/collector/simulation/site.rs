@@ -23,7 +23,17 @@ pub enum Fault {
     Drain,
     SetDown,
     Resume,
+    OrderReboot,
+    CancelReboot,
+    /// By power saving, and by `State=POWER_DOWN`.
+    Suspend,
+    PowerDown,
+    PowerUp,
+    /// The health check begins or ceases to fail.
+    Ail,
     RestartSlurmd,
+    HangBackup,
+    Takeover,
     SchedulerDown,
     SchedulerSlow,
     SchedulerFlaky,
@@ -86,6 +96,20 @@ const FAULTS: &[(Fault, u32)] = {
     ]
 };
 
+const SLURM_FAULTS: &[(Fault, u32)] = {
+    use Fault::*;
+    &[
+        (OrderReboot, 12),
+        (CancelReboot, 4),
+        (Suspend, 10),
+        (PowerDown, 3),
+        (PowerUp, 4),
+        (Ail, 8),
+        (HangBackup, 2),
+        (Takeover, 2),
+    ]
+};
+
 /// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
 pub struct Site {
     pub kind: Kind,
@@ -106,7 +130,8 @@ pub struct Site {
 impl Site {
     pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
         let rarity = random.u8(2..6);
-        let prone = FAULTS.iter().filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
+        let all = FAULTS.iter().chain(SLURM_FAULTS.iter().filter(|_| kind == Kind::Slurm));
+        let prone = all.filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
         let faults = prone.flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight as usize)).collect();
         let (brake, rolling, burn_in) = (random.usize(1..4), random.usize(1..3), random.u8(..6) == 0);
         let (audits, is_broken, reserved, rack, whole_node, has_backup) = Default::default();

@@ -2,18 +2,18 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Result, bail, ensure};
-
 use super::{
+    backend::{Backend, Daemon},
     machine::{Machine, NODES},
     model::Host,
     oracle::Oracle,
+    slurm::{Controllers, Power},
 };
 use crate::{
     collector::{config::Config, store::Store},
     drift::Time,
     hardware::NodeName,
-    scheduler::{Change, DesiredNode, Fence, Handover, Kind, Outcome, Plan, Scheduler, WriteOrder},
+    scheduler::{Fence, Kind},
 };
 
 pub const NAMES: [&str; NODES] = ["n0", "n1", "n2", "n3", "n4"];
@@ -31,6 +31,9 @@ pub struct World {
     pub config: Arc<Config>,
     pub machines: [Machine; NODES],
     pub hosts: [Host; NODES],
+    pub controllers: Controllers,
+    /// A free GPU gets a job at one step in so many.
+    pub job_odds: u8,
     /// Whether a write restarts slurmd, or a person has to.
     pub restarts_slurmd: bool,
     pub is_disk_full: bool,
@@ -78,12 +81,32 @@ impl World {
         if self.now < self.slow_until {
             self.oracle.excuse_until(self.now + latency);
         }
-        latency
+        latency + Backend::delay(&self.controllers, self.now)
+    }
+
+    pub fn backend(&self) -> Backend<'_> {
+        Backend { kind: self.kind, hosts: &self.hosts, controller_started: self.controllers.started }
     }
 
     /// Whether a command fails although the scheduler is up. It may have worked all the same.
-    fn fails(&mut self) -> bool {
+    pub fn fails(&mut self) -> bool {
         self.now < self.flaky_until && self.random.bool()
+    }
+
+    /// The backend's step after the files are delivered.
+    pub fn load_files(&mut self) {
+        if self.backend().loads() {
+            self.controllers.load(&mut self.hosts, self.now);
+        }
+    }
+
+    /// And the one after that: `restart_slurmd`.
+    pub fn restart_due_slurmds(&mut self) {
+        for node in 0..NODES {
+            if self.backend().awaited(&self.hosts[node]) == Some(Daemon::Slurmd) {
+                self.hosts[node].restart_slurmd(self.now);
+            }
+        }
     }
 
     /// What the scheduler does by itself: orders take effect, jobs end, and queued ones take whatever is open.
@@ -91,106 +114,21 @@ impl World {
         let now = self.now;
         for (_, node, fence) in self.in_flight.extract_if(.., |(time, ..)| *time <= now).collect::<Vec<_>>() {
             let before = self.hosts[node].clone();
-            (self.hosts[node].fence, self.hosts[node].fence_works) = before.fenced(self.kind, fence.as_ref());
-            self.note(|| format!("{} in the scheduler: {fence:?}", NAMES[node]));
+            self.hosts[node].set_fence(self.kind, fence.as_ref());
+            let means = self.hosts[node].slurm.means;
+            self.note(|| format!("{} in the scheduler: {fence:?} by {means:?}", NAMES[node]));
             self.check_fence_effect(node, &before, store);
         }
         for host in &mut self.hosts {
             host.reserved_until.take_if(|end| *end <= now);
             for slot in 0..host.jobs.len() {
-                host.jobs[slot].take_if(|end| *end <= now);
-                if queue_is_full && host.jobs[slot].is_none() && host.takes_job(slot) && self.random.u8(..20) == 0 {
-                    host.jobs[slot] = Some(now + self.random.u64(200..6000));
+                host.jobs[slot].take_if(|end| *end <= now && host.slurm.power != Power::PoweringUp);
+                let is_free = queue_is_full && host.jobs[slot].is_none() && host.takes_job(slot);
+                if is_free && self.random.u8(..self.job_odds) == 0 {
+                    (host.jobs[slot], host.slurm.left_reason) = (Some(now + self.random.u64(200..6000)), None);
                 }
             }
+            host.follow_power();
         }
-    }
-}
-
-/// The scheduler as it was read at one moment.
-pub struct Reading {
-    pub world: Shared,
-    pub kind: Kind,
-    pub hosts: [Host; NODES],
-}
-
-impl Scheduler for Reading {
-    fn plan(&self, fleet: &[DesiredNode]) -> Plan {
-        let plans = fleet
-            .iter()
-            .map(|node| (node.name.clone(), self.hosts[index(&node.name)].plan(self.kind, node, &self.hosts)));
-        Plan { nodes: plans.collect(), ..Plan::default() }
-    }
-
-    fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
-        self.hosts[index(&node.name)].fence_differs(self.kind, wanted)
-    }
-
-    fn set_fences(&self, orders: &[(&DesiredNode, Option<Fence>)]) -> Result<Outcome> {
-        let world = &mut *self.world.get();
-        let (latency, fails) = (world.latency(), world.fails());
-        world.call = Some(Call::Wait(latency));
-        ensure!(world.now >= world.down_until, "the scheduler is down");
-        for (node, fence) in orders {
-            let node = index(&node.name);
-            world.note(|| format!("{} is ordered: {fence:?}", NAMES[node]));
-            world.check_fence_order(node, fence.as_ref());
-            if !fails || world.random.bool() {
-                world.in_flight.push((world.now + latency, node, fence.clone()));
-            }
-        }
-        if fails { bail!("the command failed") } else { Ok(Outcome::default()) }
-    }
-
-    fn write(&self, order: &WriteOrder) -> Result<Outcome> {
-        let (world, mut outcome) = (&mut *self.world.get(), Outcome::default());
-        let (latency, fails) = (world.latency(), world.fails());
-        world.call = Some(if self.kind == Kind::Slurm && !fails { Call::Activate } else { Call::Wait(latency) });
-        ensure!(world.now >= world.down_until, "the scheduler is down");
-        for ordered in &order.nodes {
-            let node = index(&ordered.node.name);
-            world.check_write_order(
-                node,
-                &self.hosts[node].plan(self.kind, ordered.node, &self.hosts),
-                ordered.changes,
-            );
-            let before = world.hosts[node].clone();
-            if let Err(cause) = before.plan(self.kind, ordered.node, &world.hosts).check_before_write(ordered.changes) {
-                outcome.failed.insert(ordered.node.name.clone(), cause);
-            } else if !fails || world.random.bool() {
-                world.hosts[node].drained_by_hand |= before.inherits_drain(ordered.node, &world.hosts);
-                world.hosts[node].write(self.kind, before.target(self.kind, ordered.node), ordered.fence);
-                world.note(|| {
-                    format!(
-                        "{} is written: {:?}",
-                        NAMES[node],
-                        ordered.changes.iter().map(ToString::to_string).collect::<Vec<_>>()
-                    )
-                });
-                world.check_write_effect(node, &before);
-            }
-        }
-        if fails { bail!("the command failed") } else { Ok(outcome) }
-    }
-
-    /// The model has no queue of requests.
-    fn stranded_jobs(&self, _: &[DesiredNode]) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn handover(&self) -> Result<Handover> {
-        ensure!(self.hosts.iter().all(|host| host.stage.is_none()), "a change is not in effect yet");
-        let fences = self.hosts.iter().filter_map(|host| Some(Change::Remove(host.fence.as_ref()?.text())));
-        Ok(Handover { changes: fences.collect(), notes: Vec::new() })
-    }
-
-    fn hand_over(&self) -> Result<()> {
-        let world = &mut *self.world.get();
-        let (latency, fails, kind) = (world.latency(), world.fails(), world.kind);
-        world.call = Some(Call::Wait(latency));
-        ensure!(world.now >= world.down_until, "the scheduler is down");
-        let done = if fails { world.random.usize(..NODES) } else { NODES };
-        world.hosts[..done].iter_mut().for_each(|host| host.hand_over(kind));
-        if fails { bail!("the command failed") } else { Ok(()) }
     }
 }
