@@ -42,6 +42,20 @@ fn definition(kind: Kind, node: &DesiredNode) -> Definition {
     values
 }
 
+/// On Slurm, the site's own lines are never changed. Their mistakes are named.
+fn audited(plan: NodePlan, node: &DesiredNode) -> NodePlan {
+    let is_hardware =
+        |change: &&Change| !matches!(change, Change::Value { key, .. } if ["rack", "reserved"].contains(&&**key));
+    let mistakes = plan.changes.iter().filter(is_hardware).filter(|_| node.intent == Intent::Define);
+    NodePlan {
+        problems: mistakes.map(ToString::to_string).collect(),
+        refusal: (node.intent == Intent::Retire).then(|| "the site defines it".into()),
+        changes: Vec::new(),
+        needs_idle: false,
+        ..plan
+    }
+}
+
 impl Backend<'_> {
     /// It talks only to the first controller that answers.
     pub fn delay(controllers: &Controllers, now: u64) -> u64 {
@@ -88,7 +102,7 @@ impl Backend<'_> {
         let is_reserved = host.reserved_until.is_some() && kind != Kind::Slurm;
         // A reboot is nobody's fence, and nor is a drain that it will erase.
         let is_theirs = host.has_lasting_drain() || host.is_down;
-        NodePlan {
+        let plan = NodePlan {
             presence: if old.is_some() {
                 Presence::Described
             } else if is_out {
@@ -105,9 +119,11 @@ impl Backend<'_> {
             closed: host.exists(kind) && (whole || is_theirs || (kind == Kind::Oar && host.removed)),
             closed_by_others: host.exists(kind) && is_theirs,
             opens_at_boot: host.is_down && !host.drained_by_hand,
-            stale_devices: old.zip(new).is_some_and(|(old, new)| devices(old) != devices(new)),
+            stale_devices: !host.is_hand_written && old.zip(new).is_some_and(|(old, new)| devices(old) != devices(new)),
+            surplus_gpus: old.is_some_and(|old| devices(old).iter().flatten().count() > node.hardware.gpus.len()),
             ..NodePlan::default()
-        }
+        };
+        if kind == Kind::Slurm && host.is_hand_written && old.is_some() { audited(plan, node) } else { plan }
     }
 }
 

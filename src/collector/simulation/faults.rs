@@ -33,7 +33,7 @@ impl Run {
 
     pub fn strike(&mut self, fault: Fault, node: usize) {
         let is_local = (fault as u8) <= Fault::RestartSlurmd as u8
-            || (Fault::Accept as u8..=Fault::Release as u8).contains(&(fault as u8));
+            || (Fault::Accept as u8..=Fault::Correct as u8).contains(&(fault as u8));
         self.world().note(|| format!("FAULT {fault:?} {}", if is_local { NAMES[node] } else { "" }));
         self.strike_machine(fault, node);
         self.strike_scheduler(fault, node);
@@ -139,7 +139,8 @@ impl Run {
                     _ => site.reserved ^= 1,
                 }
             }
-            Fault::EditMode => site.audits ^= true,
+            Fault::EditMode => site.mode = site.modes()[usize::from(chance) % site.modes().len()],
+            Fault::Correct => return self.correct(node),
             Fault::EditBadly => site.is_broken ^= true,
             _ => return,
         }
@@ -179,7 +180,7 @@ impl Run {
             let memory = &mut world.oracle.nodes[node];
             match order {
                 Order::Accept => {
-                    (memory.retired, memory.recalled) = (false, true);
+                    (memory.retired, memory.recalled, memory.has_changed) = (false, true, true);
                     memory.fence_waived |= watch.is_some_and(|it| it.is_suspect() || !it.differences.is_empty());
                     // A round that is under way still counts it for the brake.
                     memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
@@ -269,7 +270,7 @@ impl Run {
         self.clones[node] = None;
         self.late.retain(|(_, other, _)| *other != node);
         let memory = &mut self.server.world.get().oracle.nodes[node];
-        (memory.forgotten, memory.past_is_lost) = (true, true);
+        (memory.forgotten, memory.past_is_lost, memory.gpus) = (true, true, Default::default());
         memory.unlogged.clear();
     }
 }

@@ -57,6 +57,12 @@ impl Machine {
         Self { boot: first, driver: Driver::Works, gpus: std::array::from_fn(card) }
     }
 
+    /// Whether it is as [`Self::new`] made it, but for boots and faults.
+    pub fn is_as_new(&self, first: u32) -> bool {
+        self.gpus.map(|card| Card { state: CardState::Works, ..card }) == Self::new(first).gpus
+            && self.gpus.iter().all(|card| card.state != CardState::Gone)
+    }
+
     pub fn digest(&self) -> String {
         let card = |it: Card| format!("{}/{}/{:?}", it.serial, it.minor, it.state);
         format!("{:?} {}", self.driver, self.gpus.map(card).join(" "))

@@ -4,6 +4,7 @@
 //! can be paused, stopped or killed wherever they ask their environment for anything. `docs/testing.md` has the method.
 
 mod backend;
+mod by_hand;
 mod endings;
 mod faults;
 mod machine;

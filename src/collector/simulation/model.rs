@@ -25,6 +25,7 @@ pub struct Host {
     pub written: Option<Definition>,
     /// What jobs get.
     pub live: Option<Definition>,
+    pub is_hand_written: bool,
     pub stage: Option<Stage>,
     pub removed: bool,
     /// As the scheduler records it.

@@ -1,7 +1,7 @@
 //! What the checks of the promises remember from step to step.
 
 use super::{
-    machine::{Machine, NODES},
+    machine::{GPUS, Machine, NODES},
     model,
 };
 
@@ -25,6 +25,9 @@ pub struct Memory {
     pub forgotten: bool,
     /// The store has lost what the node was, and the scheduler has not been seen to fit it since.
     pub past_is_lost: bool,
+    pub gpus: [Sighting; GPUS],
+    /// A report under its name has had other GPUs than it began with, or somebody has run `accept`.
+    pub has_changed: bool,
     /// The scheduler has had a trace of its retirement, and nobody has asked for it back.
     pub retired: bool,
     pub recalled: bool,
@@ -53,6 +56,18 @@ pub struct Memory {
     pub last_not_theirs: u64,
     /// When it last counted for the brake, and for a roll-out.
     pub last_fenced: [Option<u64>; 2],
+}
+
+/// What reports have shown of a GPU since the store knows the node, which decides what a hand-written line is good for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sighting {
+    #[default]
+    None,
+    /// Off the bus from the first. Nothing tells that from a wrong count.
+    Missing,
+    Worked,
+    /// The definition has been true of it.
+    Fitted,
 }
 
 /// What a fence counts against.

@@ -165,7 +165,7 @@ impl Environment for Simulated<'_> {
         self.server.world.get().time()
     }
 
-    fn read(&self, kind: Kind, _: &Config, _: Scope) -> Result<Box<dyn Scheduler>> {
+    fn read(&self, kind: Kind, config: &Config, _: Scope) -> Result<Box<dyn Scheduler>> {
         let world = &self.server.world;
         let latency = world.get().latency();
         self.pause(latency / 2);
@@ -175,7 +175,7 @@ impl Environment for Simulated<'_> {
         };
         self.pause(latency / 2);
         ensure!(is_up, "the scheduler is down");
-        Ok(Box::new(Reading { world: world.clone(), kind, hosts, controller_started }))
+        Ok(Box::new(Reading { world: world.clone(), kind, mode: config.mode, hosts, controller_started }))
     }
 
     fn lock(&self, _: &Store, lock: Lock, patience: Duration) -> Result<Option<Held>> {

@@ -3,7 +3,7 @@
 use super::{
     machine::{CardState, Driver, GPUS, NODES},
     model::{self, Host},
-    oracle::{Memory, Quota},
+    oracle::{Memory, Quota, Sighting},
     world::{NAMES, World, index},
 };
 use crate::{
@@ -22,7 +22,7 @@ pub const DEADLINE: u64 = 2000;
 /// How old a reading that a decision rests on can be, where commands are slow.
 const RECENT: u64 = 10_000;
 
-fn status(store: &Store, node: usize, world: &World) -> Option<(Status, bool)> {
+pub fn status(store: &Store, node: usize, world: &World) -> Option<(Status, bool)> {
     let head = store.head(&NAMES[node].parse().unwrap()).unwrap()?;
     let in_trouble = !head.watch.faults.is_empty() || head.watch.flapping;
     Some((Status::of(&head.watch, &head.ledger, &head.fencing, world.time()), in_trouble))
@@ -49,19 +49,30 @@ impl World {
     /// Why a job must not get this GPU, by the node's own word. Without its past, only what a report shows counts.
     pub fn danger(&self, node: usize, slot: usize, with_past: bool) -> Option<&'static str> {
         let ((said, _), host) = (self.oracle.nodes[node].said.as_ref()?, &self.hosts[node]);
-        let (offered, card) = (host.offers(slot)?, said.gpus[slot]);
-        match card.state {
+        host.offers(slot)?;
+        let sighting = if host.is_hand_written { self.oracle.nodes[node].gpus[slot] } else { Sighting::Fitted };
+        match said.gpus[slot].state {
             _ if said.driver == Driver::Broken
                 && (with_past || said.gpus.iter().any(|it| it.state != CardState::Gone)) =>
             {
                 Some("a broken driver")
             }
+            _ if sighting == Sighting::Missing => None,
             CardState::Lost => Some("a lost GPU"),
             _ if !with_past => None,
             CardState::Gone => Some("a GPU that is gone"),
-            _ if *offered != model::device(self.kind, card) => Some("a false device"),
-            _ => (host.live.as_ref()?[["chip0", "chip1"][slot]] != card.chip()).then_some("another kind of GPU"),
+            _ if sighting < Sighting::Fitted => None,
+            _ => self.falsehood(node, slot),
         }
+    }
+
+    /// What the definition says of this GPU against the node's word.
+    pub fn falsehood(&self, node: usize, slot: usize) -> Option<&'static str> {
+        let (card, host) = (self.oracle.nodes[node].said.as_ref()?.0.gpus[slot], &self.hosts[node]);
+        if *host.offers(slot)? != model::device(self.kind, card) {
+            return Some("a false device");
+        }
+        (host.live.as_ref()?[["chip0", "chip1"][slot]] != card.chip()).then_some("another kind of GPU")
     }
 
     /// P1, after each step.
@@ -74,7 +85,7 @@ impl World {
         for node in 0..NODES {
             let (host, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
             let open_to = |slot| self.danger(node, slot, !memory.past_is_lost).filter(|_| host.takes_job(slot));
-            let danger = (0..GPUS).find_map(open_to).filter(|_| !memory.forgotten && self.config.mode == Mode::Write);
+            let danger = (0..GPUS).find_map(open_to).filter(|_| !memory.forgotten && self.config.mode != Mode::Audit);
             let unfit = host.live.is_none() || host.stage.is_some() || host.fence_works;
 
             let memory = &mut self.oracle.nodes[node];
@@ -93,9 +104,9 @@ impl World {
                 Some(FenceKind::Change) => memory.last_fenced[1] = Some(now),
                 _ => {}
             }
-            // After audit mode, a fence counts for the roll-out that the node needs then.
-            let is_audit = self.config.mode != Mode::Write;
-            memory.closed_for.take_if(|quota| is_audit && [Quota::Approved, Quota::Joining].contains(quota));
+            // Back in write mode, a fence counts for the roll-out that the node needs then.
+            let is_paused = self.config.mode != Mode::Write;
+            memory.closed_for.take_if(|quota| is_paused && [Quota::Approved, Quota::Joining].contains(quota));
             memory.retired |= !memory.recalled && (host.removed || host.fence_kind() == Some(FenceKind::Retired));
             if let Some((danger, since)) = danger.zip(memory.exposed_since).filter(|_| now >= memory.next_look) {
                 memory.next_look = now + 200;
@@ -190,6 +201,8 @@ impl World {
             self.breaks("P4", node, "has lost the health checker's drain, which had taken over our reason");
         } else if leaves_reason {
             self.breaks("P4", node, "is left with our reason, which the health checker would take over");
+        } else if host.is_hand_written && host.fence_kind() == Some(FenceKind::Change) && !memory.has_changed {
+            self.breaks("fence mode", node, "is closed for a definition that is as it was at first sight");
         } else if ends_job {
             self.breaks("P2", node, "has lost the job that it was powering up for");
         }
@@ -287,7 +300,7 @@ impl World {
             let is_unfit = self.oracle.nodes[node].unfit_since.is_some_and(|since| since < began);
             let is_moving = self.in_flight.iter().any(|(_, other, _)| *other == node)
                 || self.now < self.oracle.excused_until + RECENT;
-            if is_unfit && !is_moving && self.config.mode == Mode::Write {
+            if is_unfit && !is_moving && self.oracle.last_audit < Some(began) {
                 self.breaks("P8", node, "is called in sync, and we keep jobs off it");
             }
         }
@@ -299,7 +312,6 @@ impl World {
         let host = &self.hosts[node];
         let works = |slot: usize| said.gpus[slot].state == CardState::Works && said.driver == Driver::Works;
         host.stage.is_none()
-            && (0..GPUS)
-                .all(|slot| works(slot) && host.offers(slot).is_some() && self.danger(node, slot, true).is_none())
+            && (0..GPUS).all(|slot| works(slot) && host.offers(slot).is_some() && self.falsehood(node, slot).is_none())
     }
 }

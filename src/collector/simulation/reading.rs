@@ -8,12 +8,13 @@ use super::{
     model::Host,
     world::{Call, NAMES, Shared, index},
 };
-use crate::scheduler::{Change, DesiredNode, Fence, Handover, Kind, Outcome, Plan, Scheduler, WriteOrder};
+use crate::scheduler::{Change, DesiredNode, Fence, Handover, Kind, Mode, Outcome, Plan, Scheduler, WriteOrder};
 
 /// The scheduler as it was read at one moment.
 pub struct Reading {
     pub world: Shared,
     pub kind: Kind,
+    pub mode: Mode,
     pub hosts: [Host; NODES],
     pub controller_started: i64,
 }
@@ -42,6 +43,7 @@ impl Scheduler for Reading {
         for (node, fence) in orders {
             let node = index(&node.name);
             world.note(|| format!("{} is ordered: {fence:?}", NAMES[node]));
+            assert_ne!(self.mode, Mode::Audit, "audit mode closes and opens nothing");
             world.check_fence_order(node, fence.as_ref());
             if !fails || world.random.bool() {
                 world.in_flight.push((world.now + latency, node, fence.clone()));
@@ -51,6 +53,7 @@ impl Scheduler for Reading {
     }
 
     fn write(&self, order: &WriteOrder) -> Result<Outcome> {
+        assert_eq!(self.mode, Mode::Write, "no other mode defines anything");
         let (world, mut outcome) = (&mut *self.world.get(), Outcome::default());
         let (latency, fails) = (world.latency(), world.fails());
         world.call = Some(if self.kind == Kind::Slurm && !fails { Call::Activate } else { Call::Wait(latency) });

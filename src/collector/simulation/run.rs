@@ -92,7 +92,7 @@ impl Run {
         let controllers = Controllers { skews: [skew(), skew()], started: -1000, backup_hangs_until: 0 };
         let mut slurm = || slurm::Node { keeps_reasons, skew: skew(), slurmd_started: -1000, ..Default::default() };
         let hosts = std::array::from_fn(|_| Host { slurm: slurm(), ..Host::default() });
-        let world = World {
+        let mut world = World {
             now: 0,
             kind: site.kind,
             config: Arc::new(site.config().unwrap()),
@@ -111,6 +111,9 @@ impl Run {
             trace: traces.then(Vec::new),
             random,
         };
+        if site.keeps_files {
+            world.define_all_by_hand(&site);
+        }
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch(&MIGRATIONS.concat()).unwrap();
         let (world, store) = (Shared(Arc::new(Mutex::new(world))), Store::new(db, Path::new("simulated")));
@@ -151,7 +154,7 @@ impl Run {
             return self.leave().map(|()| self.steps);
         }
         self.converge()?;
-        if self.seed % 10 < 4 {
+        if self.seed % 10 < 4 && !self.site.keeps_files {
             self.rename()?;
         }
         Ok(self.steps)
@@ -257,11 +260,14 @@ impl Run {
             let memory = &mut world.oracle.nodes[node];
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
-                (memory.said, memory.forgotten) = (Some((machine, now)), false);
+                (memory.said, memory.forgotten) = (Some((machine.clone(), now)), false);
                 let stored = || promises::stored(&self.server.store, node);
                 let is_whole =
                     || stored().is_some_and(|it| it.watch.faults.is_empty() && it.watch.differences.is_empty());
                 let is_excused = memory.past_is_lost || memory.brake_waived || memory.fence_waived;
+                if self.site.keeps_files {
+                    world.note_sightings(node, &machine, is_whole());
+                }
                 if is_excused && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
                     let (memory, has_command) = (&mut world.oracle.nodes[node], self.processes[COMMAND].is_some());
                     memory.past_is_lost = false;
@@ -292,6 +298,7 @@ impl Run {
         }
         let (store, now) = (&self.server.store, self.world().time());
         let config = self.world().config.clone();
+        self.world().oracle.nodes[node].has_changed |= !machine.is_as_new(10 * node as u32);
         let mut aftermath = Aftermath::default();
         let mut send = |report| {
             let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
@@ -341,8 +348,8 @@ impl Run {
             let listing = listings.iter().position(|it| it.node.as_str() == *name).map(|at| listings.swap_remove(at));
             let host = self.world().hosts[node].clone();
             let fits = self.world().fits(node);
-            let has_policy =
-                host.live.as_ref().is_some_and(|it| self.site.policy().iter().all(|(key, value)| it[key] == *value));
+            let has_policy = self.site.keeps_files
+                || host.live.as_ref().is_some_and(|it| self.site.policy().iter().all(|(key, value)| it[key] == *value));
             let said = self.world().oracle.nodes[node].said.clone();
             let is_said = said.is_some_and(|(said, _)| said == self.world().machines[node]);
             let is_right = match &listing {
@@ -374,7 +381,7 @@ impl Run {
                 }
                 Some(it) if it.status.contains("slurmd") => self.strike(Fault::RestartSlurmd, node),
                 Some(it) if it.status.contains("hwmuster apply") => self.apply(Some(node)),
-                Some(_) => {}
+                Some(_) => self.correct(node),
             }
             wrong = Some((node, listing));
         }

@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::model::Definition;
-use crate::{collector::config::Config, scheduler::Kind};
+use crate::{
+    collector::config::Config,
+    scheduler::{Kind, Mode},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -45,6 +48,7 @@ pub enum Fault {
     Retire,
     Hold,
     Release,
+    Correct,
     StopCommand,
     KillCommand,
     KillCollector,
@@ -78,13 +82,14 @@ const FAULTS: &[(Fault, u32)] = {
         (SchedulerSlow, 1),
         (SchedulerFlaky, 1),
         (EditPolicy, 4),
-        (EditMode, 1),
+        (EditMode, 2),
         (EditBadly, 1),
         (Apply, 9),
         (Accept, 6),
         (Retire, 1),
         (Hold, 1),
         (Release, 5),
+        (Correct, 6),
         (StopCommand, 3),
         (KillCommand, 1),
         (KillCollector, 3),
@@ -113,7 +118,9 @@ const SLURM_FAULTS: &[(Fault, u32)] = {
 /// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
 pub struct Site {
     pub kind: Kind,
-    pub audits: bool,
+    pub mode: Mode,
+    /// It defines its nodes by hand, and never goes beyond fence mode.
+    pub keeps_files: bool,
     pub is_broken: bool,
     brake: usize,
     rolling: usize,
@@ -131,13 +138,16 @@ impl Site {
     pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
         let rarity = random.u8(2..6);
         let all = FAULTS.iter().chain(SLURM_FAULTS.iter().filter(|_| kind == Kind::Slurm));
+        let keeps_files = random.u8(..4) == 0;
+        let all = all.filter(|(fault, _)| keeps_files || !matches!(fault, Fault::Correct));
         let prone = all.filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
         let faults = prone.flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight as usize)).collect();
         let (brake, rolling, burn_in) = (random.usize(1..4), random.usize(1..3), random.u8(..6) == 0);
-        let (audits, is_broken, reserved, rack, whole_node, has_backup) = Default::default();
+        let (is_broken, reserved, rack, whole_node, has_backup) = Default::default();
         Self {
             kind,
-            audits,
+            mode: if keeps_files { Mode::Fence } else { Mode::Write },
+            keeps_files,
             is_broken,
             brake,
             rolling,
@@ -153,11 +163,11 @@ impl Site {
 
     pub fn config(&self) -> Result<Config> {
         let Self { brake, rolling, reserved, rack, burn_in, whole_node, .. } = self;
-        let (kind, mode) = (serde_json::to_string(&self.kind)?, if self.audits { "audit" } else { "write" });
+        let (kind, mode) = (serde_json::to_string(&self.kind)?, serde_json::to_string(&self.mode)?);
         // A tenth of so few nodes is none, so some sites have the percentage decide.
         let percent = if (brake, rolling) == (&1, &2) { 60 } else { 10 };
         let text = format!(
-            "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'head:1'\nscheduler = {kind}\nmode = '{mode}'\n\
+            "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'head:1'\nscheduler = {kind}\nmode = {mode}\n\
              [safety]\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
              brake_minimum = {brake}\nbrake_percent = {percent}\nrolling_nodes = {rolling}\n\
              [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
@@ -171,8 +181,13 @@ impl Site {
         [("reserved".into(), self.reserved.to_string()), ("rack".into(), self.rack.to_string())].into()
     }
 
+    /// The highest comes first.
+    pub fn modes(&self) -> &'static [Mode] {
+        &[Mode::Write, Mode::Fence, Mode::Audit][usize::from(self.keeps_files)..]
+    }
+
     pub fn mend(&mut self) {
-        (self.audits, self.is_broken) = (false, false);
+        (self.mode, self.is_broken) = (self.modes()[0], false);
     }
 
     pub fn fresh_number(&mut self) -> u32 {

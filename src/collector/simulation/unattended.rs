@@ -20,7 +20,7 @@ impl World {
         // The gate cannot know what people have done since our last look.
         let is_known =
             !self.is_recent(Some(memory.last_not_theirs.max(memory.last_touched).max(self.oracle.excused_until)));
-        let is_judged = is_known && !memory.past_is_lost && self.config.mode == Mode::Write && !self.is_disk_full;
+        let is_judged = is_known && !memory.past_is_lost && self.config.mode != Mode::Audit && !self.is_disk_full;
         self.hosts[node].is_down = false;
         let open_to = |slot| self.danger(node, slot, true).filter(|_| self.hosts[node].takes_job(slot));
         if let Some(danger) = (0..GPUS).find_map(open_to).filter(|_| is_judged) {
