@@ -33,6 +33,10 @@ impl Node {
         let hardware = Hardware { gpus, ..latest.hardware.clone() };
         let without = dead.iter().map(|gpu| format!(", without GPU {}", gpu.pci)).join("");
         let event = EventKind::Ordered.with(format!("accepted as {}{without}", hardware.summary()));
+        if !self.watch.admitted && !dead.is_empty() {
+            // Otherwise a definition that still offers them would pass for one that was wrong at first sight.
+            self.earlier = vec![latest.hardware.clone().into()];
+        }
         self.adopt(hardware);
         self.watch.clear_faults();
         self.watch.differences.clear();

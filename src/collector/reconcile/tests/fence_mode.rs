@@ -112,6 +112,17 @@ fn a_gpu_that_is_dead_at_first_sight_is_fenced_until_the_node_has_all_that_it_of
 }
 
 #[test]
+fn a_gpu_that_is_dead_at_first_sight_is_not_offered_after_accept_and_release() {
+    let mut site = Site::new(FENCE, with_dead_gpu(), &RIGHT);
+    site.settle();
+    site.node.accept().unwrap();
+    site.node.release();
+    site.records.1.release();
+    assert!(site.settle().is_some());
+    site.assert_says("a change of hardware has made its definition false");
+}
+
+#[test]
 fn a_node_that_the_scheduler_does_not_know_is_only_named() {
     let mut site = Site::new(FENCE, report(RIGHT), &[]);
     site.shown.presence = Presence::New;
