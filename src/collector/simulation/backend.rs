@@ -64,7 +64,7 @@ impl Backend<'_> {
 
     /// Which daemon has yet to read the files. Slurm shows no device files, so only another start time tells.
     pub fn awaited(&self, host: &Host) -> Option<Daemon> {
-        let is_off = matches!(host.slurm.power, Power::Down | Power::PoweringUp);
+        let is_off = host.slurm.power == Power::Down;
         match host.delivered_to {
             _ if matches!(host.stage, Some(Stage::Controller(_))) => Some(Daemon::Controller),
             Some(noted) if self.controller_started == noted.controller => Some(Daemon::Controller),
@@ -98,7 +98,8 @@ impl Backend<'_> {
         let devices =
             |it: &Definition| (0..GPUS).map(|slot| it.get(&format!("gpu{slot}")).cloned()).collect::<Vec<_>>();
         let is_out = host.removed || (kind == Kind::Slurm && host.fence_kind() == Some(FenceKind::Retired));
-        let whole = host.fence_works && host.fence.as_ref().is_some_and(|fence| fence.gpus.is_empty());
+        let lasts = host.slurm.means != Means::Drain || matches!(host.slurm.power, Power::On | Power::Down);
+        let whole = host.fence_works && lasts && host.fence.as_ref().is_some_and(|fence| fence.gpus.is_empty());
         let is_reserved = host.reserved_until.is_some() && kind != Kind::Slurm;
         // A reboot is nobody's fence, and nor is a drain that it will erase.
         let is_theirs = host.has_lasting_drain() || host.is_down;

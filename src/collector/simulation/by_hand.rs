@@ -44,8 +44,8 @@ impl World {
 
     /// After a report. `is_whole` says that it shows just the accepted hardware, all working.
     pub fn note_sightings(&mut self, node: usize, machine: &Machine, is_whole: bool) {
+        let fits = self.fits(node);
         for (slot, card) in machine.gpus.iter().enumerate() {
-            let fits = self.hosts[node].offers(slot).is_some() && self.falsehood(node, slot).is_none();
             let sighting = match card.state {
                 CardState::Gone => Sighting::Missing,
                 CardState::Works if is_whole && fits => Sighting::Fitted,

@@ -63,6 +63,7 @@ impl Run {
             let policy = self.site.policy();
             let memory = &mut world.oracle.nodes[new];
             (memory.retired, memory.recalled, memory.said) = (false, true, None);
+            (memory.boot, memory.owes_burn_in) = (None, false);
             memory.approved.push(policy);
         }
         let is_retired = |run: &Self, node| promises::stored(&run.server.store, node).map(|it| it.watch.is_retired());

@@ -130,6 +130,7 @@ impl Run {
             Fault::Accept => return self.order(node, Order::Accept),
             Fault::Retire => return self.order(node, Order::Retire),
             Fault::Release => return self.order(node, Order::Release),
+            Fault::EndBurnIn => return self.end_burn_in(node),
             Fault::Hold => return self.order(node, Order::Hold(Hold { until: (chance < 200).then_some(until) })),
             Fault::EditPolicy => {
                 site.mend();
@@ -185,12 +186,23 @@ impl Run {
                     // A round that is under way still counts it for the brake.
                     memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
                 }
-                Order::Release => (memory.fence_waived, memory.last_touched) = (true, world.now),
+                Order::Release => {
+                    (memory.fence_waived, memory.owes_burn_in, memory.last_touched) = (true, false, world.now)
+                }
                 Order::Retire | Order::Hold(_) => {}
             }
         }
         let hosts = NAMES[node].parse::<Hostlist>().unwrap();
         self.start(Process::command(&self.server, move |admin| admin.order(order, &hosts).map(drop)));
+    }
+
+    fn end_burn_in(&mut self, node: usize) {
+        if self.is_terminal_free() {
+            self.world().note(|| format!("hwmuster release --burn-in {}", NAMES[node]));
+            self.world().oracle.nodes[node].owes_burn_in = false;
+            let hosts = NAMES[node].parse::<Hostlist>().unwrap();
+            self.start(Process::command(&self.server, move |admin| admin.end_burn_in(&hosts).map(drop)));
+        }
     }
 
     pub fn start(&mut self, command: Process) {
@@ -271,6 +283,7 @@ impl Run {
         self.late.retain(|(_, other, _)| *other != node);
         let memory = &mut self.server.world.get().oracle.nodes[node];
         (memory.forgotten, memory.past_is_lost, memory.gpus) = (true, true, Default::default());
+        (memory.boot, memory.owes_burn_in) = (None, false);
         memory.unlogged.clear();
     }
 }

@@ -25,6 +25,9 @@ pub struct Memory {
     pub forgotten: bool,
     /// The store has lost what the node was, and the scheduler has not been seen to fit it since.
     pub past_is_lost: bool,
+    /// The boot id of its last acknowledged report, and whether that boot has yet to pass a burn-in.
+    pub boot: Option<u32>,
+    pub owes_burn_in: bool,
     pub gpus: [Sighting; GPUS],
     /// A report under its name has had other GPUs than it began with, or somebody has run `accept`.
     pub has_changed: bool,
@@ -66,7 +69,7 @@ pub enum Sighting {
     /// Off the bus from the first. Nothing tells that from a wrong count.
     Missing,
     Worked,
-    /// The definition has been true of it.
+    /// The definition has been true of the whole node.
     Fitted,
 }
 

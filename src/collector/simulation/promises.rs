@@ -57,6 +57,7 @@ impl World {
             {
                 Some("a broken driver")
             }
+            _ if self.oracle.nodes[node].owes_burn_in => Some("a boot that has had no burn-in"),
             _ if sighting == Sighting::Missing => None,
             CardState::Lost => Some("a lost GPU"),
             _ if !with_past => None,

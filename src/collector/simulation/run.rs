@@ -31,7 +31,7 @@ use crate::{
     },
     drift::EventKind,
     protocol::Receipt,
-    scheduler::{FenceKind, Kind},
+    scheduler::{FenceKind, Kind, Mode},
 };
 
 pub const FAULTS_PER_RUN: u64 = 100;
@@ -258,6 +258,11 @@ impl Run {
         if is_acknowledged {
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
+            if memory.boot.replace(machine.boot).is_some_and(|before| before != machine.boot) {
+                // A command that is under way may be its release.
+                let is_due = self.site.burns_in_each_boot && self.processes[COMMAND].is_none();
+                memory.owes_burn_in = is_due && world.config.mode != Mode::Audit;
+            }
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
                 (memory.said, memory.forgotten) = (Some((machine.clone(), now)), false);
@@ -371,6 +376,7 @@ impl Run {
                 _ if is_right && host.slurm.power == Power::On => continue,
                 None => {}
                 Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
+                Some(it) if it.status.contains("release --burn-in") => self.strike(Fault::EndBurnIn, node),
                 Some(it)
                     if it.held
                         || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))

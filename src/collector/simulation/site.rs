@@ -48,6 +48,7 @@ pub enum Fault {
     Retire,
     Hold,
     Release,
+    EndBurnIn,
     Correct,
     StopCommand,
     KillCommand,
@@ -89,6 +90,7 @@ const FAULTS: &[(Fault, u32)] = {
         (Retire, 1),
         (Hold, 1),
         (Release, 5),
+        (EndBurnIn, 12),
         (Correct, 6),
         (StopCommand, 3),
         (KillCommand, 1),
@@ -127,6 +129,7 @@ pub struct Site {
     pub reserved: usize,
     pub rack: u8,
     burn_in: bool,
+    pub burns_in_each_boot: bool,
     pub whole_node: bool,
     pub faults: Vec<Fault>,
     pub has_backup: bool,
@@ -138,8 +141,12 @@ impl Site {
     pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
         let rarity = random.u8(2..6);
         let all = FAULTS.iter().chain(SLURM_FAULTS.iter().filter(|_| kind == Kind::Slurm));
-        let keeps_files = random.u8(..4) == 0;
-        let all = all.filter(|(fault, _)| keeps_files || !matches!(fault, Fault::Correct));
+        let (keeps_files, burns_in_each_boot) = (random.u8(..4) == 0, random.u8(..5) == 0);
+        let all = all.filter(|(fault, _)| match fault {
+            Fault::Correct => keeps_files,
+            Fault::EndBurnIn => burns_in_each_boot,
+            _ => true,
+        });
         let prone = all.filter(|(fault, _)| matches!(fault, Fault::Repair) || random.u8(..rarity) > 0);
         let faults = prone.flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight as usize)).collect();
         let (brake, rolling, burn_in) = (random.usize(1..4), random.usize(1..3), random.u8(..6) == 0);
@@ -154,6 +161,7 @@ impl Site {
             reserved,
             rack,
             burn_in,
+            burns_in_each_boot,
             whole_node,
             faults,
             has_backup,
@@ -162,7 +170,7 @@ impl Site {
     }
 
     pub fn config(&self) -> Result<Config> {
-        let Self { brake, rolling, reserved, rack, burn_in, whole_node, .. } = self;
+        let Self { brake, rolling, reserved, rack, burn_in, burns_in_each_boot, whole_node, .. } = self;
         let (kind, mode) = (serde_json::to_string(&self.kind)?, serde_json::to_string(&self.mode)?);
         // A tenth of so few nodes is none, so some sites have the percentage decide.
         let percent = if (brake, rolling) == (&1, &2) { 60 } else { 10 };
@@ -171,7 +179,7 @@ impl Site {
              [safety]\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
              brake_minimum = {brake}\nbrake_percent = {percent}\nrolling_nodes = {rolling}\n\
              [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
-             fence_whole_node = {whole_node}\n{}",
+             burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\n{}",
             if self.is_broken { "cores_per_gpus = 2" } else { "" }
         );
         Config::parse(&text, Path::new("/collector.toml"))
