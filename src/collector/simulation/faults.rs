@@ -284,6 +284,7 @@ impl Run {
         let memory = &mut self.server.world.get().oracle.nodes[node];
         (memory.forgotten, memory.past_is_lost, memory.gpus) = (true, true, Default::default());
         (memory.boot, memory.owes_burn_in) = (None, false);
+        memory.fence_is_inherited = true;
         memory.unlogged.clear();
     }
 }

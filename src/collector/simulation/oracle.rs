@@ -53,8 +53,10 @@ pub struct Memory {
     pub last_touched: u64,
     /// Since when it has had a reason of ours that we could have cleared.
     pub reason_left_since: Option<u64>,
-    /// What looks like our drain is the health checker's, and we are to blame for that.
-    pub hides_checker: bool,
+    /// It has had our fence for a fault ever since the store lost what it was.
+    pub fence_is_inherited: bool,
+    /// When a change of its files was last on its way into effect.
+    pub last_staged: u64,
     pub last_theirs: Option<u64>,
     pub last_not_theirs: u64,
     /// When it last counted for the brake, and for a roll-out.

@@ -84,6 +84,7 @@ impl World {
             self.oracle.last_audit = Some(now);
         }
         for node in 0..NODES {
+            self.check_reason(node, store);
             let (host, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
             let open_to = |slot| self.danger(node, slot, !memory.past_is_lost).filter(|_| host.takes_job(slot));
             let danger = (0..GPUS).find_map(open_to).filter(|_| !memory.forgotten && self.config.mode != Mode::Audit);
@@ -91,8 +92,10 @@ impl World {
 
             let memory = &mut self.oracle.nodes[node];
             memory.unfit_since = unfit.then(|| memory.unfit_since.unwrap_or(now));
-            memory.reason_left_since = host.slurm.left_reason.as_ref().map(|_| memory.reason_left_since.unwrap_or(now));
-            memory.hides_checker &= host.slurm.is_ailing && host.our_state().is_some();
+            memory.fence_is_inherited &= host.fence_kind() == Some(FenceKind::Fault);
+            if host.stage.is_some() {
+                memory.last_staged = now;
+            }
             memory.exposed_since =
                 danger.map(|_| memory.exposed_since.unwrap_or(now).max(self.oracle.excused_until.min(now)));
             if host.has_lasting_drain() || host.is_down {
@@ -142,7 +145,9 @@ impl World {
         after.set_fence(self.kind, wanted);
         let was_fault = before.fence_kind() == Some(FenceKind::Fault) && !memory.fence_waived;
         let opened = (0..GPUS).filter(|&slot| before.is_fenced(slot) && after.is_open(slot)).collect::<Vec<_>>();
+        let is_gone = |slot: usize| memory.said.as_ref().is_some_and(|it| it.0.gpus[slot].state == CardState::Gone);
         let danger = opened.iter().find_map(|&slot| match (memory.forgotten, memory.past_is_lost) {
+            (false, _) if was_fault && memory.fence_is_inherited && is_gone(slot) => Some("a GPU that is gone"),
             (true, _) => self.danger(node, slot, false).filter(|_| was_fault),
             (_, true) => {
                 self.danger(node, slot, true).filter(|it| (was_fault && it.contains("gone")) || it.contains("lost"))
@@ -191,15 +196,12 @@ impl World {
             || self.now < self.oracle.excused_until + RECENT;
         let is_same = before.fence_kind() == host.fence_kind();
         let lifts_theirs = before.has_lasting_drain() && !host.drained_by_hand;
-        let lifts_checkers = memory.hides_checker && host.our_state().is_none();
         let ends_job = before.is_busy() && !host.is_busy() && quota != Some(Quota::Brake);
         let leaves_reason = host.slurm.left_reason.is_some() && before.slurm.left_reason.is_none();
         if quota.is_some() && is_new && !is_free && closed >= limit {
             self.breaks("P3", node, format!("is closed for {quota:?}, although {closed} others are"));
         } else if lifts_theirs {
-            self.breaks("P4", node, "has lost a person's drain");
-        } else if lifts_checkers {
-            self.breaks("P4", node, "has lost the health checker's drain, which had taken over our reason");
+            self.breaks("P4", node, "has lost a person's or the health checker's drain");
         } else if leaves_reason {
             self.breaks("P4", node, "is left with our reason, which the health checker would take over");
         } else if host.is_hand_written && host.fence_kind() == Some(FenceKind::Change) && !memory.has_changed {

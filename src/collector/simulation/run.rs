@@ -11,33 +11,29 @@ use rusqlite::Connection;
 
 use super::{
     faults::COMMAND,
-    machine::{CardState, Driver, Machine, NODES},
+    machine::{Driver, Machine, NODES},
     model::Host,
     process::{Process, Server},
     promises,
-    site::{Fault, Site},
-    slurm::{self, Controllers, Power},
+    site::Site,
+    slurm::{self, Controllers},
     slurm_faults::Boot,
     world::{NAMES, Shared, World},
 };
 use crate::{
     collector::{
-        admin::Order,
         intake::{self, Aftermath, Rejection, Submission},
-        inventory::{self, Listing},
         lanes::{Heard, Lock},
-        reconcile::Standing,
         store::{MIGRATIONS, Store},
     },
     drift::EventKind,
     protocol::Receipt,
-    scheduler::{FenceKind, Kind, Mode},
+    scheduler::{Kind, Mode},
 };
 
 pub const FAULTS_PER_RUN: u64 = 100;
 /// Times are in milliseconds.
 const REPORT_INTERVAL: std::ops::Range<u64> = 1000..5000;
-const CONVERGENCE: u64 = 900_000;
 const TRACE_LINES: usize = 70;
 
 pub struct Run {
@@ -165,28 +161,7 @@ impl Run {
         self.run_until(now + time)
     }
 
-    /// The faults stop, and everything has to come right.
-    pub fn converge(&mut self) -> Result<(), Failure> {
-        self.calm_down();
-        let mut time = self.world().now;
-        let end = time + CONVERGENCE;
-        while let Some((node, listing)) = self.tend() {
-            time += 4000;
-            if time > end {
-                self.world().breaks("P6", node, format!("does not come right: {:?}", listing.map(|it| it.status)));
-            }
-            self.run_until(time)?;
-        }
-        for node in 0..NODES {
-            let unlogged = self.world().oracle.nodes[node].unlogged.pop();
-            unlogged
-                .into_iter()
-                .for_each(|change| self.world().breaks("P5", node, format!("has no line for its write {change}")));
-        }
-        self.run_until(time + 1)
-    }
-
-    fn run_until(&mut self, end: u64) -> Result<(), Failure> {
+    pub fn run_until(&mut self, end: u64) -> Result<(), Failure> {
         loop {
             let has_news = |process: &Process| process.rests.is_some_and(|lane| self.server.news[lane as usize].get());
             let wakings =
@@ -329,68 +304,5 @@ impl Run {
         self.server.news[Lock::Fence as usize].update(|news| news || aftermath.urgent);
         self.server.news[Lock::Definition as usize].update(|news| news || aftermath.changed);
         verdict.ok()
-    }
-
-    fn calm_down(&mut self) {
-        self.is_calm = true;
-        self.site.mend();
-        let world = &mut *self.server.world.get();
-        world.note(|| "the faults stop".into());
-        world.config = Arc::new(self.site.config().unwrap());
-        for (machine, host) in world.machines.iter_mut().zip(&mut world.hosts) {
-            machine.driver = Driver::Works;
-            machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
-            (host.drained_by_hand, host.is_down, host.slurm.is_ailing) = (false, false, false);
-        }
-    }
-
-    /// Does what `hwmuster nodes` asks of an administrator, and no more. Gives a node that is not as it should be.
-    fn tend(&mut self) -> Option<(usize, Option<Listing>)> {
-        let (mut listings, _) = inventory::list(&self.server.store, self.world().time()).unwrap();
-        let mut wrong = None;
-        let first = self.world().random.usize(..NODES);
-        for (node, name) in NAMES.iter().enumerate().cycle().skip(first).take(NODES) {
-            let listing = listings.iter().position(|it| it.node.as_str() == *name).map(|at| listings.swap_remove(at));
-            let host = self.world().hosts[node].clone();
-            let fits = self.world().fits(node);
-            let has_policy = self.site.keeps_files
-                || host.live.as_ref().is_some_and(|it| self.site.policy().iter().all(|(key, value)| it[key] == *value));
-            let said = self.world().oracle.nodes[node].said.clone();
-            let is_said = said.is_some_and(|(said, _)| said == self.world().machines[node]);
-            let is_right = match &listing {
-                Some(it) if it.retired => host.live.is_none() && it.standing == Standing::Retired && it.reviewed,
-                Some(it) => {
-                    fits && is_said
-                        && has_policy
-                        && host.fence.is_none()
-                        && it.in_sync
-                        && it.standing == Standing::InSync
-                }
-                None => false,
-            };
-            // Nothing wakes a node that is closed, and nobody does to restart its slurmd.
-            if host.slurm.power == Power::Down && !listing.as_ref().is_some_and(|it| it.status.contains("slurmd")) {
-                self.strike(Fault::PowerUp, node);
-            }
-            match &listing {
-                _ if is_right && host.slurm.power == Power::On => continue,
-                None => {}
-                Some(it) if !it.differences.is_empty() && !it.retired => self.order(node, Order::Accept),
-                Some(it) if it.status.contains("release --burn-in") => self.strike(Fault::EndBurnIn, node),
-                Some(it)
-                    if it.held
-                        || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
-                        || it.status.contains("until hwmuster release")
-                        || (it.standing == Standing::Braked && it.faults.is_empty()) =>
-                {
-                    self.order(node, Order::Release);
-                }
-                Some(it) if it.status.contains("slurmd") => self.strike(Fault::RestartSlurmd, node),
-                Some(it) if it.status.contains("hwmuster apply") => self.apply(Some(node)),
-                Some(_) => self.correct(node),
-            }
-            wrong = Some((node, listing));
-        }
-        wrong
     }
 }

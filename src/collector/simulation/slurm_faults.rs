@@ -97,7 +97,7 @@ impl Run {
             host.check_health();
             if before != (host.drained_by_hand, host.slurm.means, host.slurm.left_reason.is_some()) {
                 world.note(|| format!("{} is drained or resumed by its health check", NAMES[node]));
-                world.note_health_check(node, before.2, store);
+                world.oracle.nodes[node].last_touched = now;
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{collector::store::Store, scheduler::Mode};
 
-/// After audit mode, only the next pass finds a node that the fence lane has forgotten.
+/// Only the next pass finds a node that the fence lane has ceased to look at.
 const RESYNC: u64 = 30_000;
 
 impl World {
@@ -31,25 +31,31 @@ impl World {
     /// The same for a node that Slurm has rebooted or powered up.
     pub fn check_registration(&mut self, node: usize, store: &Store) {
         let open_to = |slot| self.danger(node, slot, true).filter(|_| self.hosts[node].takes_job(slot));
-        let last_touched = self.oracle.nodes[node].last_touched;
-        if let Some(danger) = (0..GPUS).find_map(open_to).filter(|_| self.has_had_time(node, last_touched, store)) {
+        let is_judged = self.is_overdue(self.oracle.nodes[node].last_touched) && self.may_act(node, store);
+        if let Some(danger) = (0..GPUS).find_map(open_to).filter(|_| is_judged) {
             self.breaks("P1", node, format!("passes the gate, and a queued job starts with {danger}"));
         }
     }
 
-    /// P4. Nothing tells a drain under our reason from our own, so the reason must not be there for long.
-    pub fn note_health_check(&mut self, node: usize, had_our_reason: bool, store: &Store) {
-        let memory = &self.oracle.nodes[node];
-        let since = memory.reason_left_since.filter(|_| had_our_reason).map(|it| it.max(memory.last_touched));
-        let is_late = since.is_some_and(|since| self.has_had_time(node, since, store));
-        let memory = &mut self.oracle.nodes[node];
-        (memory.hides_checker, memory.last_touched) = (memory.hides_checker || is_late, self.now);
+    /// P4. The health checker keeps an old reason when it drains, and nothing tells that drain from ours.
+    pub fn check_reason(&mut self, node: usize, store: &Store) {
+        let left = self.hosts[node].slurm.left_reason.as_ref();
+        let since = left.map(|_| self.oracle.nodes[node].reason_left_since.unwrap_or(self.now));
+        self.oracle.nodes[node].reason_left_since = since;
+        if since.is_some() && !self.may_act(node, store) {
+            self.oracle.nodes[node].reason_left_since = Some(self.now + RESYNC);
+        } else if since.is_some_and(|since| self.is_overdue(since)) {
+            self.breaks("P4", node, "is open and keeps our reason, which the health checker would take over");
+        }
     }
 
-    /// Whether we have been free to act on the node for as long as a fence may take.
-    fn has_had_time(&self, node: usize, since: u64, store: &Store) -> bool {
-        let since = since.max(self.oracle.excused_until).max(self.oracle.last_audit.map_or(0, |it| it + RESYNC));
+    fn is_overdue(&self, since: u64) -> bool {
+        let after_audit = self.oracle.last_audit.map_or(0, |it| it + RESYNC);
+        self.now > since.max(self.oracle.excused_until).max(after_audit) + DEADLINE
+    }
+
+    fn may_act(&self, node: usize, store: &Store) -> bool {
         let is_held = || stored(store, node).is_none_or(|it| it.watch.hold.is_some());
-        self.now > since + DEADLINE && !self.oracle.nodes[node].past_is_lost && !self.is_disk_full && !is_held()
+        !self.oracle.nodes[node].past_is_lost && !self.is_disk_full && !is_held()
     }
 }
