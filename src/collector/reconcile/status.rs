@@ -131,7 +131,9 @@ impl Status {
             Closure::Closed | Closure::Kept if watch.contested => {
                 Self::fenced(fencing, "two boots disagree about its GPUs; further reports settle that")
             }
-            Closure::Kept if watch.service == Service::Recalled && ledger.progress == Progress::Undefined => {
+            Closure::Closed | Closure::Kept
+                if watch.service == Service::Recalled && ledger.progress == Progress::Undefined =>
+            {
                 Self::of_progress(&ledger.progress, &[])
             }
             Closure::Kept if watch.service == Service::Recalled => passing("is coming back from retirement"),
