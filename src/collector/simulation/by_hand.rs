@@ -9,7 +9,7 @@ use super::{
     site::Site,
     world::{NAMES, World},
 };
-use crate::{collector::reconcile::Standing, scheduler::Kind};
+use crate::{collector::reconcile::Standing, drift::Node, scheduler::Kind};
 
 fn definition(site: &Site, machine: &Machine) -> Definition {
     let mut values = site.policy();
@@ -42,18 +42,19 @@ impl World {
         }
     }
 
-    /// After a report. `is_whole` says that it shows just the accepted hardware, all working.
-    pub fn note_sightings(&mut self, node: usize, machine: &Machine, is_whole: bool) {
-        let fits = self.fits(node);
-        for (slot, card) in machine.gpus.iter().enumerate() {
-            let sighting = match card.state {
-                CardState::Gone => Sighting::Missing,
-                CardState::Works if is_whole && fits => Sighting::Fitted,
-                CardState::Works if is_whole => Sighting::Worked,
-                _ => Sighting::None,
+    /// After a report.
+    pub fn note_sightings(&mut self, node: usize, Node { watch, accepted, .. }: &Node) {
+        let fits = self.fits(node) && watch.faults.is_empty() && watch.differences.is_empty();
+        for (slot, known) in self.oracle.nodes[node].gpus.iter_mut().enumerate() {
+            let is_there = accepted.gpus.iter().any(|gpu| model::slot_of(gpu.pci) == slot);
+            let sighting = if fits {
+                Sighting::Fitted
+            } else if is_there {
+                Sighting::Seen
+            } else {
+                Sighting::Missing
             };
-            let known = &mut self.oracle.nodes[node].gpus[slot];
-            *known = sighting.max(*known);
+            *known = Some(sighting).max(known.filter(|_| watch.admitted));
         }
     }
 }
@@ -80,6 +81,6 @@ impl Run {
         world.note(|| format!("{} is defined by hand: {definition:?}", NAMES[node]));
         world.hosts[node].define_by_hand(self.site.kind, definition);
         let memory = &mut world.oracle.nodes[node];
-        (memory.gpus, memory.last_touched) = (memory.gpus.map(|it| it.min(Sighting::Worked)), world.now);
+        (memory.gpus, memory.last_touched) = (memory.gpus.map(|it| it.min(Some(Sighting::Seen))), world.now);
     }
 }

@@ -28,8 +28,8 @@ pub struct Memory {
     /// The boot id of its last acknowledged report, and whether that boot has yet to pass a burn-in.
     pub boot: Option<u32>,
     pub owes_burn_in: bool,
-    pub gpus: [Sighting; GPUS],
-    /// A report under its name has had other GPUs than it began with, or somebody has run `accept`.
+    pub gpus: [Option<Sighting>; GPUS],
+    /// A report under its name has been late or has had other GPUs than at first, or somebody has run `accept`.
     pub has_changed: bool,
     /// The scheduler has had a trace of its retirement, and nobody has asked for it back.
     pub retired: bool,
@@ -64,13 +64,11 @@ pub struct Memory {
 }
 
 /// What reports have shown of a GPU since the store knows the node, which decides what a hand-written line is good for.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sighting {
-    #[default]
-    None,
     /// Off the bus from the first. Nothing tells that from a wrong count.
     Missing,
-    Worked,
+    Seen,
     /// The definition has been true of the whole node.
     Fitted,
 }

@@ -50,7 +50,7 @@ impl World {
     pub fn danger(&self, node: usize, slot: usize, with_past: bool) -> Option<&'static str> {
         let ((said, _), host) = (self.oracle.nodes[node].said.as_ref()?, &self.hosts[node]);
         host.offers(slot)?;
-        let sighting = if host.is_hand_written { self.oracle.nodes[node].gpus[slot] } else { Sighting::Fitted };
+        let sighting = if host.is_hand_written { self.oracle.nodes[node].gpus[slot] } else { Some(Sighting::Fitted) };
         match said.gpus[slot].state {
             _ if said.driver == Driver::Broken
                 && (with_past || said.gpus.iter().any(|it| it.state != CardState::Gone)) =>
@@ -58,11 +58,11 @@ impl World {
                 Some("a broken driver")
             }
             _ if self.oracle.nodes[node].owes_burn_in => Some("a boot that has had no burn-in"),
-            _ if sighting == Sighting::Missing => None,
+            _ if sighting == Some(Sighting::Missing) => None,
             CardState::Lost => Some("a lost GPU"),
             _ if !with_past => None,
             CardState::Gone => Some("a GPU that is gone"),
-            _ if sighting < Sighting::Fitted => None,
+            _ if sighting < Some(Sighting::Fitted) => None,
             _ => self.falsehood(node, slot),
         }
     }

@@ -240,13 +240,13 @@ impl Run {
             }
             // A driver that is starting says nothing, so the word before it stands.
             if machine.driver != Driver::Starting {
-                (memory.said, memory.forgotten) = (Some((machine.clone(), now)), false);
+                (memory.said, memory.forgotten) = (Some((machine, now)), false);
                 let stored = || promises::stored(&self.server.store, node);
                 let is_whole =
                     || stored().is_some_and(|it| it.watch.faults.is_empty() && it.watch.differences.is_empty());
                 let is_excused = memory.past_is_lost || memory.brake_waived || memory.fence_waived;
-                if self.site.keeps_files {
-                    world.note_sightings(node, &machine, is_whole());
+                if let Some(stored) = self.site.keeps_files.then(stored).flatten() {
+                    world.note_sightings(node, &stored);
                 }
                 if is_excused && world.fits(node) && world.hosts[node].fence.is_none() && is_whole() {
                     let (memory, has_command) = (&mut world.oracle.nodes[node], self.processes[COMMAND].is_some());
@@ -278,7 +278,7 @@ impl Run {
         }
         let (store, now) = (&self.server.store, self.world().time());
         let config = self.world().config.clone();
-        self.world().oracle.nodes[node].has_changed |= !machine.is_as_new(10 * node as u32);
+        self.world().oracle.nodes[node].has_changed |= what != "its report" || !machine.is_as_new(10 * node as u32);
         let mut aftermath = Aftermath::default();
         let mut send = |report| {
             let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
