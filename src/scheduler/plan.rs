@@ -30,8 +30,8 @@ pub struct NodePlan {
     pub needs_idle: bool,
     /// Why the node cannot be written, and the next step.
     pub refusal: Option<String>,
-    /// A write of ours is not in effect yet: "slurmd must be restarted". In write mode the node's fence stays up, and
-    /// the node is ordered again from time to time.
+    /// A write of ours, or the site's cure for a false definition, is not in effect yet: "slurmd must be restarted".
+    /// The node's fence stays up, and in write mode the node is ordered again from time to time.
     pub unfinished: Option<String>,
     /// As [`Plan::problems`].
     pub problems: Vec<String>,

@@ -157,7 +157,9 @@ fn take_turns(cases: &[Case], config: &Config) -> Vec<Option<Rollout>> {
 impl Case {
     /// The scheduler has the accepted hardware, or in fence mode fits it no worse, so the earlier one can be forgotten.
     pub fn has_caught_up(&self) -> bool {
-        self.desired.intent == Intent::Define && (self.plan.matches() || (self.only_fences && !self.outdated))
+        let is_judged = self.plan.unfinished.is_none() && !self.plan.is_unreadable;
+        let fits_no_worse = self.only_fences && is_judged && !self.outdated;
+        self.desired.intent == Intent::Define && (self.plan.matches() || fits_no_worse)
     }
 
     /// Whether something may become possible without any report or command.

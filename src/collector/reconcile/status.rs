@@ -107,6 +107,9 @@ impl Status {
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
             (closure, Progress::Outdated(detail), _) => Self::outdated(closure, detail.clone()),
+            (Closure::Closed, Progress::Mistaken(how), _) if fencing.shown == Some(FenceKind::Change) => {
+                Self { in_hand: false, ..Self::outdated(&fencing.closure, Some(how.clone())) }
+            }
             _ if progress.lets_jobs_in() => Self::of_defined(watch, ledger, fencing),
             _ => Self::of_progress(progress, &ledger.changes),
         }

@@ -185,8 +185,8 @@ impl Survey {
         };
         for case in self.cases.iter_mut().filter(|case| is_open_to_doubt(case)) {
             let is_refused = case.plan.refusal.is_some() && !case.only_fences;
-            let stuck =
-                is_refused || case.plan.is_unreadable || (case.plan.needs_idle && case.plan.unfinished.is_some());
+            let is_unproven = case.plan.is_unreadable && case.plan.fence == Some(FenceKind::Change);
+            let stuck = is_refused || is_unproven || (case.plan.needs_idle && case.plan.unfinished.is_some());
             case.outdated = case.plan.stale_devices || (stuck && !case.node.earlier.is_empty());
             case.fits_no_hardware = case.plan.has_other_devices();
         }

@@ -62,6 +62,7 @@ impl Cluster {
     fn record_differs(&self, name: &str, wanted: Option<&Fence>) -> bool {
         self.fences.drains.get(name).map(String::as_str) != self.our_drain(name)
             || self.fences.retired.contains(name) != retires(wanted)
+            || self.fences.loaded.get(name) != self.loaded_lines(name).as_ref()
     }
 
     /// `None` once the node has the fence that is wanted, or is somebody else's to close.
@@ -140,6 +141,10 @@ impl Cluster {
                     Some(text) => self.fences.drains.insert(name.clone(), text),
                     None => self.fences.drains.remove(name),
                 };
+                match self.loaded_lines(name) {
+                    Some(lines) => self.fences.loaded.insert(name.clone(), lines),
+                    None => self.fences.loaded.remove(name),
+                };
                 self.fences.retired.remove(name);
                 self.fences.retired.extend(retires(wanted).then(|| name.clone()));
                 recorded.push(node);
@@ -176,7 +181,8 @@ impl Cluster {
         let (mut complaint, mut last) = (None, Vec::new());
         for _ in 0..MOST_STEPS {
             let due = orders.clone().filter(|&(name, wanted)| !self.is_stuck(name, wanted));
-            let steps = due.filter_map(|(name, wanted)| Some((self.next_step(name, wanted)?, name))).collect_vec();
+            let steps = due.filter_map(|(name, wanted)| Some((self.next_step(name, wanted)?, name)));
+            let steps = steps.map(|(step, name)| (self.keeping_down(name, step), name)).collect_vec();
             if steps.is_empty() || steps == last {
                 break;
             }
@@ -185,6 +191,16 @@ impl Cluster {
             self.ask_controller();
         }
         complaint
+    }
+
+    /// UNDRAIN has the controller call on slurmd, and with `ReturnToService=2` any answer ends a person's DOWN. So where
+    /// slurmd runs, the drain stays, as theirs.
+    pub fn keeping_down(&self, name: &str, step: Step) -> Step {
+        let slurmd_runs = || self.live.as_ref().is_ok_and(|live| live.slurmd_listens(name));
+        match (step, self.down_until_boot(name)) {
+            (Step::Undrain(_), Some(theirs)) if slurmd_runs() => Step::Drain(quotable(theirs)),
+            (step, _) => step,
+        }
     }
 }
 

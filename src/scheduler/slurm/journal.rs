@@ -49,12 +49,23 @@ pub struct FenceRecord {
     pub drains: BTreeMap<String, String>,
     /// The only trace of these nodes' retirement if the collector's store is lost.
     pub retired: BTreeSet<String>,
+    /// For the site's own nodes that we have drained for a false definition.
+    #[serde(default)]
+    pub loaded: BTreeMap<String, Loaded>,
     /// Rises with each save. Fence mode keeps a copy of its own, and after a change of mode the higher one counts.
     #[serde(default)]
     pub serial: u64,
     /// Why the file was taken to be empty.
     #[serde(skip)]
     pub damage: Option<String>,
+}
+
+/// The lines that one start of a node's slurmd has read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    /// As [`Starts::slurmd`].
+    pub slurmd: u64,
+    pub lines: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    time::{SystemTime, UNIX_EPOCH},
+    net::{TcpStream, ToSocketAddrs},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result};
@@ -15,8 +16,11 @@ use super::{
     version::Version,
 };
 
+/// For a connection to a slurmd.
+const KNOCK: Duration = Duration::from_millis(200);
 const JOBS_NAMED: usize = 5;
-const NODE_KEYS: [&str; 10] = [
+const NODE_KEYS: [&str; 11] = [
+    "Port",
     "State",
     "NextState",
     "CPUTot",
@@ -36,6 +40,7 @@ pub struct Live {
     pub started: u64,
     /// `ReturnToService=2`: a node that is down for any reason returns when its slurmd starts.
     pub down_nodes_return: bool,
+    slurmd_port: u16,
     /// Nodes can be made or given a host at run time.
     pub has_transient_nodes: bool,
     /// A cloud node is starting, and Slurm has not been told its host name.
@@ -52,8 +57,9 @@ pub struct Live {
 #[derive(Clone, Debug, Default)]
 pub struct LiveNode {
     values: Pairs,
-    /// If that is not its name.
+    /// Each if that is not its name.
     pub hostname: Option<String>,
+    address: Option<String>,
     /// By the node's clock.
     pub slurmd_started: Option<u64>,
     pub reason: String,
@@ -77,6 +83,7 @@ impl Live {
             version: setting("SLURM_VERSION")?.parse()?,
             started: setting("BOOT_TIME")?.parse().context("`scontrol show config` has no BOOT_TIME in seconds")?,
             down_nodes_return: setting("ReturnToService").is_ok_and(|value| value == "2"),
+            slurmd_port: setting("SlurmdPort").ok().and_then(|port| port.parse().ok()).unwrap_or_default(),
             has_transient_nodes: setting("ResumeProgram").is_ok_and(|value| value != "(null)"),
             awaits_cloud_host: false,
             switched: setting("TopologyPlugin").is_ok_and(|value| value.ends_with("tree")).then(HashSet::new),
@@ -139,6 +146,14 @@ impl Live {
         Ok(())
     }
 
+    /// The controller does not call on a node that is down, so it cannot tell.
+    pub fn slurmd_listens(&self, name: &str) -> bool {
+        let Some(node) = self.nodes.get(name).filter(|node| !node.is_silent()) else { return false };
+        let port = node.values.get("Port").and_then(|port| port.parse().ok()).unwrap_or(self.slurmd_port);
+        let mut addresses = (node.address.as_deref().unwrap_or(name), port).to_socket_addrs().into_iter().flatten();
+        addresses.any(|address| TcpStream::connect_timeout(&address, KNOCK).is_ok())
+    }
+
     /// Whether the controller was asked for this node and does not have it.
     pub fn lacks(&self, name: &str) -> bool {
         self.asked.as_ref().is_none_or(|asked| asked.contains(name)) && !self.nodes.contains_key(name)
@@ -185,6 +200,8 @@ fn node<'a>(
                         node.slurmd_started = value.parse().ok();
                     } else if key == "NodeHostName" && value != name {
                         node.hostname = Some(value.to_owned());
+                    } else if key == "NodeAddr" && value != name {
+                        node.address = Some(value.to_owned());
                     } else if NODE_KEYS.contains(&key) && value != "(null)" {
                         values.push((key, value));
                     }

@@ -2,7 +2,7 @@
 //!
 //! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
-//! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `warnings`, `queued`.
+//! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `edits`, `warnings`, `queued`.
 //! - Acting: `write`, `activate`, `fence` and `handover`, with records in `journal`.
 //! - The controller: `connection` finds it, and `live` asks it.
 
@@ -17,6 +17,7 @@ mod describe;
 mod devices;
 mod discover;
 mod drain;
+mod edits;
 mod fence;
 mod handover;
 mod journal;

@@ -60,7 +60,7 @@ impl Cluster {
                 }
             };
             let (mut entry, target) = self.plan_node(node, &name, &mentions, &mut drafter);
-            entry.unfinished = self.unfinished(&name, restart);
+            entry.unfinished = self.unfinished(&name, restart).or_else(|| self.unloaded_edit(&name));
             entry.warnings = self.warnings(node, &name, &target, &drafter.schemes);
             if let Some(next) = &mut next {
                 target.apply(&name, next);

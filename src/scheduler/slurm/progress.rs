@@ -155,6 +155,8 @@ impl Cluster {
     pub fn rejection(&self, name: &str) -> String {
         let reason = self.live_node(name).map(|node| node.reason.as_str()).filter(|it| super::drain::is_verdict(it));
         let reason = reason.map_or_else(String::new, |reason| format!(" ({})", Text::from(reason)));
-        format!("Slurm finds it invalid{reason}. See its slurmd's log, and check that our files reach it")
+        let files =
+            if self.managed.nodes.contains_key(name) { "check that our files reach it" } else { "mend the cause" };
+        format!("Slurm finds it invalid{reason}. See its slurmd's log, {files}, and restart slurmd")
     }
 }

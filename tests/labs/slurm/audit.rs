@@ -3,6 +3,8 @@
 use super::rig::{CONF, GPU_NODE, Slurm, lab};
 use crate::common::site::CONFIG;
 
+const GRES: &str = "/etc/slurm/gres.conf";
+
 pub fn hand_written_mistakes_and_their_cure(release: &str) {
     let host = lab(release, &[]);
     let node =
@@ -64,12 +66,22 @@ pub fn hand_written_nodes_are_fenced_for_their_own_hardware_alone(release: &str)
 
     // A typo in the very line that is false mends nothing, in either mode.
     host.ok(&format!("sed -i 's/^mode = .*/mode = \"fence\"/' {CONFIG}"));
-    for (file, right, typo) in [("/etc/slurm/gres.conf", "Cores=", "Cores "), (CONF, "Sockets=", "Sockets ")] {
+    for (file, right, typo) in [(GRES, "Cores=", "Cores "), (GRES, "File=", "Fiel="), (CONF, "Sockets=", "Sockets ")] {
         let text = host.read(file);
         host.write(file, text.replace(right, typo));
-        slurm.site.admin("apply").says("is not Key=value");
+        slurm.site.admin("apply");
         host.write(file, text);
         slurm.site.admin("apply");
         assert_eq!(["n1", "n2"].map(|node| slurm.drained(node).is_some()), [false, true]);
     }
+
+    // The cure counts once slurmd has read it.
+    let job = slurm.submit_gpu_job("n2");
+    let cure =
+        "NodeName=n2 Name=gpu File=/dev/nvidia[2-3] Cores=0-7\nNodeName=n2 Name=gpu File=/dev/nvidia[0-1] Cores=8-15\n";
+    host.write(GRES, host.read(GRES).replace("n[1-3]", "n[1,3]") + cure);
+    slurm.site.admin("apply").says("n2: written, but not in effect yet").says("restart its slurmd");
+    assert_eq!(slurm.job_state(job), "PENDING");
+    host.ok(if release == "bookworm" { "slurm-lab restart n2 controller" } else { "scontrol reconfigure" });
+    slurm.given(job);
 }

@@ -1,6 +1,7 @@
 //! Plans for clusters that exist only as files, and lines for made-up machines.
 
 mod audits;
+mod fences;
 mod fuzz;
 mod lines;
 mod plans;
