@@ -244,7 +244,9 @@ impl NodeState {
 
     /// Whether the fence lane has a reason to look at it, besides its own record.
     pub(super) fn calls_for_fence_lane(&self) -> bool {
-        self.ledger.request.is_some() || (!self.is_gone() && (self.watch.is_suspect() || !self.earlier.is_empty()))
+        // Until its removal is in effect, a resume would open it.
+        let is_out = self.is_gone() && !matches!(self.ledger.progress, Progress::Unfinished(_));
+        self.ledger.request.is_some() || (!is_out && (self.watch.is_suspect() || !self.earlier.is_empty()))
     }
 
     pub fn is_watched(&self) -> bool {
