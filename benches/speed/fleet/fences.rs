@@ -40,14 +40,19 @@ pub struct Fences {
 impl Fences {
     pub fn time(load: &Load, nodes: usize) -> Self {
         let (reports, many, host) = (Reports::new(), nodes / SHARE, load.site.host);
-        // From the last receipt until each is drained. `sinfo` would take longer than we do.
+        // From the last receipt until each is drained. Asking the controller in a loop would take one of the two cores.
         let fail = |numbers: Range<usize>| {
             // So that the faults fall on any phase of the passes that the ones before have set off.
             sleep(Duration::from_millis(fastrand::u64(200..2200)));
             load.send("/v1/report", numbers.len(), Duration::ZERO, |index| reports.faulty(numbers.start + index));
             let list = format!("gpu[{:06}-{:06}]", numbers.start, numbers.end - 1);
-            let closed = format!("[ $(scontrol show node '{list}' | grep -c 'State=.*DRAIN') = {} ]", numbers.len());
-            timed(|| drop(host.ok(&format!("until {closed}; do ((SECONDS < 60)); sleep 0.05; done"))))
+            let names = numbers.clone().map(|number| format!("node gpu{number:06} state set to DRAIN\n"));
+            host.write("awaited", names.collect::<String>());
+            let closed = format!("[ $(grep -cFf awaited /var/log/slurm/controller.log) -ge {} ]", numbers.len());
+            let took = timed(|| drop(host.ok(&format!("until {closed}; do ((SECONDS < 60)); sleep 0.02; done"))));
+            let shown = host.ok(&format!("scontrol show node '{list}' | grep -c 'State=.*DRAIN'"));
+            assert_eq!(shown.trim(), numbers.len().to_string());
+            took
         };
         let worst = |first: usize| (first..first + SINGLE).map(|number| fail(number..number + 1)).max().unwrap();
         let drain = format!("scontrol update nodename=gpu{:06} state=drain reason=peer", nodes - 1);

@@ -136,8 +136,8 @@ pub fn decide_fences(
         fences::abstain(survey);
         return Ok(Vec::new());
     };
-    // Counting reads every node.
-    if survey.cases.iter().any(Case::needs_group_size) {
+    // Counting reads every node, and so few as these cannot fill the brake in a group of any size.
+    if survey.cases.len() > config.safety.brake_minimum && survey.cases.iter().any(Case::needs_group_size) {
         context.sizes = store.group_sizes()?;
     }
     Ok(fences::decide(survey, scheduler, kind, config, context))
