@@ -14,7 +14,7 @@ fi
 log=$(mktemp)
 trap 'rm "$log"' EXIT
 # Lab tests mostly wait for their schedulers, so more of them than cores can run at once.
-RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) * 3))} cargo test --locked --no-fail-fast "$@" 2>&1 | tee "$log"
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) * 2))} cargo test --locked --no-fail-fast "$@" 2>&1 | tee "$log"
 if [ "${CI:-}" = true ] && grep -E '^test result: .* [1-9][0-9]* ignored' "$log"; then
   echo "Tests were ignored, which CI does not allow." >&2
   exit 1

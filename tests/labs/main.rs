@@ -62,5 +62,8 @@ fn main() -> std::process::ExitCode {
         upgrade::trials(),
         systemd::trials(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+    // Unlike the standard harness, this one does not read the variable by itself.
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = arguments.test_threads.or_else(|| std::env::var("RUST_TEST_THREADS").ok()?.parse().ok());
+    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
 }
