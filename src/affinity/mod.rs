@@ -1,5 +1,6 @@
-//! Deals a node's cores to its GPUs. The agent's preview and the collector use this one function.
+//! Deals a node's cores to its GPUs. The agent's preview, the collector and `bind` use this one function.
 
+pub mod cards;
 mod quota;
 #[cfg(test)]
 mod tests;
@@ -7,7 +8,7 @@ mod tests;
 use itertools::Itertools;
 
 use crate::{
-    hardware::{Core, CoreIndex, Finding, Hardware, Report, Severity, counted},
+    hardware::{Core, CoreIndex, CpuSet, Finding, Hardware, Report, Severity, counted},
     policy::Policy,
 };
 use quota::Quotas;
@@ -34,7 +35,34 @@ pub fn preview(report: &mut Report, policy: &Policy) {
 /// The result depends on cores and localities only, so a GPU's health moves no share.
 pub fn deal(hardware: &Hardware, policy: &Policy) -> Shares {
     let reserved = reserve(hardware, policy.reserved_cores);
-    let local = hardware.gpus.iter().map(|gpu| hardware.cores_in(&gpu.local_cpus).collect_vec()).collect_vec();
+    let localities = hardware.gpus.iter().map(|gpu| &gpu.local_cpus).collect_vec();
+    let (of_gpu, borrowed) = deal_beside(hardware, &localities, &reserved, policy);
+    let needed = policy.cores_per_gpu.map_or(1, usize::from);
+    let mut findings = shortages(hardware, &of_gpu, &borrowed, needed);
+    if reserved.len() < policy.reserved_cores {
+        let message = format!(
+            "The policy reserves {} of a node that has {}; one is left for jobs. Lower reserved_cores.",
+            counted(policy.reserved_cores, "core"),
+            hardware.cores.len()
+        );
+        findings.push(Finding::new(Severity::Warning, "too-many-reserved-cores", message));
+    }
+    Shares { of_gpu, reserved, findings }
+}
+
+/// The shares of GPUs that are near these `localities`, whichever GPUs the hardware has.
+pub fn deal_near(hardware: &Hardware, localities: &[&CpuSet], policy: &Policy) -> Vec<Vec<CoreIndex>> {
+    deal_beside(hardware, localities, &[], policy).0
+}
+
+/// Gives the shares, and how many cores of each are borrowed.
+fn deal_beside(
+    hardware: &Hardware,
+    localities: &[&CpuSet],
+    reserved: &[CoreIndex],
+    policy: &Policy,
+) -> (Vec<Vec<CoreIndex>>, Vec<usize>) {
+    let local = localities.iter().map(|cpus| hardware.cores_in(cpus).collect_vec()).collect_vec();
     let mut quotas = Quotas::new(hardware.core_indexes().filter(|core| !reserved.contains(core)), &local);
     let mut far = vec![Vec::new(); local.len()];
     let needed = policy.cores_per_gpu.map_or(1, usize::from);
@@ -57,16 +85,7 @@ pub fn deal(hardware: &Hardware, policy: &Policy) -> Shares {
         share.extend(far);
         share.sort_unstable();
     }
-    let mut findings = shortages(hardware, &of_gpu, &borrowed, needed);
-    if reserved.len() < policy.reserved_cores {
-        let message = format!(
-            "The policy reserves {} of a node that has {}; one is left for jobs. Lower reserved_cores.",
-            counted(policy.reserved_cores, "core"),
-            hardware.cores.len()
-        );
-        findings.push(Finding::new(Severity::Warning, "too-many-reserved-cores", message));
-    }
-    Shares { of_gpu, reserved, findings }
+    (of_gpu, borrowed)
 }
 
 /// Takes the first cores of each socket in turn, since that is where the kernel does its housekeeping.

@@ -12,6 +12,7 @@ mod report;
 #[cfg(test)]
 pub mod sample;
 mod text;
+mod wiring;
 
 pub use cpuset::CpuSet;
 pub use finding::{Finding, Severity};
@@ -22,6 +23,7 @@ pub use name::{NameMatch, NodeName};
 pub use pci::PciAddress;
 pub use report::{Core, CoreIndex, CoreKind, Hardware, Nic, NicKind, NumaNode, Report, SCHEMA};
 pub use text::{Text, counted};
+pub use wiring::{Card, Link, Rdma, Wiring};
 
 /// Makes serde write a type with `Display` and read it with `FromStr`, so that no input skips the type's checks.
 macro_rules! serde_as_string {

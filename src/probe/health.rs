@@ -29,7 +29,7 @@ fn kernel<'a>(machine: &'a Machine, gpu: &Gpu) -> Option<&'a KernelView> {
     machine.device(gpu.pci)?.kernel.as_ref()
 }
 
-/// NodeIdentity a GPU as lost if it is dead, or held by a driver that serves no jobs.
+/// Marks a GPU as lost if it is dead, or held by a driver that serves no jobs.
 pub fn out_of_reach(machine: &Machine, gpu: &mut Gpu) -> Option<Finding> {
     let kernel = kernel(machine, gpu)?;
     if kernel.is_off_the_bus {

@@ -25,7 +25,7 @@ use super::{
     machine::{Device, Machine, Memory, PciId, is_infiniband, render_minor},
     xml,
 };
-use crate::hardware::{Core, CoreKind, CpuSet, NumaNode, PciAddress, Text};
+use crate::hardware::{Core, CoreKind, CpuSet, Link, NumaNode, PciAddress, Text};
 
 /// The first number that a [`CpuSet`] cannot hold. A bitmap of hwloc's can be endless.
 const CPU_LIMIT: usize = 16_384;
@@ -184,6 +184,8 @@ fn device(object: &Object) -> Option<Device> {
     let infos = |key| object.io_children().filter_map(move |child| info(child, key));
     // A partitioned GPU has one OS device for each part, and none of them speaks for the whole.
     let only = |key| infos(key).exactly_one().ok();
+    let ports = [(1, "Port1State"), (2, "Port2State")].into_iter();
+    let ports = ports.filter_map(|(port, key)| Some((port, infos(key).next()?.as_str().parse().ok()?)));
     let kib = ["RSMIVRAMSize", "CUDAGlobalMemorySize", "LevelZeroHBMSize", "OpenCLGlobalMemorySize"].into_iter();
     Some(Device {
         model: infos("GPUModel")
@@ -207,6 +209,7 @@ fn device(object: &Object) -> Option<Device> {
         render_minor: names(OSDeviceType::GPU).filter_map(|name| render_minor(name.as_str())).min(),
         rdma_name: names(OSDeviceType::OpenFabrics).min(),
         interface_name: names(OSDeviceType::Network).min(),
+        network_link: Link::of_ports(ports),
         has_infiniband_address: infos("Address").any(|address| is_infiniband(&address)),
         ..Device::new(pci, id)
     })

@@ -8,13 +8,14 @@ use super::{
     machine::{Device, Machine},
     nvidia,
 };
-use crate::hardware::{DevicePath, Finding, Gpu, Hardware, Nic, PciAddress, Severity, Text, Vendor};
+use crate::{
+    affinity::cards::{self, Position},
+    hardware::{Card, DevicePath, Finding, Gpu, Hardware, Nic, PciAddress, Severity, Text, Vendor, Wiring},
+};
 
 /// `nvml` is `None` if it was not asked.
 pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) -> (Hardware, Vec<Finding>) {
-    let devices = machine.devices.iter().sorted_by_key(|device| device.pci).dedup_by(|a, b| a.pci == b.pci);
-    let nics = devices.clone().filter_map(|device| nic(machine, device)).collect_vec();
-    let mut gpus = devices.filter_map(|device| gpu(machine, device)).collect_vec();
+    let mut gpus = devices(machine).filter_map(|device| gpu(machine, device)).collect_vec();
 
     let mut findings = match nvml {
         None => nvidia::assume_minors(&mut gpus, ignored).into_iter().collect(),
@@ -32,10 +33,11 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
             locality::of_mask(machine, &listing.details(gpu.pci)?.mask, listing.allowed_cpus.as_ref())
         });
         findings.extend(locality::settle(machine, gpu, by_nvml));
-        gpu.nearest_nic = locality::nearest_nic(machine, gpu, &nics);
         gpu.device = gpu.minor.map(|minor| DevicePath::of_gpu(gpu.vendor, minor));
         gpu.memory_mib.take_if(|mib| *mib == 0);
     }
+    let wiring = wiring(machine);
+    deal_cards(machine, &wiring, &mut gpus);
     if machine.devices.is_empty() && gpus.is_empty() {
         let message = "The topology has no PCI devices, so a GPU could be missing from this report. Check that the \
                        file was saved with its I/O devices, or that /sys/bus/pci is visible.";
@@ -52,7 +54,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         cores: machine.cores.clone(),
         numa_nodes,
         gpus,
-        nics,
+        nics: wiring.cards.into_iter().map(|card| card.nic).collect(),
     };
     (hardware, findings)
 }
@@ -89,20 +91,43 @@ fn drop_ambiguous_names(gpus: &mut [Gpu]) -> Vec<Finding> {
     findings
 }
 
-fn nic(machine: &Machine, device: &Device) -> Option<Nic> {
+fn devices(machine: &Machine) -> impl Iterator<Item = &Device> {
+    machine.devices.iter().sorted_by_key(|device| device.pci).dedup_by(|a, b| a.pci == b.pci)
+}
+
+pub fn wiring(machine: &Machine) -> Wiring {
+    let wired = devices(machine).filter(|device| device.nic_kind().is_some() || device.gpu_vendor().is_some());
+    Wiring {
+        cards: devices(machine).filter_map(|device| card(machine, device)).collect(),
+        bridges: wired.map(|device| (device.pci, device.bridges.clone())).collect(),
+    }
+}
+
+fn card(machine: &Machine, device: &Device) -> Option<Card> {
     let name = device.rdma_name.as_ref().or(device.interface_name.as_ref());
-    Some(Nic {
+    let nic = Nic {
         pci: device.pci,
         kind: device.nic_kind()?,
         name: name.cloned().unwrap_or_else(|| device.pci.to_string().into()),
-        model: device.model.clone(),
+        model: device.model.clone().or_else(|| name.is_none().then(|| device.id.to_string().into())),
         local_cpus: locality::on_the_bus(machine, Some(device)).0,
-    })
+    };
+    let (gigabytes_per_second, link) = (device.link_gigabytes_per_second, device.network_link);
+    Some(Card { nic, gigabytes_per_second, link, rdma: device.rdma() })
+}
+
+fn deal_cards(machine: &Machine, wiring: &Wiring, gpus: &mut [Gpu]) {
+    let positions = gpus.iter().map(|gpu| Position::of(gpu, wiring)).collect_vec();
+    let dealt = cards::deal(&machine.cores, wiring, &cards::fast(wiring.cards.iter()), &positions);
+    for (gpu, cards) in gpus.iter_mut().zip(dealt) {
+        let gap = |nic: &&Nic| (nic.pci.domain.abs_diff(gpu.pci.domain), nic.pci.bus.abs_diff(gpu.pci.bus));
+        gpu.nearest_nic = cards.iter().map(|card| &card.nic).min_by_key(gap).map(|nic| nic.name.clone());
+    }
 }
 
 fn gpu(machine: &Machine, device: &Device) -> Option<Gpu> {
     let vendor = device.gpu_vendor()?;
-    let pci_id = format!("{:04x}:{:04x}", device.id.vendor, device.id.device);
+    let pci_id = device.id.to_string();
     let maker = match vendor {
         Vendor::Nvidia => "NVIDIA",
         Vendor::Amd => "AMD",

@@ -1,11 +1,9 @@
-//! Decides which CPUs and which network card are near a device.
-
-use std::cmp::Reverse;
+//! Decides which CPUs are near a device.
 
 use itertools::Itertools;
 
 use super::machine::{Device, Machine};
-use crate::hardware::{Core, CpuSet, Finding, Gpu, LocalitySource, Nic, NicKind, Severity, Text};
+use crate::hardware::{Core, CpuSet, Finding, Gpu, LocalitySource, Severity};
 
 /// The whole cores that have a thread in `cpus`.
 fn whole_cores(machine: &Machine, cpus: &CpuSet) -> CpuSet {
@@ -65,28 +63,4 @@ pub fn settle(machine: &Machine, gpu: &mut Gpu, by_nvml: Option<CpuSet>) -> Opti
         _ => return None,
     };
     Some(Finding::new(Severity::Warning, code, message).about(pci))
-}
-
-/// The card behind the same PCIe switch, else near the same cores, else on the same socket, else any.
-pub fn nearest_nic(machine: &Machine, gpu: &Gpu, nics: &[Nic]) -> Option<Text> {
-    let bridges = |pci| machine.device(pci).map_or(&[][..], |device| &device.bridges);
-    let packages = |cpus: &CpuSet| {
-        machine.cores.iter().filter(|core| core.cpus.intersects(cpus)).map(|core| core.package).dedup().collect_vec()
-    };
-    let numa_nodes = |cpus: &CpuSet| {
-        machine.cores.iter().filter(|core| core.cpus.intersects(cpus)).map(|core| core.numa).dedup().collect_vec()
-    };
-    let home = (numa_nodes(&gpu.local_cpus), packages(&gpu.local_cpus));
-    let distance = |nic: &&Nic| {
-        let shared_bridges = bridges(gpu.pci).iter().zip(bridges(nic.pci)).take_while(|(a, b)| a == b).count();
-        (
-            Reverse(shared_bridges),
-            nic.local_cpus != gpu.local_cpus,
-            numa_nodes(&nic.local_cpus) != home.0,
-            packages(&nic.local_cpus) != home.1,
-            nic.kind == NicKind::Ethernet,
-            (nic.pci.domain.abs_diff(gpu.pci.domain), nic.pci.bus.abs_diff(gpu.pci.bus)),
-        )
-    };
-    nics.iter().min_by_key(distance).map(|nic| nic.name.clone())
 }

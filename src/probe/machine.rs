@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::mig::Capabilities;
-use crate::hardware::{Core, CpuSet, Minor, NicKind, NumaNode, PciAddress, PcieLink, Text, Vendor};
+use crate::hardware::{Core, CpuSet, Link, Minor, NicKind, NumaNode, PciAddress, PcieLink, Rdma, Text, Vendor};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Machine {
@@ -44,7 +44,9 @@ pub struct Device {
     pub computes: bool,
     pub render_minor: Option<Minor>,
     pub rdma_name: Option<Text>,
+    pub cxi_name: Option<Text>,
     pub interface_name: Option<Text>,
+    pub network_link: Link,
     pub has_infiniband_address: bool,
     /// Only a live probe has it.
     pub kernel: Option<KernelView>,
@@ -76,6 +78,7 @@ const AMD: u16 = 0x1002;
 const INTEL: u16 = 0x8086;
 const MELLANOX: u16 = 0x15b3;
 const CRAY: u16 = 0x17db;
+const AMAZON: u16 = 0x1d0f;
 
 const VGA: u16 = 0x0300;
 const ACCELERATOR: u16 = 0x1200;
@@ -98,6 +101,12 @@ impl PciId {
     }
 }
 
+impl std::fmt::Display for PciId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:04x}:{:04x}", self.vendor, self.device)
+    }
+}
+
 impl Device {
     pub fn new(pci: PciAddress, id: PciId) -> Self {
         Self {
@@ -112,7 +121,9 @@ impl Device {
             computes: false,
             render_minor: None,
             rdma_name: None,
+            cxi_name: None,
             interface_name: None,
+            network_link: Link::Unknown,
             has_infiniband_address: false,
             kernel: None,
         }
@@ -159,6 +170,11 @@ impl Device {
             0x0200 => fast.then_some(NicKind::Ethernet),
             _ => fast.then_some(NicKind::Other),
         }
+    }
+
+    pub fn rdma(&self) -> Option<Rdma> {
+        let verbs = if self.id.vendor == AMAZON { Rdma::Efa } else { Rdma::Verbs };
+        self.cxi_name.clone().map(Rdma::Cxi).or_else(|| self.rdma_name.clone().map(verbs))
     }
 }
 

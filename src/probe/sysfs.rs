@@ -11,7 +11,7 @@ use super::{
     machine::{Device, KernelView, Machine, PciId, is_infiniband, render_minor},
     mig::Capabilities,
 };
-use crate::hardware::{PciAddress, PcieLink, Text};
+use crate::hardware::{Link, PciAddress, PcieLink, Text};
 
 /// Gigatransfers per second of PCIe 1, 2, 3...
 const GENERATIONS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
@@ -37,7 +37,7 @@ pub fn add(machine: &mut Machine, root: &Path) {
 }
 
 /// In order. A folder that is missing is empty.
-fn entries(folder: &Path) -> Vec<String> {
+pub fn entries(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
@@ -64,6 +64,8 @@ fn complete(device: &mut Device, folder: &Path) {
     device.has_infiniband_address = addresses.any(|address| is_infiniband(&address));
     device.interface_name = interfaces.into_iter().next().map(Text::from);
     device.rdma_name = entries(&folder.join("infiniband")).into_iter().next().map(Text::from);
+    device.cxi_name = entries(&folder.join("cxi")).into_iter().next().map(Text::from);
+    device.network_link = network_link(device, folder);
     device.render_minor = entries(&folder.join("drm")).iter().filter_map(|name| render_minor(name)).min();
     // These three are amdgpu's.
     device.model = text(folder, "product_name");
@@ -82,6 +84,17 @@ fn complete(device: &mut Device, folder: &Path) {
         is_virtual_function: folder.join("physfn").is_symlink(),
         is_off_the_bus: config.is_ok() && vendor == [0xff; 2],
     });
+}
+
+fn network_link(device: &Device, folder: &Path) -> Link {
+    let Some(name) = &device.rdma_name else {
+        let state = device.interface_name.as_ref().and_then(|name| text(folder, &format!("net/{name}/operstate")));
+        return if state == Some("down".into()) { Link::Down } else { Link::Unknown };
+    };
+    let ports = folder.join(format!("infiniband/{name}/ports"));
+    // A state reads `4: ACTIVE`.
+    let state = |port: &str| text(&ports, &format!("{port}/state"))?.as_str().split(':').next()?.parse().ok();
+    Link::of_ports(entries(&ports).iter().filter_map(|port| port.parse().ok().zip(state(port))))
 }
 
 fn link(folder: &Path) -> Option<PcieLink> {

@@ -42,6 +42,24 @@ fn gpus_and_fast_cards_are_told_from_the_rest() {
 }
 
 #[test]
+fn cards_are_dealt_like_cores() {
+    let nearest = |xml: String| each(&read(xml, "").exits(0).json()["gpus"], "nearest_nic");
+    assert_eq!(nearest(text("two-gpus-two-cards.xml")), json!(["rdma0", "rdma1"]));
+    let slow = text("slow-fabric-card.xml");
+    assert_eq!(nearest(slow.clone()), json!(["rdma0", "rdma1"]));
+    // At a like speed, a fabric comes before Ethernet.
+    assert_eq!(nearest(slow.replace(r#""3.9""#, r#""31.5""#)), json!(["mgmt0", "mgmt0"]));
+    let down = r#"name="rdma0" osdev_type="3"><info name="Port1State" value="1"/></object>"#;
+    assert_eq!(nearest(slow.replace(r#"name="rdma0" osdev_type="3"/>"#, down)), json!(["rdma1", "rdma1"]));
+}
+
+#[test]
+fn a_card_with_no_name_or_kind_is_described_by_its_id() {
+    let probe = format!("hwmuster --probe --topology {}", data("nameless-card.xml"));
+    Host::local().run(&probe).exits(0).says("NIC 0000:42:00.0: 1cad:0011\n");
+}
+
+#[test]
 fn a_gpu_in_a_wide_pci_domain_keeps_its_place() {
     let wide = text("mixed-devices.xml").replace("\"0000:8", "\"10000:8").replace("0000:[80", "10000:[80");
     let gpus = &read(wide, "").exits(0).json()["gpus"];
