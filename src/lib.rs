@@ -5,6 +5,7 @@
 mod advice;
 mod affinity;
 mod agent;
+mod bind;
 mod checks;
 mod cli;
 mod collector;

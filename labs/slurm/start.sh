@@ -3,6 +3,7 @@
 # There is no config_overrides, so Slurm's own validation judges every node. `slurm-lab` starts and stops the daemons.
 #   LAB_HOSTS     node names; each resolves to a loopback address of its own
 #   LAB_CONFINE   if set, jobs can open only their own GPUs (ConstrainDevices, on cgroup v1)
+#                 With the value "cores", they also get a cpuset, and each task a mask.
 set -euo pipefail
 
 # A non-loopback address, or getaddrinfo(AI_ADDRCONFIG) refuses IPv4.
@@ -52,7 +53,15 @@ if [ -n "${LAB_CONFINE:-}" ]; then
   mkdir -p /run/cgroup/devices "/sys/fs/cgroup/devices/$LAB_CGROUP"
   mount --bind "/sys/fs/cgroup/devices/$LAB_CGROUP" /run/cgroup/devices
   printf '%s\n' CgroupPlugin=cgroup/v1 CgroupMountpoint=/run/cgroup ConstrainDevices=yes >/etc/slurm/cgroup.conf
-  echo TaskPlugin=task/cgroup >>/etc/slurm/slurm.conf
+  plugins=task/cgroup
+  if [ "$LAB_CONFINE" = cores ]; then
+    mkdir -p /run/cgroup/cpuset "/sys/fs/cgroup/cpuset/$LAB_CGROUP"
+    mount --bind "/sys/fs/cgroup/cpuset/$LAB_CGROUP" /run/cgroup/cpuset
+    for file in cpuset.cpus cpuset.mems; do cat "/sys/fs/cgroup/cpuset/$file" >"/run/cgroup/cpuset/$file"; done
+    echo ConstrainCores=yes >>/etc/slurm/cgroup.conf
+    plugins+=,task/affinity
+  fi
+  echo "TaskPlugin=$plugins" >>/etc/slurm/slurm.conf
 elif [[ $(slurmd -V) != *\ 22.* ]]; then
   echo CgroupPlugin=disabled >/etc/slurm/cgroup.conf
 fi

@@ -24,7 +24,10 @@ use crate::{
     affinity,
     hardware::{Finding, Report, Severity, Text},
     policy::Policy,
-    probe::{self, Prober},
+    probe::{
+        self, Prober, Survey,
+        snapshot::{self, Stamp},
+    },
     protocol::Credential,
     service::{self, Pulse},
 };
@@ -45,18 +48,22 @@ pub struct Options {
     /// Instead of the kernel's.
     pub boot_id: Option<Text>,
     pub probe: probe::Options,
+    /// Between probes.
+    pub interval: Duration,
 }
 
 pub struct Agent {
     prober: Arc<Mutex<Prober>>,
     client: Client,
     credential: PathBuf,
+    interval: Duration,
     allowance: Duration,
     started: Instant,
     round: Round,
     /// What the log has been told, so that it is told once.
     findings: Vec<Finding>,
     trouble: Option<String>,
+    cannot_leave_report: bool,
 }
 
 pub fn read_credential(path: &Path) -> Result<Credential> {
@@ -77,11 +84,13 @@ impl Agent {
             prober,
             client,
             credential: options.credential,
+            interval: options.interval,
             allowance,
             started: Instant::now(),
             round: Round::default(),
             findings: Vec::new(),
             trouble: None,
+            cannot_leave_report: false,
         })
     }
 
@@ -106,7 +115,8 @@ impl Agent {
     }
 
     /// Reports until it is told to stop. SIGUSR1 cuts a pause short.
-    pub async fn run(mut self, interval: Duration) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
+        let interval = self.interval;
         let stop = service::stop_signal()?;
         let mut asked = signal(SignalKind::user_defined1())?;
         info!("reporting to {} every {}", self.client.address, humantime::format_duration(interval));
@@ -177,8 +187,12 @@ impl Agent {
 
     async fn probe(&mut self) -> Result<Report> {
         let (prober, start) = (self.prober.clone(), Instant::now());
-        let probed = tokio::task::spawn_blocking(move || prober.lock().unwrap_or_else(PoisonError::into_inner).probe());
-        let mut report = probed.await??;
+        let stamp = Stamp::now();
+        let probed =
+            tokio::task::spawn_blocking(move || prober.lock().unwrap_or_else(PoisonError::into_inner).survey());
+        let survey = probed.await??;
+        let mut report = survey.report.clone();
+        self.leave_for_jobs(survey, stamp);
         // Waiting for a hung driver costs nothing, and its node must keep reporting at the interval.
         let hung = report.faults().any(|fault| fault.code.as_str() == Finding::NVML_TIMEOUT);
         self.round.probe_took = if hung { Duration::ZERO } else { start.elapsed() };
@@ -186,5 +200,13 @@ impl Agent {
             && report.faults().any(|fault| fault.code.as_str() == Finding::DRIVER_NOT_READY);
         affinity::preview(&mut report, &Policy::default());
         Ok(report)
+    }
+
+    fn leave_for_jobs(&mut self, survey: Survey, stamp: Stamp) {
+        let result = snapshot::leave_for_jobs(survey, stamp, pace::longest_pause(self.interval) + self.allowance);
+        if let Some(error) = result.as_ref().err().filter(|_| !self.cannot_leave_report) {
+            warn!("{error:#}; jobs will measure the node themselves");
+        }
+        self.cannot_leave_report = result.is_err();
     }
 }

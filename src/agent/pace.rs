@@ -32,6 +32,11 @@ pub fn pause(interval: Duration, round: Round, chance: f64) -> Duration {
     wait.mul_f64(1.0 + spread * (2.0 * chance - 1.0)).max(least.mul_f64(1.0 + 0.2 * chance))
 }
 
+/// No [`pause`] is longer.
+pub fn longest_pause(interval: Duration) -> Duration {
+    LONGEST.max(interval).mul_f64(1.5)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -74,13 +74,14 @@ impl Agent {
             credential: link.credential,
             boot_id: boot_id.map(Into::into),
             probe: probe.into(),
+            interval,
         };
         let agent = agent::Agent::new(options)?;
         let work = async {
             match wait_synced {
                 Some(limit) => agent.until_synced(limit).await,
                 None if once => agent.once().await,
-                None => agent.run(interval).await,
+                None => agent.run().await,
             }
         };
         service::run(Builder::new_current_thread(), work).map(|()| ExitCode::SUCCESS)

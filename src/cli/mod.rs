@@ -1,6 +1,7 @@
 //! Parses the arguments, calls the library and prints.
 
 mod agentless;
+mod bind;
 mod certificate;
 mod daemons;
 mod doctor;
@@ -58,6 +59,9 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Run a rank of a job on the right cores, memory, GPU and network card
+    #[command(name = bind::NAME)]
+    Bind(bind::Bind),
     /// Probe this node on an interval and push the reports to the collector
     Agent(daemons::Agent),
     /// Make the collector's configuration, store, CA and certificate
@@ -126,6 +130,7 @@ impl Cli {
     fn run(self) -> Result<ExitCode> {
         match self.command {
             None => self.options.run(),
+            Some(Command::Bind(command)) => command.run(),
             Some(Command::Agent(command)) => command.run(),
             Some(Command::Init(command)) => command.run(),
             Some(Command::Collector(command)) => command.run(),
@@ -154,6 +159,8 @@ pub fn main() -> ExitCode {
         Some(word) if word == crate::probe::CHILD => {
             crate::probe::child_main(arguments.get(2).map(Path::new)).map(|()| ExitCode::SUCCESS)
         }
+        // So it is for each rank of a job.
+        Some(word) if word == bind::NAME => bind::Bind::parse_from(&arguments[1..]).run(),
         _ => Cli::read(arguments).run(),
     };
     result.unwrap_or_else(|error| {

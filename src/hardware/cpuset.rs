@@ -60,6 +60,25 @@ impl CpuSet {
     pub fn intersects(&self, other: &Self) -> bool {
         self.0.iter().any(|&(low, high)| other.range_from(low).is_some_and(|r| r.0 <= high))
     }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let pairs = self.0.iter().cartesian_product(&other.0);
+        Self::from_ranges(pairs.map(|(a, b)| (a.0.max(b.0), a.1.min(b.1))).filter(|(low, high)| low <= high))
+    }
+
+    /// `0xf000f`, as Slurm and `taskset` write a set.
+    pub fn mask(&self) -> String {
+        let mut digits = vec![0; self.0.last().map_or(1, |range| range.1 as usize / 4 + 1)];
+        self.iter().for_each(|cpu| digits[cpu as usize / 4] |= 1 << (cpu % 4));
+        format!("0x{:x}", digits.iter().rev().format(""))
+    }
+
+    pub fn from_mask(mask: &str) -> Option<Self> {
+        let digits = mask.strip_prefix("0x")?.trim_start_matches('0').chars().rev().map(|digit| digit.to_digit(16));
+        let digits: Vec<u32> = digits.collect::<Option<_>>()?;
+        let bits = u32::try_from(digits.len() * 4).ok().filter(|&bits| bits <= CPU_LIMIT)?;
+        Some((0..bits).filter(|&cpu| digits[cpu as usize / 4] >> (cpu % 4) & 1 == 1).collect())
+    }
 }
 
 impl FromIterator<u32> for CpuSet {
@@ -133,6 +152,9 @@ mod tests {
             prop_assert_eq!(x.is_subset(&y), a.is_subset(&b));
             prop_assert_eq!(x.intersects(&y), !a.is_disjoint(&b));
             prop_assert!(CpuSet::union_of([&x, &y]).iter().eq(a.union(&b).copied()));
+            prop_assert!(x.intersection(&y).iter().eq(a.intersection(&b).copied()));
+            prop_assert_eq!(x.mask(), format!("{:#x}", a.iter().map(|cpu| 1u32 << cpu).sum::<u32>()));
+            prop_assert_eq!(&CpuSet::from_mask(&x.mask()).unwrap(), &x);
             prop_assert_eq!(x.to_string().parse::<CpuSet>().unwrap(), x);
         }
     }

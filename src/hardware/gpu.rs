@@ -161,6 +161,10 @@ impl DevicePath {
     pub fn of_capability(minor: u32) -> Self {
         Self(format!("{}{minor}", Self::CAPABILITY))
     }
+
+    pub fn is_capability(&self) -> bool {
+        self.0.starts_with(Self::CAPABILITY)
+    }
 }
 
 impl FromStr for DevicePath {

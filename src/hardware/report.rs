@@ -46,7 +46,7 @@ impl From<Flat> for Report {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hardware {
     pub architecture: Option<Text>,
     pub cpu_model: Option<Text>,

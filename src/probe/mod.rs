@@ -1,15 +1,19 @@
 //! Measures a machine. Child processes gather the facts, and [`join`] makes a report of them.
 
+mod access;
 mod child;
 mod driver;
 mod health;
 mod hwloc;
 mod join;
+mod kfd;
 mod locality;
 mod machine;
 mod mig;
 mod nvidia;
 mod nvml;
+mod procfs;
+pub mod snapshot;
 mod sysfs;
 #[cfg(test)]
 mod tests;
@@ -25,10 +29,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use crate::hardware::{Finding, NodeName, PciAddress, Report, SCHEMA, Severity};
+use crate::hardware::{Finding, Gpu, NodeName, PciAddress, Report, SCHEMA, Severity, Wiring};
+pub use access::Access;
 pub use child::CHILD;
 use child::{Parent, Pending, Silence, Slot};
 use driver::{Answer, Failure};
+pub use kfd::{Kfd, KfdNode};
 use machine::Machine;
 
 /// hwloc needs milliseconds, but reading a dying PCI device can block.
@@ -41,6 +47,17 @@ pub struct Options {
     pub nvml_library: Option<PathBuf>,
     pub timeout: Duration,
     pub ignore_gpus: Vec<PciAddress>,
+}
+
+/// A report, with what binding a job needs beside it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub report: Report,
+    pub wiring: Wiring,
+    /// The GPUs that the report leaves out, which CUDA and ROCm count all the same.
+    pub ignored: Vec<Gpu>,
+    /// It was made inside a job, from where other jobs' MIG instances cannot be seen.
+    pub lacks_instances: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +81,10 @@ impl Prober {
 
     /// A checked report, without `assigned_cpus`.
     pub fn probe(&mut self) -> Result<Report> {
+        Ok(self.survey()?.report)
+    }
+
+    pub fn survey(&mut self) -> Result<Survey> {
         let options = &self.options;
         let failure = || match &options.topology {
             Some(path) => format!("cannot use the topology file {}", path.display()),
@@ -85,7 +106,12 @@ impl Prober {
         let node = name(options, &machine, &mut findings)?;
         let report = Report { schema: SCHEMA, node, hardware, findings };
         report.check().with_context(failure)?;
-        Ok(report)
+        let mut ignored = Vec::new();
+        if !options.ignore_gpus.is_empty() {
+            ignored = join::join(&machine, nvml.as_ref(), &[]).0.gpus;
+            ignored.retain(|gpu| options.ignore_gpus.contains(&gpu.pci));
+        }
+        Ok(Survey { report, wiring: join::wiring(&machine), ignored, lacks_instances: false })
     }
 }
 

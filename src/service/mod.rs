@@ -1,5 +1,6 @@
 //! What both daemons need of the process that they run in: a log, a runtime, a signal to stop, and systemd's ear.
 
+mod affinity;
 mod heap;
 mod log;
 mod suspend;
@@ -15,6 +16,7 @@ use tokio::{
 };
 
 use crate::hardware::Text;
+pub use affinity::{affinity, set_affinity};
 pub use log::{LogFormat, fatal, start_log};
 pub use suspend::Unsuspended;
 pub use watchdog::{Pulse, watchdog};

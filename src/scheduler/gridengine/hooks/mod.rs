@@ -11,10 +11,7 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
-use rustix::{
-    process::{Pid, Resource, Rlimit, setrlimit},
-    thread,
-};
+use rustix::process::{Pid, Resource, Rlimit, setrlimit};
 
 use super::{
     client::Client,
@@ -187,9 +184,7 @@ fn bind(process: Option<Pid>, cpus: &CpuSet) -> Option<String> {
     if cpus.is_empty() {
         return None;
     }
-    let mut set = thread::CpuSet::new();
-    cpus.iter().map(|cpu| cpu as usize).filter(|&cpu| cpu < thread::CpuSet::MAX_CPU).for_each(|cpu| set.set(cpu));
-    let error = thread::sched_setaffinity(process, &set).err()?;
+    let error = crate::service::set_affinity(process, cpus).err()?;
     Some(format!("cannot bind the job to CPUs {cpus}, the share of its GPUs: {error}. It runs unbound"))
 }
 

@@ -1,0 +1,167 @@
+//! A probe's result, kept in a file so that a job's ranks need not each measure the node.
+//!
+//! The agent leaves one for all users. Where there is none, or a stale one, the first rank to come makes one for the rest.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File, Permissions},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::{
+    Options, Prober, Survey,
+    access::{self, Access},
+    procfs,
+};
+use crate::hardware::DevicePath;
+
+const FORMAT: u32 = 1;
+const FILE: &str = "report.json";
+/// Long enough for the ranks of one launch, and too short to mislead a later job.
+const OWN_LIFE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    format: u32,
+    stamp: Stamp,
+    made: SystemTime,
+    life: Duration,
+    /// What a rank probed with; empty for the agent.
+    source: String,
+    /// The device files that a rank's probe could use.
+    granted: Vec<DevicePath>,
+    /// A failure is kept too, or each rank would wait for it in turn.
+    survey: Result<Survey, String>,
+}
+
+/// What is quick to read, and differs after any change that makes a survey wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    boot_id: String,
+    online_cpus: String,
+    nvidia_gpus: Vec<String>,
+    mig_instances: Vec<String>,
+}
+
+impl Stamp {
+    pub fn now() -> Self {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        Self {
+            boot_id: read("/proc/sys/kernel/random/boot_id"),
+            online_cpus: read("/sys/devices/system/cpu/online"),
+            nvidia_gpus: procfs::gpus(Path::new("/")),
+            mig_instances: procfs::mig_instances(Path::new("/")),
+        }
+    }
+}
+
+impl Snapshot {
+    /// `None` if it is missing, damaged, another version's or stale.
+    fn read(folder: &Path, stamp: &Stamp) -> Option<Self> {
+        let snapshot: Self = serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()?;
+        let is_young = snapshot.made.elapsed().is_ok_and(|age| age < snapshot.life);
+        let is_sound = snapshot.survey.iter().all(|survey| survey.report.check().is_ok());
+        (snapshot.format == FORMAT && snapshot.stamp == *stamp && is_young && is_sound).then_some(snapshot)
+    }
+
+    /// A reader finds the old file or the new one, whole.
+    fn write(&self, folder: &Path) -> Result<()> {
+        let mut file = NamedTempFile::new_in(folder)?;
+        file.write_all(&serde_json::to_vec(self)?)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.persist(folder.join(FILE))?;
+        Ok(())
+    }
+
+    /// A probe that a cgroup kept from a device can be of no use to a rank that has it.
+    fn covers(&self, granted: &[DevicePath]) -> bool {
+        let gpus = self.survey.iter().flat_map(|survey| &survey.report.hardware.gpus);
+        let known: Vec<_> = gpus.filter_map(|gpu| gpu.device.as_ref()).chain(&self.granted).collect();
+        self.survey.is_err() || granted.iter().all(|file| known.contains(&file))
+    }
+}
+
+fn agents_folder() -> PathBuf {
+    env::var_os("HWMUSTER_RUN_DIR").map_or("/run/hwmuster".into(), PathBuf::from)
+}
+
+/// For the agent. `stamp` is from before the probe. It does nothing unless the folder, which the service makes, is
+/// there and ours: the boot gate's is not.
+pub fn leave_for_jobs(survey: Survey, stamp: Stamp, life: Duration) -> Result<()> {
+    let folder = agents_folder();
+    if rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_err() {
+        return Ok(());
+    }
+    let (made, source, granted) = (SystemTime::now(), String::new(), Vec::new());
+    let snapshot = Snapshot { format: FORMAT, stamp, made, life, source, granted, survey: Ok(survey) };
+    snapshot.write(&folder).with_context(|| format!("cannot leave the report in {}", folder.display()))
+}
+
+/// For a rank: the agent's survey, or else one that this user's ranks share. `warn` is told if they cannot share one.
+pub fn survey_for_job(options: Options, warn: impl FnOnce(String)) -> Result<Survey> {
+    let stamp = Stamp::now();
+    let is_this_machine = options.topology.is_none() && options.nvml_library.is_none();
+    let agents = is_this_machine.then(|| Snapshot::read(&agents_folder(), &stamp)).flatten();
+    agents.unwrap_or_else(|| shared(options, stamp, warn)).survey.map_err(|cause| anyhow!(cause))
+}
+
+fn shared(options: Options, stamp: Stamp, warn: impl FnOnce(String)) -> Snapshot {
+    // The temporary folder may be on a file system that all nodes share.
+    let (user, system) = (rustix::process::geteuid().as_raw(), rustix::system::uname());
+    let folder = env::temp_dir().join(format!("hwmuster-{user}-{}", system.nodename().to_string_lossy()));
+    let saved = options.topology.as_ref().and_then(|path| fs::metadata(path).ok()?.modified().ok());
+    let (source, granted) = (format!("{options:?} {saved:?}"), access::granted_nvidia_files());
+    let read = || {
+        let snapshot = Snapshot::read(&folder, &stamp)?;
+        (snapshot.source == source && snapshot.covers(&granted)).then_some(snapshot)
+    };
+    let probe = || {
+        let survey = probe_from_job(options.clone(), &stamp).map_err(|error| format!("{error:#}"));
+        let (stamp, source, granted) = (stamp.clone(), source.clone(), granted.clone());
+        Snapshot { format: FORMAT, stamp, made: SystemTime::now(), life: OWN_LIFE, source, granted, survey }
+    };
+    let share = || -> Result<Snapshot> {
+        make_private(&folder, user)?;
+        if let Some(snapshot) = read() {
+            return Ok(snapshot);
+        }
+        let lock = File::create(folder.join("lock"))?;
+        lock.lock()?;
+        if let Some(snapshot) = read() {
+            return Ok(snapshot);
+        }
+        let snapshot = probe();
+        snapshot.write(&folder)?;
+        Ok(snapshot)
+    };
+    share().unwrap_or_else(|error| {
+        let folder = folder.display();
+        warn(format!("each rank measures the node itself, since {folder} is of no use: {error:#}. Set TMPDIR."));
+        probe()
+    })
+}
+
+/// Another user's folder could hold any survey.
+fn make_private(folder: &Path, user: u32) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = fs::symlink_metadata(folder)?;
+    ensure!(found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0, "others can write to it");
+    Ok(())
+}
+
+/// NVML sees only the job's devices, or the task's, and the survey should serve the other ranks too.
+fn probe_from_job(options: Options, stamp: &Stamp) -> Result<Survey> {
+    let mut survey = Prober::new(options).survey()?;
+    for gpu in &mut survey.report.hardware.gpus {
+        procfs::complete(Path::new("/"), gpu, |file| Access::to(file) == Access::Denied);
+    }
+    survey.lacks_instances = !stamp.mig_instances.is_empty();
+    Ok(survey)
+}
