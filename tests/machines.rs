@@ -33,7 +33,12 @@ fn trials(folder: &Path) -> Vec<Trial> {
             Ok(())
         })
     };
-    files.into_iter().map(trial).collect()
+    let tioga = folder.join("tioga-8xmi250x-nps4.xml");
+    let frontier = Trial::test("frontier_and_lumi_maps", move || {
+        check_published_maps(&tioga);
+        Ok(())
+    });
+    files.into_iter().map(trial).chain([frontier]).collect()
 }
 
 fn set(list: &Value) -> Cpus {
@@ -56,6 +61,7 @@ fn check(path: &Path, expected: &Value) {
     let localities: Value = gpus.iter().map(|gpu| (gpu["pci"].as_str().unwrap(), gpu["local_cpus"].clone())).collect();
     assert_eq!(localities, expected["gpus"]);
     check_shares(&threads, gpus);
+    check_ranks(path, threads.len(), gpus);
 
     let tree = Host::local().ok(&command);
     for gpu in gpus {
@@ -77,4 +83,41 @@ fn check_shares(cores: &[Cpus], gpus: &[Value]) {
     let dealt: Cpus = shares.iter().flat_map(|(_, share)| share).copied().collect();
     assert_eq!(dealt.len(), shares.iter().map(|(_, share)| share.len()).sum::<usize>(), "shares overlap");
     assert!(shares.iter().all(|(local, _)| local.is_subset(&dealt)), "a local core is not dealt out");
+}
+
+fn plan(path: &Path, options: &str) -> Vec<Value> {
+    let path = shlex::try_quote(path.to_str().unwrap()).unwrap();
+    let run = Host::local().run(&format!("hwmuster bind --plan --topology {path} --format json {options}"));
+    run.json().as_array().unwrap().clone()
+}
+
+fn check_ranks(path: &Path, cores: usize, gpus: &[Value]) {
+    if (1..=cores).contains(&gpus.len()) {
+        for (rank, gpu) in plan(path, &format!("--ranks {}", gpus.len())).iter().zip(gpus) {
+            let own = [&rank["gpus"][0], &rank["cpus"], &rank["nics"][0]];
+            assert_eq!(own, [&gpu["pci"], &gpu["assigned_cpus"], &gpu["nearest_nic"]]);
+        }
+    }
+    for count in [1, 3, cores].into_iter().filter(|&count| count <= cores) {
+        let ranks: Vec<_> = plan(path, &format!("--ranks {count}")).iter().map(|rank| set(&rank["cpus"])).collect();
+        let dealt: Cpus = ranks.iter().flatten().copied().collect();
+        assert!(ranks.len() == count && ranks.iter().all(|cpus| !cpus.is_empty()), "a rank has no CPU");
+        assert_eq!(dealt.len(), ranks.iter().map(Cpus::len).sum::<usize>(), "ranks overlap");
+    }
+}
+
+/// Frontier and LUMI-G have Tioga's shape, and their users' guides give these.
+fn check_published_maps(tioga: &Path) {
+    let starts = [48, 56, 16, 24, 0, 8, 32, 40];
+    let cores = |first: u32, count: u32| (first..first + count).flat_map(|cpu| [cpu, cpu + 64]).collect::<Cpus>();
+    let map = |options: &str| plan(tioga, options).iter().map(|rank| set(&rank["cpus"])).collect::<Vec<_>>();
+    assert_eq!(map("--ranks 8"), starts.map(|first| cores(first, 8)));
+    assert_eq!(map("--ranks 16"), starts.map(|first| [cores(first, 4), cores(first + 4, 4)]).concat());
+    for (rank, number) in plan(tioga, "--ranks 8").iter().zip(0..) {
+        assert_eq!(rank["nics"], serde_json::json!([format!("hsi{}", number / 2)]));
+    }
+    let unreserved = starts.map(|first| format!("{}-{}", first + 1, first + 7)).join(",");
+    let firsts: Vec<_> =
+        map(&format!("--ranks 8 --cpus {unreserved}")).iter().map(|cpus| cpus.first().copied()).collect();
+    assert_eq!(firsts, [49, 57, 17, 25, 1, 9, 33, 41].map(Some));
 }

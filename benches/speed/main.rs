@@ -3,6 +3,7 @@
 //! The table goes to standard output and progress to standard error. `docs/performance.md` gives the methods.
 
 mod agent;
+mod bind;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod fence;
@@ -26,6 +27,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("probe-lstopo", probe::beside_lstopo),
     ("probe-slurmd", probe::beside_slurmd),
     ("probe-gpu", probe::on_a_gpu),
+    ("bind", bind::beside_hwloc_bind),
     ("agent-rest", agent::at_rest),
     ("agent-soak", agent::over_many_probes),
     ("oar", writing::oar),

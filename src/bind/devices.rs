@@ -102,7 +102,8 @@ impl<'a> Node<'a> {
         // A container has the files of only its own GPUs. With no file at all, the driver makes them at first use.
         let has_files = access.iter().any(|files| files.first().is_some_and(|&first| first != Access::Missing));
         let is_open = |files: &[Access]| {
-            !files.contains(&Access::Denied) && !(has_files && files.first() == Some(&Access::Missing))
+            let is_absent = has_files && files.first() == Some(&Access::Missing);
+            !is_absent && !files.contains(&Access::Denied)
         };
         let open = candidates.into_iter().zip(&access).filter(|(_, files)| is_open(files));
         open.enumerate().map(|(index, (it, _))| it.device.map(|device| Device { index, ..device })).collect()

@@ -60,16 +60,16 @@ pub fn deal_cpus(hardware: &Hardware, cpus: &CpuSet, hands: &[Vec<Device>], spre
         divide(&job, &job.core_indexes().collect_vec(), hands.len())
     } else {
         let policy = Policy { spread_far_cores, ..Policy::default() };
-        let near = by_shares(&job, hands, &policy);
+        let near = by_shares(hardware, &job, hands, &policy);
         // The scheduler may have given the job hardly a core beside one of its GPUs. A share that is small on the
         // whole node too is as the node was built.
         let even = job.cores.len() / hands.len();
         let mut on_node = None;
         let mut is_starved = |(rank, cores): (usize, &Vec<CoreIndex>)| {
-            let mut due = || on_node.get_or_insert_with(|| by_shares(hardware, hands, &policy))[rank].len();
+            let mut due = || on_node.get_or_insert_with(|| by_shares(hardware, hardware, hands, &policy))[rank].len();
             cores.is_empty() || (cores.len() * 2 < even && cores.len() * 2 < due())
         };
-        if near.iter().enumerate().any(&mut is_starved) { evenly(&job, hands, even) } else { near }
+        if near.iter().enumerate().any(&mut is_starved) { evenly(hardware, &job, hands, even) } else { near }
     };
     cores.iter().map(|cores| job.cpus_of(cores)).collect()
 }
@@ -86,11 +86,25 @@ fn within(hardware: &Hardware, cpus: &CpuSet, ranks: usize) -> Hardware {
     Hardware { cores, ..Hardware::default() }
 }
 
+/// A locality of which the job has nothing is widened to its NUMA node or its socket.
+fn reach(node: &Hardware, job: &Hardware, local: CpuSet) -> CpuSet {
+    if job.cores_in(&local).next().is_some() {
+        return local;
+    }
+    let home = node.cores_in(&local).map(|core| domain(node.core(core))).dedup().collect_vec();
+    let widened = |levels: usize| {
+        let near = job.cores.iter().filter(|core| home.iter().any(|it| it[..levels] == domain(core)[..levels]));
+        CpuSet::union_of(near.map(|core| &core.cpus))
+    };
+    [2, 1].into_iter().map(widened).find(|cpus| !cpus.is_empty()).unwrap_or(local)
+}
+
 /// Deals cores to the GPUs as the collector does, and splits each share among the GPU's ranks, if it has enough.
-fn by_shares(job: &Hardware, hands: &[Vec<Device>], policy: &Policy) -> Vec<Vec<CoreIndex>> {
+fn by_shares(node: &Hardware, job: &Hardware, hands: &[Vec<Device>], policy: &Policy) -> Vec<Vec<CoreIndex>> {
     let gpus = hands.iter().flatten().map(|it| it.gpu).sorted_by_key(|gpu| gpu.pci).dedup_by(|a, b| a.pci == b.pci);
     let gpus = gpus.collect_vec();
-    let shares = affinity::deal_near(job, &gpus.iter().map(|gpu| &gpu.local_cpus).collect_vec(), policy);
+    let localities = gpus.iter().map(|gpu| reach(node, job, gpu.local_cpus.clone())).collect_vec();
+    let shares = affinity::deal_near(job, &localities.iter().collect_vec(), policy);
     let mut dealt = vec![Vec::new(); hands.len()];
     for (gpu, share) in gpus.iter().zip(shares) {
         let ranks = hands.iter().positions(|hand| hand.iter().any(|it| it.gpu.pci == gpu.pci)).collect_vec();
@@ -102,8 +116,8 @@ fn by_shares(job: &Hardware, hands: &[Vec<Device>], policy: &Policy) -> Vec<Vec<
 }
 
 /// Gives each rank `count` cores: near ones as far as they go, then the nearest others.
-fn evenly(job: &Hardware, hands: &[Vec<Device>], count: usize) -> Vec<Vec<CoreIndex>> {
-    let localities = hands.iter().map(|hand| locality(hand)).collect_vec();
+fn evenly(node: &Hardware, job: &Hardware, hands: &[Vec<Device>], count: usize) -> Vec<Vec<CoreIndex>> {
+    let localities = hands.iter().map(|hand| reach(node, job, locality(hand))).collect_vec();
     let policy = Policy { cores_per_gpu: NonZeroUsize::new(count), ..Policy::default() };
     let mut dealt = affinity::deal_near(job, &localities.iter().collect_vec(), &policy);
     // Borrowing in turns scatters each rank's cores.

@@ -44,7 +44,8 @@ impl TaskBinding {
         let hardware = &node.survey.report.hardware;
         let all = node.all(own.first()?.gpu.vendor).filter(|_| self.is_exclusive)?;
         let is_alike = |it: &Device| cpus.is_subset(&it.gpu.local_cpus) || !cpus.intersects(&it.gpu.local_cpus);
-        if all.iter().all(is_alike) || cpus.len() < all.len() {
+        let lacks_cores = hardware.cores_in(cpus).count() < all.len() && self.rank.count < all.len();
+        if all.iter().all(is_alike) || lacks_cores {
             return Some(
                 map::deal_cpus(hardware, cpus, &vec![Vec::new(); self.rank.count], false).swap_remove(self.rank.index),
             );

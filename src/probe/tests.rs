@@ -6,14 +6,15 @@ use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::{
+    Kfd,
     driver::{Answer, Details, Failure, Listed, Listing, Mig},
-    join::join,
+    join::{self, join},
     locality,
     machine::{Machine, Memory},
-    sysfs,
+    procfs, sysfs,
 };
 use crate::hardware::{
-    CpuSet, GpuState, LocalitySource, MigInstance, Minor, NicKind, NumaNode, PcieLink, Report, sample,
+    CpuSet, Gpu, GpuState, Link, LocalitySource, MigInstance, Minor, NicKind, NumaNode, PcieLink, Rdma, Report, sample,
 };
 
 const NVIDIA: &str = "vendor=0x10de device=0x20b0 class=0x030200";
@@ -225,4 +226,60 @@ fn gpu_memory_is_not_the_hosts_but_an_expanders_is() {
     assert_eq!(memory_mib("aarch64", "0-15", None), 480);
     assert_eq!(memory_mib("x86_64", "0-15", Some("GPUMemory")), 480);
     assert_eq!(memory_mib("x86_64", "", None), 576);
+}
+
+#[test]
+fn ports_and_slingshots_names_come_from_sysfs() {
+    let card = "vendor=0x15b3 device=0x1003 class=0x020700";
+    let root = Root::new()
+        .with(
+            "0000:01:00.0",
+            &[card, "infiniband/mlx4_0/ports/1/state=1:~DOWN infiniband/mlx4_0/ports/2/state=4:~ACTIVE"],
+        )
+        .with("0000:02:00.0", &[card, "infiniband/mlx5_0/ports/1/state=2:~INIT"])
+        .with("0000:03:00.0", &["vendor=0x17db device=0x0501 class=0x020000 cxi/cxi3/uevent= net/hsn0/operstate=up"])
+        .with("0000:04:00.0", &["vendor=0x17db device=0x0501 class=0x020000 net/hsn1/operstate=down"]);
+    let cards = join::wiring(&root.machine()).cards.into_iter().map(|card| (card.rdma, card.link)).collect_vec();
+    let verbs = |name: &str| Some(Rdma::Verbs(name.into()));
+    let cxi = Some(Rdma::Cxi("cxi3".into()));
+    assert_eq!(
+        cards,
+        [(verbs("mlx4_0"), Link::Active(2)), (verbs("mlx5_0"), Link::Down), (cxi, Link::Unknown), (None, Link::Down)]
+    );
+}
+
+#[test]
+fn kfd_nodes_are_in_numerical_order_without_the_cpus() {
+    let root = Root::new();
+    let node = |number, text: &str| root.write(format!("sys/class/kfd/kfd/topology/nodes/{number}/properties"), text);
+    node(0, "cpu_cores_count 64\nsimd_count 0\nlocation_id 0\ndrm_render_minor 0\n");
+    node(10, "simd_count 4\nlocation_id 1282\ndomain 1\ndrm_render_minor 130\nunique_id 0\n");
+    node(2, "simd_count 4\nsimd_count_x 0\nlocation_id 25344\ndomain 0\ndrm_render_minor 128\nunique_id 255\n");
+    root.write("sys/class/kfd/kfd/topology/nodes/3/name", "unreadable");
+    let kfd = Kfd::read(root.0.path());
+    let nodes = kfd.nodes.iter().map(|node| (node.pci.to_string(), node.render_minor.0, node.unique_id)).collect_vec();
+    assert_eq!(nodes, [("0000:63:00.0".into(), 128, Some(255)), ("0001:05:00.2".into(), 130, None)]);
+    assert_eq!(kfd.hidden, 1);
+}
+
+#[test]
+fn procfs_names_a_whole_gpu_that_a_cgroup_hides() {
+    let root = Root::new();
+    root.write("proc/driver/nvidia/gpus/0000:10:00.0/information", "GPU UUID: \t GPU-a\nDevice Minor: \t 3\n");
+    let completed = |is_denied| {
+        let mut gpu = Gpu {
+            state: GpuState::Lost,
+            uuid: None,
+            minor: None,
+            device: None,
+            ..sample::report("n", 1, &[1]).hardware.gpus.remove(0)
+        };
+        procfs::complete(root.0.path(), &mut gpu, |_| is_denied);
+        (gpu.state, gpu.minor, gpu.uuid)
+    };
+    assert_eq!(completed(true), (GpuState::Ok, Some(Minor(3)), Some("GPU-a".into())));
+    assert_eq!(completed(false), (GpuState::Lost, None, None));
+    root.write("proc/driver/nvidia/capabilities/gpu3/mig/gi1/ci0/access", "");
+    assert_eq!(procfs::mig_instances(root.0.path()), ["gpu3/mig/gi1/ci0"]);
+    assert_eq!(completed(true), (GpuState::Lost, None, None));
 }

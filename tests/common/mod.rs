@@ -3,6 +3,7 @@
 
 pub mod host;
 pub mod nvml;
+pub mod ranks;
 pub mod release;
 pub mod site;
 

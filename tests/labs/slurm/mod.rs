@@ -1,6 +1,7 @@
 //! Tests on real Slurm 22.05 (bookworm) and 24.11 (trixie).
 
 mod audit;
+mod bind;
 mod changes;
 mod cluster;
 mod controllers;
@@ -29,6 +30,7 @@ pub fn trials() -> Vec<Trial> {
         cluster::many_nodes_in_one_activation,
         audit::hand_written_mistakes_and_their_cure,
         audit::hand_written_nodes_are_fenced_for_their_own_hardware_alone,
+        bind::mpi_by_itself,
         changes::a_change_waits_for_jobs_and_keeps_a_drain,
         changes::without_commands_restarts_are_asked_for,
         devices::linked_gpus_go_together,
@@ -47,6 +49,8 @@ pub fn trials() -> Vec<Trial> {
         delivery::reverted_files,
     ];
     let confined: &[Case] = cases![
+        bind::ranks_get_what_the_job_has,
+        bind::without_cgroups_ranks_stay_in_the_job,
         devices::renumbering_gaps_and_mig,
         reboots::a_faulty_node_returns_closed,
         reboots::a_fence_outlasts_what_erases_a_drain,
