@@ -5,8 +5,11 @@ use itertools::Itertools;
 use super::{GpuMode, Variables};
 use crate::{
     hardware::{DevicePath, Gpu, GpuState, PciAddress, Text, Vendor},
-    probe::{Access, Kfd, KfdNode, Survey},
+    probe::{Access, Kfd, KfdNode, Survey, View},
 };
+
+/// The variables by which HIP and OpenCL choose among ROCr's devices.
+pub const HIP_LISTS: [&str; 3] = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 /// A whole GPU, a MIG instance or an AMD partition.
 #[derive(Clone, Debug)]
@@ -60,7 +63,8 @@ impl<'a> Node<'a> {
         let has_partitions =
             vendor == Vendor::Amd && self.kfd.nodes.len() + self.kfd.hidden > self.gpus(vendor).count();
         let devices = self.gpus(vendor).filter(|gpu| !self.is_ignored(gpu.pci)).flat_map(of_report);
-        (!has_partitions && !self.survey.lacks_instances).then(|| devices.filter_map(|it| it.device).collect())
+        (!has_partitions && self.survey.view != View::JobAmongInstances)
+            .then(|| devices.filter_map(|it| it.device).collect())
     }
 
     /// The job's devices, of the first vendor that it has any of. Unless it `may_use` GPUs, it has only those that a
@@ -81,7 +85,15 @@ impl<'a> Node<'a> {
             // Where nothing is hidden, programs count an ignored GPU too.
             let is_counted = |device: &Device| mode == GpuMode::All || !self.is_ignored(device.gpu.pci);
             devices.retain(|device| is_named || (may_use && is_counted(device)));
+            // So the map is the same as for the node's topology file, unless the user has chosen an order.
+            if mode == GpuMode::One && devices.is_sorted_by_key(|device| device.index) {
+                devices.sort_by_key(|device| device.gpu.pci);
+            }
             if !devices.is_empty() {
+                let lost = self.survey.report.hardware.gpus.iter().filter(|gpu| gpu.state == GpuState::Lost);
+                for gpu in lost.filter(|_| !is_named && self.survey.view == View::Node) {
+                    trouble(format!("the driver has lost GPU {}, so the ranks go without it. Tell the site.", gpu.pci));
+                }
                 return devices;
             }
         }
@@ -92,7 +104,8 @@ impl<'a> Node<'a> {
         Vec::new()
     }
 
-    fn open(&self, vendor: Vendor) -> Vec<Option<Device<'a>>> {
+    /// The devices that this process may open, as its runtime counts them.
+    pub fn open(&self, vendor: Vendor) -> Vec<Option<Device<'a>>> {
         let candidates = if vendor == Vendor::Amd && self.kfd.nodes.len() + self.kfd.hidden > 0 {
             self.kfd.nodes.iter().map(|node| self.of_kfd(node)).collect_vec()
         } else {
@@ -152,7 +165,7 @@ fn visible<'a>(
     let mut lists = match vendor {
         Vendor::Nvidia => vec![set("CUDA_VISIBLE_DEVICES")],
         // HIP filters what ROCr shows it. Slurm gives both the same list, and means it once.
-        Vendor::Amd => vec![set("ROCR_VISIBLE_DEVICES"), set("HIP_VISIBLE_DEVICES").or(set("CUDA_VISIBLE_DEVICES"))],
+        Vendor::Amd => vec![set("ROCR_VISIBLE_DEVICES"), HIP_LISTS.into_iter().find_map(set)],
         Vendor::Intel => vec![set("ZE_AFFINITY_MASK")],
     };
     if lists.iter().all(Option::is_none) && slurm_gpus(variables).is_some_and(|count| count < open.len()) {

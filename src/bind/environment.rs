@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{GpuMode, Launcher, Placement, Variables};
+use super::{GpuMode, Launcher, Placement, Variables, devices::HIP_LISTS};
 use crate::hardware::{Card, Hardware, Link, Rdma, Vendor};
 
 /// A variable, and its new value or `None` to remove it.
@@ -15,9 +15,12 @@ pub fn settings(
     launcher: Option<Launcher>,
     variables: &Variables,
 ) -> Vec<Setting> {
-    let mut defaults = vec![("OMP_NUM_THREADS", hardware.cores_in(&placement.cpus).count().to_string())];
-    // OpenMP would pin PyTorch's first thread to one core, and its data loaders inherit that.
-    if !variables.has("GOMP_CPU_AFFINITY") && !variables.has("KMP_AFFINITY") && launcher != Some(Launcher::Torchrun) {
+    let cores = hardware.cores_in(&placement.cpus).count();
+    let mut defaults = vec![("OMP_NUM_THREADS", cores.to_string())];
+    // OpenMP pins a process's first thread to its first core. Ranks with one mask would all meet there, and PyTorch's
+    // data loaders would inherit that core.
+    let may_pin = (!placement.is_shared || cores == 1) && launcher != Some(Launcher::Torchrun);
+    if may_pin && !variables.has("GOMP_CPU_AFFINITY") && !variables.has("KMP_AFFINITY") {
         defaults.extend([("OMP_PLACES", "cores".into()), ("OMP_PROC_BIND", "spread".into())]);
     }
     // A user who chose a card for one library has a reason that holds for the others.
@@ -41,8 +44,7 @@ fn gpus(placement: &Placement, mode: GpuMode, variables: &Variables) -> Vec<Sett
         (Vendor::Nvidia, GpuMode::All) if !variables.has("CUDA_DEVICE_ORDER") => vec![pci_order],
         (Vendor::Amd, GpuMode::One) => {
             // HIP and OpenCL would filter the one device again, by indexes that no longer hold. Slurm sets these.
-            let filters =
-                ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"].map(|name| (name, None));
+            let filters = HIP_LISTS.map(|name| (name, None));
             [("ROCR_VISIBLE_DEVICES", names)].into_iter().chain(filters).collect()
         }
         _ => Vec::new(),

@@ -13,12 +13,13 @@ mod split;
 mod task;
 #[cfg(test)]
 mod tests;
+mod trouble;
 mod variables;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use crate::hardware::{Card, CpuSet, Hardware, Vendor, counted};
+use crate::hardware::{Card, CpuSet, Hardware, Vendor};
 use allocation::Allocation;
 pub use allocation::Masks;
 use devices::Device;
@@ -27,6 +28,8 @@ pub use environment::{Setting, settings};
 pub use launcher::{Launcher, RANK_LIMIT, Rank};
 pub use map::GpuMode;
 use task::TaskBinding;
+pub use trouble::Trouble;
+use trouble::{crowded, shortcomings};
 pub use variables::Variables;
 
 /// What the user asked for.
@@ -56,23 +59,9 @@ pub struct Job<'a> {
 pub struct Placement<'a> {
     pub devices: Vec<Device<'a>>,
     pub cpus: CpuSet,
+    /// Other ranks may have the same CPUs.
+    pub is_shared: bool,
     pub cards: Vec<&'a Card>,
-}
-
-/// Why the binding is not as good as it could be.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trouble {
-    /// Every rank of the node finds it, so one says it.
-    Common(String),
-    /// Only this rank knows.
-    Own(String),
-}
-
-impl std::fmt::Display for Trouble {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Common(text) | Self::Own(text)) = self;
-        f.write_str(text)
-    }
 }
 
 impl Placement<'_> {
@@ -110,31 +99,61 @@ impl<'a> Job<'a> {
 
     /// What this process gets.
     pub fn place(&self, rank: Rank, troubles: &mut Vec<Trouble>) -> Result<Placement<'a>> {
-        let mut about_devices = Vec::new();
-        let devices = self.devices(&mut |text| about_devices.push(text));
-        let task = TaskBinding::of(self.variables, &devices);
-        troubles.extend(about_devices.into_iter().map(if task.is_some() { Trouble::Own } else { Trouble::Common }));
+        let task = TaskBinding::of(self.variables);
+        let kind = if task.is_some() { Trouble::Own } else { Trouble::Common };
+        let devices = self.devices(&mut |text| troubles.push(kind(text)));
         let allocation = Allocation::of(self.variables, self.masks, self.hardware());
-        let Some(task) = task else {
-            return match allocation {
-                Allocation::Common(cpus) => {
-                    Ok(self.deal(&cpus, &devices, rank.count, troubles)?.swap_remove(rank.index))
-                }
-                Allocation::Unknown => self.within_own_mask(&devices, rank, troubles),
-            };
-        };
+        let is_nested = self.launcher.is_some_and(|launcher| launcher != Launcher::Srun);
+        if let Some(task) = task {
+            // A launcher within the task divides what the task has.
+            return self.within_task(&task, &allocation, &devices, if is_nested { rank } else { Rank::ONLY }, troubles);
+        }
+        // Task 0 may be a shell with idle siblings, and a script may have copied srun's numbers.
+        let is_second = task::srun_rank(self.variables).is_some_and(|task| task.index > 0 && task != rank);
+        if is_nested && is_second && self.variables.has("SLURM_STEP_ID") {
+            let text = "several of srun's tasks on this node start ranks of their own, which overlap. Give srun \
+                        --ntasks-per-node=1, or --gpus-per-task.";
+            troubles.push(Trouble::Own(text.into()));
+        }
+        match allocation {
+            Allocation::Common(cpus) => Ok(self.deal(&cpus, &devices, rank.count, troubles)?.swap_remove(rank.index)),
+            Allocation::Unknown => self.within_own_mask(&devices, rank, troubles),
+        }
+    }
 
-        let share = match &allocation {
-            Allocation::Common(cpus) => task.share(&self.node, &self.allowed(cpus)?, &devices, self.wishes, troubles),
-            Allocation::Unknown => None,
+    /// `rank` is among the task's own processes.
+    fn within_task(
+        &self,
+        task: &TaskBinding,
+        allocation: &Allocation,
+        devices: &[Device<'a>],
+        rank: Rank,
+        troubles: &mut Vec<Trouble>,
+    ) -> Result<Placement<'a>> {
+        let (own, tasks) = (&self.masks.own, task.rank.count);
+        let (cpus, is_shared) = match allocation {
+            Allocation::Common(step) => {
+                let step = self.allowed(step)?;
+                troubles.extend(crowded(&step, tasks * rank.count).map(Trouble::Common));
+                let kept = || (own.clone(), own.intersection(&step).len() * tasks > step.len());
+                task.share(self, &step, devices, troubles).map_or_else(kept, |share| (share, false))
+            }
+            Allocation::Unknown => (own.clone(), true),
         };
-        let cpus = share.unwrap_or_else(|| self.masks.own.clone());
-        // A launcher within the task divides what the task has.
-        let rank = if self.launcher.is_none_or(|launcher| launcher == Launcher::Srun) { Rank::ONLY } else { rank };
-        let placement = self.deal(&cpus, &devices, rank.count, &mut Vec::new())?.swap_remove(rank.index);
+        if self.wishes.gpu == GpuMode::All && self.launcher == Some(Launcher::Srun) {
+            let text =
+                "Slurm shows each task only its own GPUs, which --gpu all cannot undo. Give srun --gpu-bind=none.";
+            troubles.push(Trouble::Common(text.into()));
+        }
+        // The only process of a task keeps all of its GPUs.
+        let mode = if rank == Rank::ONLY { GpuMode::One } else { self.wishes.gpu };
+        let hands = map::deal_devices(self.hardware(), devices, rank.count, mode);
+        let dealt = map::deal_cpus(self.hardware(), &self.allowed(&cpus)?, &hands, self.wishes.spread_far_cores);
+        let placement = Placement { is_shared, ..self.with_cards(hands, dealt).swap_remove(rank.index) };
         if placement.is_far() {
             troubles.push(Trouble::Own(format!(
-                "task {} runs on CPUs {}, far from the GPU that Slurm gave it ({}). Give srun --gpu-bind=none.",
+                "task {} runs on CPUs {}, far from the GPU that Slurm gave it ({}), and so may others. Give srun \
+                 --gpu-bind=none.",
                 task.rank.index,
                 placement.cpus,
                 placement.gpus().join(", ")
@@ -176,14 +195,16 @@ impl<'a> Job<'a> {
         let hands = map::deal_devices(self.hardware(), devices, count, self.wishes.gpu);
         let dealt = map::deal_cpus(self.hardware(), &cpus, &hands, self.wishes.spread_far_cores);
         let placements = self.with_cards(hands, dealt);
-        troubles.extend(self.shortcomings(&cpus, &placements).into_iter().map(Trouble::Common));
+        troubles.extend(shortcomings(&cpus, &placements, self.variables).into_iter().map(Trouble::Common));
         Ok(placements)
     }
 
     fn with_cards(&self, hands: Vec<Vec<Device<'a>>>, cpus: Vec<CpuSet>) -> Vec<Placement<'a>> {
         let fabric = if self.wishes.no_nic { Vec::new() } else { network::fabric(self.node.survey, self.is_live) };
         let cards = network::deal_cards(self.node.survey, &fabric, &hands, &cpus);
-        itertools::izip!(hands, cpus, cards).map(|(devices, cpus, cards)| Placement { devices, cpus, cards }).collect()
+        itertools::izip!(hands, cpus, cards)
+            .map(|(devices, cpus, cards)| Placement { devices, cpus, is_shared: false, cards })
+            .collect()
     }
 
     /// The ranks' masks differ, so only their devices can be dealt.
@@ -201,34 +222,7 @@ impl<'a> Job<'a> {
              job's, so each stays where it is. {}.",
             self.launcher.map_or("Tell it not to", Launcher::not_binding)
         )));
-        Ok(self.with_cards(hands, vec![near.unwrap_or(own); rank.count]).swap_remove(rank.index))
-    }
-
-    fn shortcomings(&self, cpus: &CpuSet, placements: &[Placement]) -> Vec<String> {
-        let mut found = Vec::new();
-        if cpus.len() < placements.len() {
-            let (ranks, cpus) = (placements.len(), counted(cpus.len(), "CPU"));
-            found.push(format!("{ranks} ranks share {cpus}. Ask for more CPUs, or start fewer ranks."));
-        }
-        let far: CpuSet = placements.iter().positions(Placement::is_far).map(|rank| rank as u32).collect();
-        if !far.is_empty() {
-            let who = if far.len() == 1 { format!("rank {far} runs") } else { format!("ranks {far} run") };
-            found.push(format!(
-                "{who} far from the GPU, since too few of the job's CPUs ({cpus}) are beside it. Start fewer \
-                 ranks, or ask for more of the node."
-            ));
-        }
-        let fewest = placements.iter().map(|placement| placement.cpus.len()).min().unwrap_or(0);
-        let is_all_used = *cpus == CpuSet::union_of(placements.iter().map(|placement| &placement.cpus));
-        if let Some(threads) =
-            self.variables.parsed::<usize>("OMP_NUM_THREADS").filter(|&it| it > fewest && !is_all_used)
-        {
-            let fewest = counted(fewest, "CPU");
-            found.push(format!(
-                "OMP_NUM_THREADS is {threads}, but a rank has only {fewest} beside its GPU. Unset it, or give \
-                 --spread-far-cores."
-            ));
-        }
-        found
+        let placement = self.with_cards(hands, vec![near.unwrap_or(own); rank.count]).swap_remove(rank.index);
+        Ok(Placement { is_shared: true, ..placement })
     }
 }

@@ -1,6 +1,9 @@
 //! Reads and sets the CPUs and the memory policy of this process.
 
-use std::{fs, io};
+use std::{
+    fs::{self, File},
+    io,
+};
 
 use anyhow::{Context, Result};
 use nix::libc;
@@ -9,7 +12,8 @@ use rustix::process::{Pid, getppid};
 use super::{Launcher, Masks};
 use crate::{
     hardware::CpuSet,
-    service::{affinity, set_affinity},
+    probe::snapshot::LAUNCH_TIME,
+    service::{affinity, scratch_folder, set_affinity},
 };
 
 /// Where a rank's memory comes from.
@@ -38,6 +42,23 @@ pub fn masks(launcher: Option<Launcher>) -> Result<Masks> {
         own,
         online,
     })
+}
+
+/// Whether no other rank of this launch has asked. In doubt, none has.
+pub fn is_first_to_speak(launcher: Option<Launcher>) -> bool {
+    let claim = || -> Result<bool> {
+        let starter = launcher.map_or_else(getppid, |launcher| ancestor_without(launcher.rank_variable()));
+        let launch = format!("{starter:?}");
+        let path = scratch_folder()?.join("speaker");
+        let lock = File::options().create(true).append(true).open(&path)?;
+        lock.lock()?;
+        let is_taken = fs::read_to_string(&path)? == launch && lock.metadata()?.modified()?.elapsed()? < LAUNCH_TIME;
+        if !is_taken {
+            fs::write(path, launch)?;
+        }
+        Ok(!is_taken)
+    };
+    claim().unwrap_or(true)
 }
 
 /// A script may stand between a rank and its launcher, which is the first ancestor that has no rank itself.

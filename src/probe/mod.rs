@@ -56,8 +56,17 @@ pub struct Survey {
     pub wiring: Wiring,
     /// The GPUs that the report leaves out, which CUDA and ROCm count all the same.
     pub ignored: Vec<Gpu>,
-    /// It was made inside a job, from where other jobs' MIG instances cannot be seen.
-    pub lacks_instances: bool,
+    pub view: View,
+}
+
+/// From where a survey was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum View {
+    Node,
+    /// A GPU that seems lost may be another job's.
+    Job,
+    /// Nor can other jobs' MIG instances be seen.
+    JobAmongInstances,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,7 +120,7 @@ impl Prober {
             ignored = join::join(&machine, nvml.as_ref(), &[]).0.gpus;
             ignored.retain(|gpu| options.ignore_gpus.contains(&gpu.pci));
         }
-        Ok(Survey { report, wiring: join::wiring(&machine), ignored, lacks_instances: false })
+        Ok(Survey { report, wiring: join::wiring(&machine), ignored, view: View::Node })
     }
 }
 

@@ -4,28 +4,28 @@
 
 use std::{
     env,
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io::Write,
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::{
-    Options, Prober, Survey,
+    Options, Prober, Survey, View,
     access::{self, Access},
     procfs,
 };
-use crate::hardware::DevicePath;
+use crate::{hardware::DevicePath, service::scratch_folder};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "report.json";
 /// Long enough for the ranks of one launch, and too short to mislead a later job.
-const OWN_LIFE: Duration = Duration::from_secs(10);
+pub const LAUNCH_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -113,28 +113,25 @@ pub fn survey_for_job(options: Options, warn: impl FnOnce(String)) -> Result<Sur
 }
 
 fn shared(options: Options, stamp: Stamp, warn: impl FnOnce(String)) -> Snapshot {
-    // The temporary folder may be on a file system that all nodes share.
-    let (user, system) = (rustix::process::geteuid().as_raw(), rustix::system::uname());
-    let folder = env::temp_dir().join(format!("hwmuster-{user}-{}", system.nodename().to_string_lossy()));
     let saved = options.topology.as_ref().and_then(|path| fs::metadata(path).ok()?.modified().ok());
     let (source, granted) = (format!("{options:?} {saved:?}"), access::granted_nvidia_files());
-    let read = || {
-        let snapshot = Snapshot::read(&folder, &stamp)?;
+    let read = |folder: &Path| {
+        let snapshot = Snapshot::read(folder, &stamp)?;
         (snapshot.source == source && snapshot.covers(&granted)).then_some(snapshot)
     };
     let probe = || {
         let survey = probe_from_job(options.clone(), &stamp).map_err(|error| format!("{error:#}"));
         let (stamp, source, granted) = (stamp.clone(), source.clone(), granted.clone());
-        Snapshot { format: FORMAT, stamp, made: SystemTime::now(), life: OWN_LIFE, source, granted, survey }
+        Snapshot { format: FORMAT, stamp, made: SystemTime::now(), life: LAUNCH_TIME, source, granted, survey }
     };
     let share = || -> Result<Snapshot> {
-        make_private(&folder, user)?;
-        if let Some(snapshot) = read() {
+        let folder = scratch_folder()?;
+        if let Some(snapshot) = read(&folder) {
             return Ok(snapshot);
         }
         let lock = File::create(folder.join("lock"))?;
         lock.lock()?;
-        if let Some(snapshot) = read() {
+        if let Some(snapshot) = read(&folder) {
             return Ok(snapshot);
         }
         let snapshot = probe();
@@ -142,18 +139,9 @@ fn shared(options: Options, stamp: Stamp, warn: impl FnOnce(String)) -> Snapshot
         Ok(snapshot)
     };
     share().unwrap_or_else(|error| {
-        let folder = folder.display();
-        warn(format!("each rank measures the node itself, since {folder} is of no use: {error:#}. Set TMPDIR."));
+        warn(format!("each rank measures the node itself: {error:#}. Set TMPDIR."));
         probe()
     })
-}
-
-/// Another user's folder could hold any survey.
-fn make_private(folder: &Path, user: u32) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let found = fs::symlink_metadata(folder)?;
-    ensure!(found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0, "others can write to it");
-    Ok(())
 }
 
 /// NVML sees only the job's devices, or the task's, and the survey should serve the other ranks too.
@@ -162,6 +150,6 @@ fn probe_from_job(options: Options, stamp: &Stamp) -> Result<Survey> {
     for gpu in &mut survey.report.hardware.gpus {
         procfs::complete(Path::new("/"), gpu, |file| Access::to(file) == Access::Denied);
     }
-    survey.lacks_instances = !stamp.mig_instances.is_empty();
+    survey.view = if stamp.mig_instances.is_empty() { View::Job } else { View::JobAmongInstances };
     Ok(survey)
 }

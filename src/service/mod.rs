@@ -3,6 +3,7 @@
 mod affinity;
 mod heap;
 mod log;
+mod scratch;
 mod suspend;
 mod watchdog;
 
@@ -18,6 +19,7 @@ use tokio::{
 use crate::hardware::Text;
 pub use affinity::{affinity, set_affinity};
 pub use log::{LogFormat, fatal, start_log};
+pub use scratch::scratch_folder;
 pub use suspend::Unsuspended;
 pub use watchdog::{Pulse, watchdog};
 

@@ -36,6 +36,7 @@ fn each_gpu_has_a_card_of_its_own() {
 #[test]
 fn a_poor_map_needs_attention_and_bad_input_is_named() {
     plan(TWO_GPUS, "--ranks 3").exits(3).says("3 ranks share 2 CPUs").says("mask_cpu:");
+    plan("64-cores-1-gpu.xml", "--ranks 1").exits(0).says("unused without --spread-far-cores");
     plan(TWO_GPUS, "--ranks 1 --cpus 7").exits(1).says("--cpus names none of them");
     plan("missing.xml", "--ranks 1").exits(1).says("missing.xml");
     ["", "--ranks 0", "--ranks 4097", "--ranks 1 -- true"]

@@ -59,5 +59,8 @@ fn a_trouble_is_said_once_and_the_command_runs() {
         assert_eq!((run.stdout.lines().count(), run.stderr.lines().count()), (count, 1), "{run:?}");
         assert_eq!(launch(&host, count, &format!("{options} --strict -- echo ran")).exits(1).says(cause).stdout, "");
     }
+    // Rank 0 knows nothing of this one.
+    let excess = "for rank in 2 3 4; do MPI_LOCALRANKID=$rank MPI_LOCALNRANKS=2 hwmuster bind true & done; wait";
+    assert_eq!(run(&host, excess).exits(0).says("among 2").stderr.lines().count(), 1);
     run(&host, "MPI_LOCALRANKID=x MPI_LOCALNRANKS=2 hwmuster bind echo ran").exits(0).says("ran").says("no number");
 }

@@ -20,7 +20,7 @@ fn a_folder_that_others_can_write_is_not_trusted() {
     let host = Host::local();
     let (nvml, options) = two_gpus(&host);
     host.ok("mkdir -m 777 hwmuster-$(id -u)-$(uname -n)");
-    let run = launch(&host, 2, &format!("{options} -- {SHOW}")).exits(0).says("others can write to it");
+    let run = launch(&host, 2, &format!("{options} -- {SHOW}")).exits(0).says("others can write to");
     assert_eq!((shown(&run.stdout), nvml.starts()), ("0 0 A; 1 1 B".into(), 2));
 }
 
@@ -32,7 +32,7 @@ fn the_agents_report_serves_until_it_is_stale() {
     let _site = Site::init(&host, "");
     run(&host, &format!("mkdir run; umask 077; hwmuster agent --once --credential credential {options}")).exits(1);
     assert_eq!(host.ok(&format!("stat -c %a {REPORT}")), "644\n");
-    let uses_report = || shown(&launch(&host, 2, SHOW).exits(0).stdout) == "0 0 A; 1 1 B";
+    let uses_report = || shown(&launch(&host, 2, &format!("--memory none {SHOW}")).exits(0).stdout) == "0 0 A; 1 1 B";
     assert!(uses_report());
     assert_eq!((nvml.starts(), host.ok("find . -name 'hwmuster-*'")), (1, String::new()));
 

@@ -68,6 +68,7 @@ fn where_nothing_tells_a_rank_stays_in_its_mask() {
     assert_eq!(mpirun.changed(|it| it.masks.own = set("4-11")).bound_to("4-11").cores(2), "4-7 8-11");
     let bound = mpirun.bound_to("6-9");
     assert_eq!(bound.cores(2), "6-7 8-9");
+    assert_eq!(bound.values("OMP_PROC_BIND", 2), "- -");
     assert!(bound.trouble(2).ends_with("Give mpirun --bind-to none."));
     // The cpuset is that of the allocation in which Flux or Grid Engine runs many jobs.
     let shared = Scene::four_gpus().in_cpuset(STEP, "0-15").changed(|it| it.masks.own = set("4-7")).confined_to(&[1]);

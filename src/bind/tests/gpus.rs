@@ -17,6 +17,7 @@ fn indexes_count_what_the_job_can_open() {
     assert_eq!(node.with("CUDA_VISIBLE_DEVICES=3,gpu-N1-0").cores(2), "8-15 0-7");
     let lost = node.changed(|it| it.hardware().gpus[0].state = GpuState::Lost);
     assert_eq!(lost.with("CUDA_VISIBLE_DEVICES=0").values(CUDA, 1), "GPU-n1-1");
+    assert!(lost.trouble(3).contains("has lost GPU 0000:10:00.0"));
     let nameless =
         node.changed(|it| it.hardware().gpus.iter_mut().for_each(|gpu| gpu.uuid = None)).confined_to(&[2, 3]);
     assert_eq!(
@@ -93,13 +94,15 @@ fn amd(partitions: u8) -> Scene {
 
 #[test]
 fn amds_indexes_follow_kfd_and_only_rocr_is_told() {
-    assert_eq!(amd(1).values(ROCR, 2), "GPU-0000000000000011 GPU-0000000000000010");
-    assert_eq!((amd(2).values(ROCR, 4), amd(2).cores(4)), ("0 1 2 3".into(), "8-11 12-15 0-3 4-7".into()));
+    assert_eq!(amd(1).values(ROCR, 2), "GPU-0000000000000010 GPU-0000000000000011");
+    assert_eq!(amd(1).changed(|it| it.wishes.gpu = GpuMode::All).cores(2), "8-15 0-7");
+    assert_eq!(amd(1).with("GPU_DEVICE_ORDINAL=0").values(ROCR, 1), "GPU-0000000000000011");
+    assert_eq!((amd(2).values(ROCR, 4), amd(2).cores(4)), ("2 3 0 1".into(), "0-3 4-7 8-11 12-15".into()));
     let by_slurm = amd(2).with("ROCR_VISIBLE_DEVICES=1,2 CUDA_VISIBLE_DEVICES=1,2 GPU_DEVICE_ORDINAL=1,2");
-    assert_eq!((by_slurm.values(ROCR, 2), by_slurm.values(CUDA, 1)), ("1 2".into(), "removed".into()));
+    assert_eq!((by_slurm.values(ROCR, 2), by_slurm.values(CUDA, 1)), ("2 1".into(), "removed".into()));
     assert_eq!(amd(2).with("ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1").values(ROCR, 1), "3");
     let denied = amd(2).changed(|it| it.denied = vec![DevicePath::of_gpu(Vendor::Amd, Minor(128))]);
-    assert_eq!((denied.values(ROCR, 3), denied.cores(3)), ("0 1 2".into(), "8-15 0-3 4-7".into()));
+    assert_eq!((denied.values(ROCR, 3), denied.cores(3)), ("1 2 0".into(), "0-3 4-7 8-15".into()));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::*;
 use crate::{
     hardware::{DevicePath, Wiring, sample},
-    probe::{Access, Kfd, Survey},
+    probe::{Access, Kfd, Survey, View},
 };
 
 /// A node, and one process of a job on it.
@@ -50,7 +50,7 @@ impl Scene {
     fn new(cores_per_socket: u32, gpus_by_socket: &[u8]) -> Self {
         let report = sample::report("n1", cores_per_socket, gpus_by_socket);
         let masks = Masks::unconfined(report.hardware.cpus());
-        let survey = Survey { report, wiring: Wiring::default(), ignored: Vec::new(), lacks_instances: false };
+        let survey = Survey { report, wiring: Wiring::default(), ignored: Vec::new(), view: View::Node };
         Self {
             survey,
             kfd: Kfd::default(),

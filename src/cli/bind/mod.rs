@@ -87,19 +87,20 @@ impl Bind {
         }
         let launcher = Launcher::innermost(&variables);
         let index = self.rank.or_else(|| launcher?.index(&variables).ok());
-        let mut troubles = Vec::new();
+        let (is_first, mut troubles) = (index.is_none_or(|index| index == 0), Vec::new());
         let settings = self.bind(&variables, launcher, &mut troubles).unwrap_or_else(|error| {
             troubles.push(Trouble::Common(format!("the ranks are not bound: {error:#}.")));
             Vec::new()
         });
 
-        let is_ours = |trouble: &&Trouble| matches!(trouble, Trouble::Own(_)) || index.is_none_or(|index| index == 0);
-        let ours = troubles.iter().filter(is_ours).collect_vec();
+        let is_own = |trouble: &Trouble| matches!(trouble, Trouble::Own(_));
+        let says_own = troubles.iter().any(is_own) && process::is_first_to_speak(launcher);
+        let ours = troubles.iter().filter(|trouble| if is_own(trouble) { says_own } else { is_first }).collect_vec();
         say(ours.iter().copied());
         if self.strict && !troubles.is_empty() {
             if ours.is_empty() {
                 sleep(HEAD_START);
-                // Rank 0 would have ended the job by now, had it found the same.
+                // The launcher is not one of those.
                 say(&troubles);
             }
             return Ok(ExitCode::FAILURE);
@@ -134,7 +135,9 @@ impl Bind {
             }
         };
         let masks = process::masks(launcher).context("cannot read the CPU masks")?;
-        let survey = snapshot::survey_for_job(self.source(), |text| troubles.push(Trouble::Common(text)))?;
+        // This costs time, and takes nothing from the binding.
+        let warn = |text| say(Some(&Trouble::Common(text)).filter(|_| rank.index == 0));
+        let survey = snapshot::survey_for_job(self.source(), warn)?;
         let (hardware, kfd, wishes) = (&survey.report.hardware, kfd(&survey), self.wishes());
         let node = Node { survey: &survey, kfd: &kfd, access: &Access::to };
         let job = Job { node, is_live: true, variables, masks: &masks, launcher, wishes: &wishes };
@@ -146,7 +149,10 @@ impl Bind {
         let bound = process::set_memory_policy(self.memory, &placement.numa_nodes(hardware));
         // With one NUMA node nothing is lost, and containers forbid the call.
         if let Some(error) = bound.err().filter(|_| hardware.numa_nodes.len() > 1) {
-            troubles.push(Trouble::Common(format!("memory is not bound: {error}. Give --memory none.")));
+            troubles.push(Trouble::Own(format!(
+                "the memory of rank {} is not bound: {error}. Give --memory none.",
+                rank.index
+            )));
         }
         Ok(bind::settings(hardware, &placement, self.gpu, launcher, variables))
     }

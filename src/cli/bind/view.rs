@@ -25,6 +25,16 @@ pub fn table(hardware: &Hardware, placements: &[Placement]) -> String {
     let widths: [usize; 6] = std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
     let line = |row: &[String; 6]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).join("  ");
     let lines = rows.iter().map(|row| line(row).trim_end().to_owned()).join("\n");
+    let near = CpuSet::union_of(hardware.gpus.iter().map(|gpu| &gpu.local_cpus));
+    let used = CpuSet::union_of(placements.iter().map(|placement| &placement.cpus).chain([&near]));
+    let idle = hardware.cores.iter().filter(|core| !core.cpus.intersects(&used)).count();
+    let has_gpus = placements.iter().any(|placement| !placement.devices.is_empty());
+    let lines = match idle {
+        1.. if has_gpus => {
+            format!("{lines}\n\nBeside no GPU, and unused without --spread-far-cores: {}", counted(idle, "core"))
+        }
+        _ => lines,
+    };
     let masks = placements.iter().map(|placement| placement.cpus.mask()).join(",");
     format!(
         "{lines}\n\nThe same CPUs from srun, for {} on a whole node:\n--cpu-bind=mask_cpu:{masks}\n",

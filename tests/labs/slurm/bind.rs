@@ -11,7 +11,8 @@ use crate::common::{
 
 /// This machine lacks the topology's second NUMA node.
 const BIND: &str = "hwmuster bind --memory none";
-const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe";
+/// Open MPI 4 overlooks a lab's only interface.
+const OPEN_MPI: &str = "env OMPI_MCA_oob_tcp_if_include=lo mpirun.openmpi --oversubscribe";
 /// The lab's srun cannot be reached from within a job.
 const MPICH: &str = "mpiexec.mpich -launcher fork";
 
@@ -24,11 +25,11 @@ fn with_agent(host: &Host) -> Nvml<'_> {
     nvml
 }
 
-fn start_node<'a>(host: &'a Host, files: &str) -> Slurm<'a> {
+fn start_node(host: &Host) -> Slurm<'_> {
     host.ok(&format!(
         "{SHRINK_MEMORY} {TWO_GPUS}; cp {TWO_GPUS} /etc/slurm-lab/n1.xml
          printf '%s\\n' GresTypes=gpu 'NodeName=n1 Sockets=2 CoresPerSocket=1 Gres=gpu:2' >>{CONF}
-         echo 'Name=gpu File={files}' >/etc/slurm/gres.conf; slurm-lab restart controller; slurm-lab start n1"
+         echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/slurm/gres.conf; slurm-lab restart controller; slurm-lab start n1"
     ));
     let slurm = Slurm::beside(host);
     slurm.wait_for_state("n1", "IDLE");
@@ -55,7 +56,7 @@ fn says_once(run: Run, text: &str) -> String {
 pub fn ranks_get_what_the_job_has(release: &str) {
     let host = lab(release, &[("LAB_CONFINE", "cores")]);
     let nvml = with_agent(&host);
-    let slurm = start_node(&host, "/dev/nvidia[0-1]");
+    let slurm = start_node(&host);
     assert_eq!(ranks(&host, "srun -n2 --gpus=2 --cpu-bind=map_cpu:1,0"), "0 0 A; 1 1 B");
     assert_eq!(ranks(&host, "srun -n1 -c2 --gpus=2"), "0 0-1 A,B");
     assert_eq!(ranks(&host, "srun -n2"), "0 0 none; 1 1 none");
@@ -68,28 +69,31 @@ pub fn ranks_get_what_the_job_has(release: &str) {
         assert_eq!(batch(&host, "-n2 --gpus=2", &launcher), "0 0 A; 1 1 B");
     }
 
-    // The other job has CPU 0 and GPU B, so what is left does not belong together.
-    slurm.given(slurm.submit("-n1 --gpus=1"));
-    let beside = host.run_as_user(&format!("srun -n1 --gpus=1 {BIND} -- {SHOW}"));
-    assert_eq!(says_once(beside, "rank 0 runs far from the GPU"), "0 1 A");
+    let far = host.run_as_user(&format!("srun -n2 --gpus=2 --gpu-bind=map_gpu:0,1 {BIND} -- {SHOW}"));
+    assert_eq!(says_once(far, "far from the GPU that Slurm gave it"), "0 0 B; 1 1 A");
+
+    // The other job has /dev/nvidia0, so this one's GPU 0 is the other file.
+    assert_eq!(slurm.given(slurm.submit("-n1 --gpus=1")).cpus, [1].into());
+    assert_eq!(ranks(&host, "srun -n1 --gpus=1"), "0 0 A");
     assert_eq!(nvml.starts(), 1);
 }
 
 pub fn without_cgroups_ranks_stay_in_the_job(release: &str) {
     let host = lab(release, &[]);
     let nvml = with_agent(&host);
-    nvml.set(&Scenario::of_topology(&data(TWO_GPUS)));
     host.ok(&format!("echo TaskPlugin=task/affinity >>{CONF}"));
-    let slurm = start_node(&host, "/dev/nvidia[0-1]");
+    let slurm = start_node(&host);
     assert_eq!(ranks(&host, "srun -n2 --gpus=2 --cpu-bind=map_cpu:1,0"), "0 0 A; 1 1 B");
     assert_eq!(ranks(&host, "srun -n2 --gpus-per-task=1 --cpu-bind=map_cpu:1,0"), "0 0 A; 1 1 B");
 
-    slurm.given(slurm.submit("-n1 --gpus=1"));
-    assert_eq!(ranks(&host, "srun -n1 --gpus=1"), "0 1 B");
-    assert_eq!(ranks(&host, "srun -n1"), "0 1 none");
-    let crowded = host.run_as_user(&format!("srun -n3 --overcommit --gpus=1 {BIND} -- {SHOW}"));
-    assert_eq!(says_once(crowded, "3 ranks share 1 CPU"), "0 1 B; 1 1 B; 2 1 B");
-    assert_eq!(batch(&host, "-n1 --gpus=1", &format!("{MPICH} -n 1")), "0 1 B");
+    // What the other job leaves does not belong together, and the better CPU is not taken.
+    assert_eq!(slurm.given(slurm.submit("-n1 --gpus=1")).cpus, [1].into());
+    let beside = host.run_as_user(&format!("srun -n1 --gpus=1 {BIND} -- {SHOW}"));
+    assert_eq!(says_once(beside, "rank 0 runs far from the GPU"), "0 0 B");
+    assert_eq!(ranks(&host, "srun -n1"), "0 0 none");
+    let crowded = host.run_as_user(&format!("srun -n3 --overcommit {BIND} -- {SHOW}"));
+    assert_eq!(says_once(crowded, "3 ranks share 1 CPU"), "0 0 none; 1 0 none; 2 0 none");
+    assert_eq!(batch(&host, "-n1", &format!("{MPICH} -n 1")), "0 0 none");
 
     // Without the agent, a step starts NVML once.
     host.ok("rm /run/hwmuster/report.json; scancel -u jobuser");
