@@ -46,11 +46,14 @@ pub fn beside_hwloc_bind() -> Vec<Row> {
     let crowd_alone = crowd(&host);
     leave_report("");
     let (with_agent, crowd) = (to_exec(&host, &strict), crowd(&host));
+    let [ours, lean, bare] =
+        race_under(APART, &host, ROUNDS, [&strict, &format!("HWLOC_PLUGINS_PATH= {PEER}"), "/bin/true"]);
     let nvml = Nvml::install(&host, "n1", &Scenario::of_topology(&data(LARGE)));
     leave_report(&format!("--topology {LARGE} {}", nvml.option()));
     let large = to_exec(&host, &format!("{BIND} -- /bin/true 2>/dev/null"));
     vec![
         row("with the agent", with_agent).target(Target::RatioAtMost(0.5)),
+        Row::new("`bind`, with the agent", ours - bare).beside(format!("{peer} without its plugins"), lean - bare),
         row("with the agent's report of 64 cores and a GPU", large).target(Target::RatioAtMost(0.5)),
         row(&format!("{CROWD} ranks at once, with the agent"), crowd).target(Target::RatioAtMost(0.5)),
         row("without the agent, the first rank", first),

@@ -6,7 +6,7 @@ use std::{
     env,
     fs::{self, File, Permissions},
     io::Write,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -93,10 +93,10 @@ fn agents_folder() -> PathBuf {
 }
 
 /// For the agent. `stamp` is from before the probe. It does nothing unless the folder, which the service makes, is
-/// there and ours: the boot gate's is not.
+/// there and ours: an agent that root runs by hand may be reporting another node's file.
 pub fn leave_for_jobs(survey: Survey, stamp: Stamp, life: Duration) -> Result<()> {
     let folder = agents_folder();
-    if rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_err() {
+    if !fs::metadata(&folder).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw()) {
         return Ok(());
     }
     let (made, source, granted) = (SystemTime::now(), String::new(), Vec::new());

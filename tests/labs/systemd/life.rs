@@ -31,6 +31,8 @@ pub fn the_readme_then_upgrade_kill_and_remove(release: &str) {
     machine.wait_for_status(COLLECTOR, "1 node, 0 needing attention");
     // A user's rank reads the agent's report, and so keeps none of its own.
     host.run_as_user("mkdir own; TMPDIR=own hwmuster bind --strict -- rmdir own").exits(0);
+    host.run(&format!("hwmuster agent --once --node stranger --topology {FOUR}")).exits(1);
+    assert!(!host.ok("cat /run/hwmuster/report.json").contains("stranger"));
     host.run("hwmuster doctor").exits(0).says("may report as head").says("made as hwmuster");
     host.run("man hwmuster-token-create").exits(0).says("--output");
     [AGENT, COLLECTOR, "hwmuster-gate"].iter().for_each(|unit| machine.assert_hardened(unit));
