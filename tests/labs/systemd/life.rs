@@ -29,8 +29,10 @@ pub fn the_readme_then_upgrade_kill_and_remove(release: &str) {
     machine.wait_for(&format!("journalctl -u {AGENT}"), "head: the collector has the report");
     machine.wait_for_status(AGENT, "acknowledged by head:7443");
     machine.wait_for_status(COLLECTOR, "1 node, 0 needing attention");
-    // A user's rank reads the agent's report, and so keeps none of its own.
-    host.run_as_user("mkdir own; TMPDIR=own hwmuster bind --strict -- rmdir own").exits(0);
+    // A user's rank reads the agent's report, and so keeps none of its own. It gets a fresh /proc as the agent's sandbox
+    // does, because nspawn has put another boot id over the kernel's.
+    let rank = "cd; mkdir own; TMPDIR=own hwmuster bind --strict -- rmdir own";
+    host.ok(&format!("unshare --mount-proc runuser -u jobuser -- sh -ec '{rank}'"));
     host.run(&format!("hwmuster agent --once --node stranger --topology {FOUR}")).exits(1);
     assert!(!host.ok("cat /run/hwmuster/report.json").contains("stranger"));
     host.run("hwmuster doctor").exits(0).says("may report as head").says("made as hwmuster");
