@@ -44,7 +44,7 @@ impl Cluster {
         let remembered = path.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
         let present = client_files(&self.site);
         let mut first_failure = None;
-        for file in routes(&present, remembered.as_deref(), self.site.slurm.stalls) {
+        for file in routes(&present, remembered.as_deref(), self.site.slurm.stalls, self.scope.is_some()) {
             match self.tools.aim(file).and_then(|()| self.tools.show_config()) {
                 Ok(config) => {
                     let news =
@@ -69,11 +69,17 @@ fn client_files(site: &Site) -> Vec<String> {
     site.controllers().iter().map(|controller| lines(shared.clone().with(controller))).collect()
 }
 
-/// The files to try, in order. `None` is slurm.conf itself.
-fn routes<'a>(present: &'a [String], remembered: Option<&'a str>, stalls: bool) -> Vec<Option<&'a str>> {
+/// The files to try, in order. `None` is slurm.conf itself. It could go missing in the middle of a round, and a
+/// command then waits a minute for it, so for what `is_urgent` it is the last resort.
+fn routes<'a>(
+    present: &'a [String],
+    remembered: Option<&'a str>,
+    stalls: bool,
+    is_urgent: bool,
+) -> Vec<Option<&'a str>> {
     let own = present.iter().map(String::as_str).sorted_by_key(|&file| Some(file) != remembered).map(Some);
     let theirs = (!stalls).then_some(None);
-    let first = theirs.filter(|_| present.len() <= 1);
+    let first = theirs.filter(|_| present.len() <= 1 && !is_urgent);
     first.into_iter().chain(own).chain(remembered.map(Some)).chain(theirs).unique().collect()
 }
 
@@ -90,9 +96,10 @@ mod tests {
     #[test]
     fn slurm_conf_comes_first_only_where_it_can_do_no_harm() {
         let files = ["a", "b"].map(String::from);
-        assert_eq!(routes(&files[..1], Some("a"), false), [None, Some("a")]);
-        assert_eq!(routes(&files[..1], Some("old"), true), [Some("a"), Some("old")]);
-        assert_eq!(routes(&files, None, false), [Some("a"), Some("b"), None]);
-        assert_eq!(routes(&files, Some("b"), false), [Some("b"), Some("a"), None]);
+        assert_eq!(routes(&files[..1], Some("a"), false, false), [None, Some("a")]);
+        assert_eq!(routes(&files[..1], Some("a"), false, true), [Some("a"), None]);
+        assert_eq!(routes(&files[..1], Some("old"), true, false), [Some("a"), Some("old")]);
+        assert_eq!(routes(&files, None, false, false), [Some("a"), Some("b"), None]);
+        assert_eq!(routes(&files, Some("b"), false, false), [Some("b"), Some("a"), None]);
     }
 }

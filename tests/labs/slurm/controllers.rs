@@ -38,7 +38,7 @@ pub fn a_hung_controller_holds_up_nothing(release: &str) {
 
 pub fn a_typo_in_slurm_conf_holds_up_no_fence(release: &str) {
     let lab = lab_with(release, "");
-    let nodes = ["n1", "n2", "n3", "n4"];
+    let nodes = ["n1", "n2", "n3", "n4", "n5"];
     let (cluster, host) = (Cluster::init(&lab, "").with(&nodes), lab.host());
     let (slurm, right) = (Slurm::beside(host), host.read(CONF));
     nodes.iter().for_each(|node| slurm.wait_for_state(node, "IDLE"));
@@ -60,6 +60,18 @@ pub fn a_typo_in_slurm_conf_holds_up_no_fence(release: &str) {
         host.write(CONF, &right);
         cluster.assert_closed_for_fault(node);
     }
+
+    // The file goes in the middle of a round, between the look at the node and its drain.
+    let removal = format!("case $* in *'show node'*5*) rm -f {CONF}; esac");
+    host.write("wrapper", format!("#!/bin/sh\n/scratch/scontrol \"$@\"; status=$?\n{removal}\nexit $status\n"));
+    let replace = |file| host.ok(&format!("install {file} /usr/bin/next; mv /usr/bin/next /usr/bin/scontrol"));
+    host.ok("cp /usr/bin/scontrol .");
+    replace("wrapper");
+    cluster.agent("n5", &broken("n5"), "--wait-synced=30s").exits(0);
+    replace("scontrol");
+    host.ok(&format!("test ! -e {CONF}"));
+    host.write(CONF, &right);
+    cluster.assert_closed_for_fault("n5");
 }
 
 pub fn clocks_that_differ_and_a_long_reservation_hold_up_no_change(release: &str) {
