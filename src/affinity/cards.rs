@@ -25,7 +25,7 @@ impl<'a> Position<'a> {
 
 /// Those of `cards` that are not much slower than the best. One that offers only sockets is no measure.
 pub fn fast<'a>(cards: impl Iterator<Item = &'a Card> + Clone) -> Vec<&'a Card> {
-    let fabric = cards.clone().filter(|card| card.rdma.is_some() || card.nic.kind != NicKind::Ethernet);
+    let fabric = cards.clone().filter(|card| card.is_fabric());
     let best = fabric.map(|card| card.gigabytes_per_second).fold(0.0, f32::max);
     cards.filter(|card| card.gigabytes_per_second == 0.0 || card.gigabytes_per_second >= best * SLOW).collect()
 }

@@ -60,8 +60,7 @@ impl<'a> Node<'a> {
 
     /// Every device of the vendor, other jobs' too, in PCI order. `None` if not all of them can be told from here.
     pub fn all(&self, vendor: Vendor) -> Option<Vec<Device<'a>>> {
-        let has_partitions =
-            vendor == Vendor::Amd && self.kfd.nodes.len() + self.kfd.hidden > self.gpus(vendor).count();
+        let has_partitions = vendor == Vendor::Amd && self.kfd.count() > self.gpus(vendor).count();
         let devices = self.gpus(vendor).filter(|gpu| !self.is_ignored(gpu.pci)).flat_map(of_report);
         (!has_partitions && self.survey.view != View::JobAmongInstances)
             .then(|| devices.filter_map(|it| it.device).collect())
@@ -106,7 +105,7 @@ impl<'a> Node<'a> {
 
     /// The devices that this process may open, as its runtime counts them.
     pub fn open(&self, vendor: Vendor) -> Vec<Option<Device<'a>>> {
-        let candidates = if vendor == Vendor::Amd && self.kfd.nodes.len() + self.kfd.hidden > 0 {
+        let candidates = if vendor == Vendor::Amd && self.kfd.count() > 0 {
             self.kfd.nodes.iter().map(|node| self.of_kfd(node)).collect_vec()
         } else {
             self.gpus(vendor).filter(|gpu| gpu.state == GpuState::Ok).flat_map(of_report).collect()
@@ -123,11 +122,10 @@ impl<'a> Node<'a> {
     }
 
     fn of_kfd(&self, node: &KfdNode) -> Candidate<'a> {
-        let slot = |pci: PciAddress| PciAddress { function: 0, ..pci };
-        let gpus = self.gpus(Vendor::Amd).filter(|gpu| slot(gpu.pci) == slot(node.pci));
+        let gpus = self.gpus(Vendor::Amd).filter(|gpu| gpu.pci.slot() == node.pci.slot());
         let gpu = gpus.min_by_key(|gpu| gpu.pci != node.pci);
         let is_shared = self.kfd.nodes.iter().any(|other| other != node && other.unique_id == node.unique_id);
-        let has_siblings = self.kfd.nodes.iter().any(|other| other != node && slot(other.pci) == slot(node.pci));
+        let has_siblings = self.kfd.nodes.iter().any(|other| other != node && other.pci.slot() == node.pci.slot());
         let device = gpu.map(|gpu| {
             let part = (gpu.pci != node.pci || has_siblings).then(|| node.pci.function.to_string());
             let uuid = node.unique_id.filter(|_| part.is_none() && !is_shared).map(|id| format!("GPU-{id:016x}"));

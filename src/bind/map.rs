@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     affinity,
-    hardware::{Core, CoreIndex, CpuSet, Hardware},
+    hardware::{Core, CoreIndex, CpuSet, Gpu, Hardware},
     policy::Policy,
 };
 
@@ -46,6 +46,11 @@ pub fn deal_devices<'a>(
             hands.map(|hand| hand.into_iter().flat_map(one).collect()).collect()
         }
     }
+}
+
+/// The ranks that have the GPU, or a part of it.
+pub fn ranks_on(gpu: &Gpu, hands: &[Vec<Device>]) -> Vec<usize> {
+    hands.iter().positions(|hand| hand.iter().any(|it| it.gpu.pci == gpu.pci)).collect()
 }
 
 /// The CPUs near any of the devices.
@@ -107,7 +112,7 @@ fn by_shares(node: &Hardware, job: &Hardware, hands: &[Vec<Device>], policy: &Po
     let shares = affinity::deal_near(job, &localities.iter().collect_vec(), policy);
     let mut dealt = vec![Vec::new(); hands.len()];
     for (gpu, share) in gpus.iter().zip(shares) {
-        let ranks = hands.iter().positions(|hand| hand.iter().any(|it| it.gpu.pci == gpu.pci)).collect_vec();
+        let ranks = ranks_on(gpu, hands);
         if share.len() >= ranks.len() {
             ranks.iter().zip(divide(job, &share, ranks.len())).for_each(|(&rank, cores)| dealt[rank].extend(cores));
         }

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
-use super::devices::Device;
+use super::{devices::Device, map::ranks_on};
 use crate::{
     affinity::cards::{self, Position},
-    hardware::{Card, CpuSet, Link, NicKind, PciAddress},
+    hardware::{Card, CpuSet, Link, NicKind},
     probe::Survey,
 };
 
@@ -13,12 +13,12 @@ use crate::{
 pub fn fabric(survey: &Survey, is_live: bool) -> Vec<&Card> {
     let is_usable = |card: &&Card| {
         // A file's links are those of the day on which it was saved.
-        (card.rdma.is_some() || card.nic.kind != NicKind::Ethernet) && !(is_live && card.link == Link::Down)
+        card.is_fabric() && !(is_live && card.link == Link::Down)
     };
     let mut cards = cards::fast(survey.wiring.cards.iter().filter(is_usable));
     let size = |kind: &NicKind| {
         let of_kind = cards.iter().filter(|card| card.nic.kind == *kind);
-        let slots = of_kind.clone().map(|card| PciAddress { function: 0, ..card.nic.pci }).dedup().count();
+        let slots = of_kind.clone().map(|card| card.nic.pci.slot()).dedup().count();
         (of_kind.clone().any(|card| card.rdma.is_some()), slots, *kind != NicKind::Ethernet)
     };
     let main = cards.iter().map(|card| card.nic.kind).max_by_key(size);
@@ -44,7 +44,7 @@ pub fn deal_cards<'a>(
         cards::deal(&hardware.cores, wiring, fabric, &gpus.iter().map(|gpu| Position::of(gpu, wiring)).collect_vec());
     let mut dealt = vec![Vec::new(); hands.len()];
     for (gpu, cards) in gpus.iter().zip(of_gpus).filter(|(_, cards)| !cards.is_empty()) {
-        let ranks = hands.iter().positions(|hand| hand.iter().any(|it| it.gpu.pci == gpu.pci)).collect_vec();
+        let ranks = ranks_on(gpu, hands);
         for (nth, &rank) in ranks.iter().enumerate() {
             let [start, end] = [nth, nth + 1].map(|nth| nth * cards.len() / ranks.len());
             dealt[rank].extend(&cards[start..end.max(start + 1)]);

@@ -104,7 +104,7 @@ fn advertised(request: &Request) -> Result<Address> {
     match &request.advertise {
         Some(address) => Ok(address.clone()),
         None if request.listen.ip().is_unspecified() => {
-            let address = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), request.listen.port());
+            let address = format!("{}:{}", crate::service::host_name(), request.listen.port());
             address.parse().context("this machine's name cannot be advertised; give --advertise")
         }
         None => request.listen.to_string().parse(),

@@ -15,6 +15,11 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    /// What the functions of one card have in common.
+    pub fn slot(self) -> Self {
+        Self { function: 0, ..self }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (rest, function) = text.trim().rsplit_once('.')?;
         let (rest, device) = rest.rsplit_once(':')?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Nic, PciAddress, Text};
+use super::{Nic, NicKind, PciAddress, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Wiring {
@@ -47,6 +47,13 @@ pub enum Rdma {
 impl Wiring {
     pub fn bridges_above(&self, device: PciAddress) -> &[u64] {
         self.bridges.get(&device).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Card {
+    /// Anything but Ethernet that offers only sockets.
+    pub fn is_fabric(&self) -> bool {
+        self.rdma.is_some() || self.nic.kind != NicKind::Ethernet
     }
 }
 

@@ -26,6 +26,11 @@ pub struct KfdNode {
 }
 
 impl Kfd {
+    /// With the hidden ones.
+    pub fn count(&self) -> usize {
+        self.nodes.len() + self.hidden
+    }
+
     /// `root` is `/` outside tests.
     pub fn read(root: &Path) -> Self {
         let folder = root.join("sys/class/kfd/kfd/topology/nodes");

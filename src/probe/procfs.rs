@@ -22,8 +22,9 @@ pub fn mig_instances(root: &Path) -> Vec<String> {
     instances.flat_map(|instance| below(instance + "/", "ci")).collect()
 }
 
-/// Names a whole GPU that NVML left out only because this process may not open it.
-pub fn complete(root: &Path, gpu: &mut Gpu, is_denied: impl Fn(&DevicePath) -> bool) {
+/// Names a whole GPU that NVML left out only because this process may not open it. `instances` are those of
+/// [`mig_instances`].
+pub fn complete(root: &Path, gpu: &mut Gpu, instances: &[String], is_denied: impl Fn(&DevicePath) -> bool) {
     if gpu.vendor != Vendor::Nvidia || gpu.state == GpuState::Ok {
         return;
     }
@@ -32,7 +33,7 @@ pub fn complete(root: &Path, gpu: &mut Gpu, is_denied: impl Fn(&DevicePath) -> b
     let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
     let Some(minor) = value("Device Minor:").and_then(|minor| minor.parse().ok()).map(Minor) else { return };
     let device = DevicePath::of_gpu(Vendor::Nvidia, minor);
-    let is_split = mig_instances(root).iter().any(|instance| instance.starts_with(&format!("gpu{minor}/")));
+    let is_split = instances.iter().any(|instance| instance.starts_with(&format!("gpu{minor}/")));
     if is_denied(&device) && !is_split {
         // The driver shows question marks for a GPU that it has not started yet.
         gpu.uuid = value("GPU UUID:").filter(|uuid| !uuid.contains('?')).map(Text::from);

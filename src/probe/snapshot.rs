@@ -148,7 +148,7 @@ fn shared(options: Options, stamp: Stamp, warn: impl FnOnce(String)) -> Snapshot
 fn probe_from_job(options: Options, stamp: &Stamp) -> Result<Survey> {
     let mut survey = Prober::new(options).survey()?;
     for gpu in &mut survey.report.hardware.gpus {
-        procfs::complete(Path::new("/"), gpu, |file| Access::to(file) == Access::Denied);
+        procfs::complete(Path::new("/"), gpu, &stamp.mig_instances, |file| Access::to(file) == Access::Denied);
     }
     survey.view = if stamp.mig_instances.is_empty() { View::Job } else { View::JobAmongInstances };
     Ok(survey)

@@ -274,7 +274,7 @@ fn procfs_names_a_whole_gpu_that_a_cgroup_hides() {
             device: None,
             ..sample::report("n", 1, &[1]).hardware.gpus.remove(0)
         };
-        procfs::complete(root.0.path(), &mut gpu, |_| is_denied);
+        procfs::complete(root.0.path(), &mut gpu, &procfs::mig_instances(root.0.path()), |_| is_denied);
         (gpu.state, gpu.minor, gpu.uuid)
     };
     assert_eq!(completed(true), (GpuState::Ok, Some(Minor(3)), Some("GPU-a".into())));

@@ -41,6 +41,10 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 pub fn ready() {
     notify(NotifyState::Ready);
 }

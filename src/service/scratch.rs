@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 /// Makes it if need be.
 pub fn scratch_folder() -> Result<PathBuf> {
     // The temporary folder may be on a file system that all nodes share.
-    let (user, system) = (rustix::process::geteuid().as_raw(), rustix::system::uname());
+    let (user, host) = (rustix::process::geteuid().as_raw(), super::host_name());
     let parent = env::var_os("TMPDIR").filter(|path| !path.is_empty()).map_or("/tmp".into(), PathBuf::from);
-    let folder = parent.join(format!("hwmuster-{user}-{}", system.nodename().to_string_lossy()));
+    let folder = parent.join(format!("hwmuster-{user}-{host}"));
     let made =
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).and_then(|()| fs::symlink_metadata(&folder));
     let found = made.with_context(|| format!("cannot make {}", folder.display()))?;

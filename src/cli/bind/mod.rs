@@ -200,8 +200,7 @@ fn kfd(survey: &Survey) -> Kfd {
 
 /// In one write, so that nodes' lines do not mix. A closed stream does not keep the command from running.
 fn say<'a>(troubles: impl IntoIterator<Item = &'a Trouble>) {
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy();
+    let host = service::host_name();
     let text = troubles.into_iter().map(|trouble| format!("hwmuster bind: {host}: {trouble}\n")).join("");
     io::stderr().write_all(text.as_bytes()).ok();
 }

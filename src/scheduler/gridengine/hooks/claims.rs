@@ -42,13 +42,9 @@ impl Claim {
     }
 }
 
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
 /// By host name, since several execds can share one `/run`.
 fn directory() -> PathBuf {
-    Path::new(DIRECTORY).join(host_name())
+    Path::new(DIRECTORY).join(crate::service::host_name())
 }
 
 /// The claims of this host, locked until this is dropped.

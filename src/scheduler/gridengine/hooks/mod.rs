@@ -23,8 +23,9 @@ use super::{
 use crate::{
     hardware::{CpuSet, PciAddress, Vendor},
     scheduler::FenceKind,
+    service::{host_name, set_affinity},
 };
-use claims::{Claim, Claims, host_name};
+use claims::{Claim, Claims};
 use shepherd::{JobId, Shepherd};
 pub use starter::starter;
 
@@ -184,7 +185,7 @@ fn bind(process: Option<Pid>, cpus: &CpuSet) -> Option<String> {
     if cpus.is_empty() {
         return None;
     }
-    let error = crate::service::set_affinity(process, cpus).err()?;
+    let error = set_affinity(process, cpus).err()?;
     Some(format!("cannot bind the job to CPUs {cpus}, the share of its GPUs: {error}. It runs unbound"))
 }
 
