@@ -56,7 +56,8 @@ impl LiveNode {
         self.is_rebooting() && (self.will_be("RESUME") || self.will_be("UNDRAIN"))
     }
 
-    /// Something is under way that can erase a drain. The state FAIL outlasts all of it.
+    /// Something is under way that can erase a drain. The state FAIL outlasts all of it, though `cancel_reboot` can
+    /// leave it without effect.
     pub fn may_lose_drain(&self) -> bool {
         let is_in_power_cycle =
             ["POWER_DOWN", "POWERING_DOWN"].iter().any(|state| self.is(state)) || self.awaits_boot();

@@ -1,4 +1,5 @@
-//! Puts up and lifts fences: a drain, or FAIL where a drain would be erased, or a reservation where both end a job.
+//! Puts up and lifts fences: a drain, or FAIL where a drain would be erased, and a reservation where those end a job
+//! or do not hold.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +77,7 @@ impl Cluster {
         // given one at any moment, so the reservation comes first.
         let spares =
             |fence: &Fence| node.awaits_boot() && !matches!(fence.kind, FenceKind::Fault | FenceKind::Flapping);
-        let step = match (wanted, drain) {
+        let step = match (wanted, &drain) {
             (_, Drain::Theirs) => None,
             (Some(fence), Drain::Open) if spares(fence) && node.our_reservations().all(|it| it.0 != fence.kind) => {
                 Some(Step::Reserve(fence.kind))
@@ -85,13 +86,16 @@ impl Cluster {
             (Some(fence), Drain::Open) => Some(self.closing(name, node, fence)),
             (Some(fence), Drain::Ours(text)) => {
                 let is_hidden = node.our_reason().is_none() && !node.is_invalid();
-                (fence.text() != text || is_hidden || !self.is_closed(name)).then(|| self.closing(name, node, fence))
+                (fence.text() != *text || is_hidden || !self.is_closed(name)).then(|| self.closing(name, node, fence))
             }
             (None, Drain::Ours(text)) => Some(self.lifting(name, node, text)),
             // A health check's drain would take over our reason, and then pass for ours.
             (None, Drain::Open) => node.our_reason().map(|_| Step::SetReason(self.parting_reason(name, node))),
         };
-        step.or_else(|| delete_all_but(None))
+        let may_be_cancelled = node.is("REBOOT_REQUESTED") && self.dialect().version >= Version::CANCELLED_REBOOT_OPENS;
+        let backing = wanted.map(|fence| fence.kind).filter(|_| may_be_cancelled && drain != Drain::Theirs);
+        let missing = backing.filter(|&kind| node.our_reservations().all(|it| it.0 != kind));
+        step.or(missing.map(Step::Reserve)).or_else(|| delete_all_but(backing))
     }
 
     fn closing(&self, name: &str, node: &LiveNode, fence: &Fence) -> Step {

@@ -40,7 +40,12 @@ impl Cluster {
         self.take_steps(reserved.iter().map(|(name, fence)| (name.as_str(), Some(fence))));
         let booting = fold(self.reserved().iter().map(|(name, _)| name.as_str()));
         ensure!(booting.is_empty(), "a drain would end the job for which {booting} is booting. Wait until it is up");
-        let script = script(self.plain_reasons());
+        let nodes = self.live.iter().flat_map(|live| &live.nodes);
+        let backings = nodes.flat_map(|(name, node)| {
+            node.our_reservations()
+                .map(|(_, reservation)| (Step::DeleteReservation(reservation.clone()), name.as_str()))
+        });
+        let script = script(self.plain_reasons().chain(backings));
         if !script.is_empty() {
             self.tools.scontrol_script(&script)?;
         }
@@ -56,8 +61,9 @@ impl Cluster {
         beside.map(|file| self.dir.join(file)).chain(own).filter(|path| path.exists())
     }
 
+    /// The nodes that only a reservation of ours closes.
     fn reserved(&self) -> Vec<(String, Fence)> {
-        let nodes = self.live.iter().flat_map(|live| &live.nodes);
+        let nodes = self.live.iter().flat_map(|live| &live.nodes).filter(|(name, _)| self.our_drain(name).is_none());
         let kinds = nodes.filter_map(|(name, node)| Some((name, node.our_reservations().next()?.0)));
         kinds.sorted().map(|(name, kind)| (name.clone(), Fence::of_node(kind, "closed while it booted"))).collect()
     }

@@ -48,6 +48,8 @@ impl Version {
     pub const UNDRAIN_KEEPS_REASON: Self = Self(23, 11);
     pub const RESTRICTED_CORES: Self = Self(24, 5);
     pub const RECONFIGURE_ADDS_NODES: Self = Self(24, 11);
+    /// `cancel_reboot` lets jobs onto a node in the state FAIL. This came in a patch release.
+    pub const CANCELLED_REBOOT_OPENS: Self = Self(24, 11);
     /// `Cores=` must be whole sockets.
     pub const WHOLE_SOCKETS: Self = Self(24, 11);
     /// `Cores=` must be one socket or the whole node.

@@ -1,9 +1,12 @@
 //! Nodes that `scontrol reboot` takes down and brings back.
 
 use super::rig::{Slurm, lab_with};
-use crate::changes::{
-    cluster::{Cluster, broken},
-    rigs::Rig,
+use crate::{
+    changes::{
+        cluster::{Cluster, broken},
+        rigs::Rig,
+    },
+    common::wait_until,
 };
 
 const REBOOTS: &str = "RebootProgram=/bin/true\nResumeTimeout=600";
@@ -44,12 +47,16 @@ pub fn a_fence_outlasts_what_erases_a_drain(release: &str) {
     slurm.host.ok("scontrol reboot ASAP nextstate=resume n1");
     slurm.wait_for_flag("n1", "REBOOT_ISSUED");
     nodes.iter().for_each(|node| slurm.wait_for_flag(node, "FAIL"));
-    let queued = nodes.map(|node| lab.submit(node));
+    let reserved = || slurm.host.run("scontrol show reservation | grep -o 'fault-n.' | sort | xargs").stdout;
+    let pending = if release == "bookworm" { "" } else { "fault-n2 fault-n3" };
+    wait_until("reservations back FAIL where that is needed", || reserved().trim() == pending);
 
     // With no collector, nothing can put a fence back.
     cluster.site.collector = None;
     slurm.host.ok("scontrol cancel_reboot n2; slurm-lab boot n1");
     slurm.wait_for_state("n1", "IDLE+FAIL");
+    // Only now, so that Slurm's reason for each is one that it found after the orders.
+    let queued = nodes.map(|node| lab.submit(node));
     queued.iter().for_each(|&job| lab.assert_waits(job));
 
     cluster.site.start();
@@ -58,6 +65,7 @@ pub fn a_fence_outlasts_what_erases_a_drain(release: &str) {
     cluster.gpu_of("n2", queued[1]);
     // The reboot that is still due gets its own drain back.
     slurm.wait_for_drain("n3", "firmware");
-    assert_eq!(slurm.node("n3", "State"), "MIXED+DRAIN+REBOOT_REQUESTED");
+    slurm.wait_for_state("n3", "MIXED+DRAIN+REBOOT_REQUESTED");
+    assert_eq!(reserved().trim(), "");
     assert!(running.iter().all(|&job| lab.runs(job)));
 }
