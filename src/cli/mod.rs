@@ -1,6 +1,7 @@
 //! Parses the arguments, calls the library and prints.
 
 mod agentless;
+mod audit;
 mod bind;
 mod certificate;
 mod daemons;
@@ -15,6 +16,7 @@ mod orders;
 mod plan;
 mod probe;
 mod probe_options;
+mod reports;
 mod saved;
 mod setup;
 mod slurm;
@@ -59,6 +61,8 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Check Slurm's files against saved reports, and print what is wrong or the patch; needs nothing else
+    Audit(audit::Audit),
     /// Run a rank of a job on the right cores, memory, GPU and network card
     #[command(name = bind::NAME)]
     Bind(bind::Bind),
@@ -130,6 +134,7 @@ impl Cli {
     fn run(self) -> Result<ExitCode> {
         match self.command {
             None => self.options.run(),
+            Some(Command::Audit(command)) => command.run(),
             Some(Command::Bind(command)) => command.run(),
             Some(Command::Agent(command)) => command.run(),
             Some(Command::Init(command)) => command.run(),

@@ -4,6 +4,7 @@ use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
+use serde_json::value::RawValue;
 
 use crate::{
     affinity,
@@ -24,11 +25,15 @@ pub fn text_of(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// The file's name without `.xml` or `.json`, if that is a node's name.
-pub fn name_of(path: &Path) -> Result<NodeName> {
+/// The file's name without `.xml` or `.json`.
+pub fn stem_of(path: &Path) -> String {
     let is_suffix =
         path.extension().is_some_and(|end| ["xml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
-    (if is_suffix { path.file_stem() } else { path.file_name() }).unwrap_or_default().to_string_lossy().parse()
+    (if is_suffix { path.file_stem() } else { path.file_name() }).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn name_of(path: &Path) -> Result<NodeName> {
+    stem_of(path).parse()
 }
 
 /// `name` replaces the one in the file.
@@ -49,23 +54,42 @@ pub fn one_report(path: &Path) -> Result<Report> {
 /// Checked reports, without shares, from hwloc XML, a report or a list of reports. XML that holds no host name gets
 /// the `fallback`.
 pub fn parse(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) -> Result<Vec<Report>> {
-    let not_ours =
-        "it is JSON, but not from `hwmuster --probe --format json` or `hwmuster scan HOSTLIST --format json`";
-    let mut reports = match text.trim_start().chars().next() {
-        Some('{') => vec![serde_json::from_str::<Report>(text).context(not_ours)?],
-        Some('[') => serde_json::from_str(text).context(not_ours)?,
-        _ => vec![from_xml(text, name, fallback)?],
-    };
-    ensure!(!reports.is_empty(), "it lists no report");
-    ensure!(name.is_none() || reports.len() == 1, "it holds {} machines, which cannot share a name", reports.len());
-    for report in &mut reports {
-        report.check().with_context(|| format!("the report of {} makes no sense", report.node))?;
-        report.node = name.unwrap_or(&report.node).clone();
+    parse_each(text, name, fallback, |mut report| {
         // What the probe said of its shares is said again when they are dealt.
         let of_shares = affinity::deal(&report.hardware, &Policy::default()).findings;
         report.findings.retain(|finding| !of_shares.contains(finding));
+        report
+    })
+}
+
+/// Gives each report to `keep` before the next is parsed.
+pub fn parse_each<T>(
+    text: &str,
+    name: Option<&NodeName>,
+    fallback: Option<&NodeName>,
+    mut keep: impl FnMut(Report) -> T,
+) -> Result<Vec<T>> {
+    let not_ours =
+        "it is JSON, but not from `hwmuster --probe --format json` or `hwmuster scan HOSTLIST --format json`";
+    let mut check = |mut report: Report| {
+        report.check().with_context(|| format!("the report of {} makes no sense", report.node))?;
+        report.node = name.cloned().unwrap_or(report.node);
+        anyhow::Ok(keep(report))
+    };
+    match text.trim_start().chars().next() {
+        Some('{') => Ok(vec![check(serde_json::from_str(text).context(not_ours)?)?]),
+        Some('[') => {
+            let list: Vec<&RawValue> = serde_json::from_str(text).context(not_ours)?;
+            ensure!(!list.is_empty(), "it lists no report");
+            let parse = |(item, nth): (&&RawValue, usize)| {
+                check(serde_json::from_str(item.get()).with_context(|| format!("item {nth}")).context(not_ours)?)
+            };
+            let all = list.iter().zip(1..).map(parse).try_collect()?;
+            ensure!(name.is_none() || list.len() == 1, "it holds {} machines, which cannot share a name", list.len());
+            Ok(all)
+        }
+        _ => Ok(vec![check(from_xml(text, name, fallback)?)?]),
     }
-    Ok(reports)
 }
 
 fn from_xml(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) -> Result<Report> {

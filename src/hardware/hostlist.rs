@@ -9,6 +9,7 @@ use super::{NodeName, Text, serde_as_string};
 
 const NAME_LIMIT: u64 = 1_000_000;
 const BRACKET_LIMIT: usize = 8;
+const WORD_LIMIT: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hostlist {
@@ -38,13 +39,41 @@ impl Hostlist {
 
     /// Every name, in the order written.
     pub fn names(&self) -> impl Iterator<Item = NodeName> + '_ {
+        self.words().filter_map(|word| word.parse().ok())
+    }
+
+    /// A list of any words, such as addresses or paths.
+    pub fn of_words(text: &str) -> Result<Self> {
+        let is_plain =
+            |word: &str| word.len() <= WORD_LIMIT && !word.contains(|c: char| c.is_control() || "]\"'\\".contains(c));
+        Self::parse(text, |word| is_plain(word).then_some(()).context("a name is too long, or has a stray character"))
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = String> + '_ {
         self.patterns.iter().flat_map(|pattern| {
             let choices = pattern.iter().map(|piece| match piece {
                 Piece::Literal(text) => vec![text.clone()],
                 Piece::Numbers(spans) => spans.iter().flat_map(|span| span.numerals()).collect(),
             });
-            choices.multi_cartesian_product().filter_map(|pieces| pieces.concat().parse().ok())
+            choices.multi_cartesian_product().map(|pieces| pieces.concat())
         })
+    }
+
+    /// How many names it has, without making them.
+    pub fn size(&self) -> u64 {
+        let choices = |piece: &Piece| match piece {
+            Piece::Literal(_) => 1,
+            Piece::Numbers(spans) => spans.iter().map(|span| u64::from(span.high - span.low) + 1).sum(),
+        };
+        let sizes = self.patterns.iter().map(|pattern| pattern.iter().map(choices).fold(1, u64::saturating_mul));
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// `check` is given the longest name of each pattern.
+    fn parse(text: &str, check: impl Fn(&str) -> Result<()>) -> Result<Self> {
+        let patterns = parse_patterns(text)?;
+        patterns.iter().try_for_each(|pattern| check(&longest(pattern)?))?;
+        Ok(Self { text: text.split_whitespace().join(" "), patterns })
     }
 
     /// The names as a short hostlist, folded on the last number of each short name.
@@ -114,6 +143,7 @@ impl FromStr for Span {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
         let number = |digits: &str| digits.trim().parse().ok().context("brackets take numbers, as in [1-4,7]");
         let span = Self { low: number(low)?, high: number(high)?, width: low.trim().len() };
+        ensure!(span.width <= WORD_LIMIT, "a number has more than {WORD_LIMIT} digits");
         ensure!(span.low <= span.high, "the range {text} runs backwards");
         Ok(span)
     }
@@ -153,22 +183,14 @@ fn parse_patterns(mut text: &str) -> Result<Vec<Vec<Piece>>> {
     }
 }
 
-/// Checks that a pattern makes node names, and counts them.
-fn size_of(pattern: &[Piece]) -> Result<u64> {
-    let (mut last_name, mut size, mut brackets) = (String::new(), 1_u64, 0);
-    for piece in pattern {
-        match piece {
-            Piece::Literal(text) => last_name.push_str(text),
-            Piece::Numbers(spans) => {
-                last_name.extend(spans.iter().map(|span| span.numeral(span.high)).max_by_key(String::len));
-                size = size.saturating_mul(spans.iter().map(|span| u64::from(span.high - span.low) + 1).sum());
-                brackets += 1;
-            }
-        }
-    }
+fn longest(pattern: &[Piece]) -> Result<String> {
+    let brackets = pattern.iter().filter(|piece| matches!(piece, Piece::Numbers(_))).count();
     ensure!(brackets <= BRACKET_LIMIT, "a name has more than {BRACKET_LIMIT} pairs of brackets");
-    last_name.parse::<NodeName>()?;
-    Ok(size)
+    let piece = |piece: &Piece| match piece {
+        Piece::Literal(text) => Some(text.clone()),
+        Piece::Numbers(spans) => spans.iter().map(|span| span.numeral(span.high)).max_by_key(String::len),
+    };
+    Ok(pattern.iter().filter_map(piece).collect())
 }
 
 impl FromStr for Hostlist {
@@ -176,11 +198,10 @@ impl FromStr for Hostlist {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let patterns = parse_patterns(text)?;
-            let size = patterns.iter().map(|pattern| size_of(pattern)).fold_ok(0, u64::saturating_add)?;
-            ensure!(size > 0, "it is empty");
-            ensure!(size <= NAME_LIMIT, "it holds more than {NAME_LIMIT} names");
-            Ok(Self { text: text.split_whitespace().join(" "), patterns })
+            let list = Self::parse(text, |name| name.parse::<NodeName>().map(drop))?;
+            ensure!(list.size() > 0, "it is empty");
+            ensure!(list.size() <= NAME_LIMIT, "it holds more than {NAME_LIMIT} names");
+            Ok(list)
         };
         parse().map_err(|cause| anyhow::anyhow!("{} is not a hostlist: {cause}", Text::excerpt(text)))
     }

@@ -12,7 +12,6 @@ use super::{
     cluster::Cluster,
     drain::is_verdict,
     journal::{Effect, Pending, Starts},
-    lint,
     live::{LiveNode, now},
     managed::Files,
     pairs::fold,
@@ -165,7 +164,7 @@ impl Cluster {
             self.ask_controller();
         }
         let restart = self.live.as_ref().map_or(true, |live| self.needs_restart(live, &self.managed));
-        let fatal = lint::check(&self.site, &self.managed, self.dialect().version).fatal;
+        let fatal = self.lint(&self.managed).fatal(self.dialect().version);
         if self.live.is_err() {
             // A controller that somebody stopped stays stopped. One that never had a node is waiting for us.
             let never_ran = |files: &Files| files.parse().is_ok_and(|it| it.nodes.is_empty());

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    detector::Detector,
     devices::{self, Device, SiteTypes},
     keys,
     pairs::{Pairs, gpu_count, paths},
@@ -101,7 +102,7 @@ impl<'a> Drafter<'a> {
             memory_mib: node.identity.memory_mib,
             policy: &node.policy,
             options: self.dialect.settings.options_of(&node.name),
-            autodetect: self.dialect.site.and_then(|site| site.autodetect(name)),
+            autodetect: self.dialect.autodetect(name),
             existing,
         };
         self.drafts.entry(likeness).or_insert_with_key(|likeness| self.dialect.draft(node, likeness)).clone()
@@ -155,7 +156,12 @@ pub fn device_files(line: &Pairs) -> Vec<Vec<String>> {
     listed("MultipleFiles").map_or_else(single, |files| vec![files])
 }
 
-impl Dialect<'_> {
+impl<'a> Dialect<'a> {
+    /// Unless this version does not know the value.
+    fn autodetect(&self, name: &str) -> Option<&'a str> {
+        self.site?.autodetect(name).filter(|value| Detector::named(value, self.version).is_some())
+    }
+
     /// The shape of a node whose line has these keys.
     pub fn shape(&self, node: &DesiredNode, line: &Pairs) -> Result<Shape, String> {
         let cluster =

@@ -11,7 +11,7 @@ use crate::{
     hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Text, Vendor},
     scheduler::{DesiredNode, devices},
 };
-pub use types::SiteTypes;
+pub use types::{SiteTypes, is_true_of, parts_of};
 
 const FIRST_RENDER_NODE: u16 = 128;
 
@@ -20,7 +20,7 @@ const FIRST_RENDER_NODE: u16 = 128;
 pub struct Device<'a> {
     pub gpu: &'a Gpu,
     /// A MIG instance's.
-    profile: Option<&'a Text>,
+    pub profile: Option<&'a Text>,
     pub kind: Option<String>,
     /// `gpu_types` gave it that type.
     has_alias: bool,
@@ -153,7 +153,7 @@ fn follows(a: &Device, b: &Device) -> bool {
     numbered(a).zip(numbered(b)).is_some_and(|(a, b)| a.0 == b.0 && a.1 + 1 == b.1)
 }
 
-fn links(gpu: &Gpu, peer: &Gpu) -> i64 {
+pub fn links(gpu: &Gpu, peer: &Gpu) -> i64 {
     // Slurm takes no higher number.
     const LIMIT: u32 = 1023;
     let link = gpu.nvlinks.iter().find(|link| link.peer == peer.pci);

@@ -4,6 +4,7 @@ use super::{
     pairs::{Pairs, is_among},
     version::Version,
 };
+use crate::hardware::Text;
 
 /// The keys that a kind of line takes, by the version that brought them.
 pub type Keys = &'static [(Version, &'static [&'static str])];
@@ -30,11 +31,35 @@ pub const GRES_KEYS: Keys = &[
     (Version::MULTIPLE_FILES, &["MultipleFiles"]),
 ];
 
+/// A key that may have come in a patch release is listed for the release before.
+pub const CGROUP_KEYS: Keys = &[
+    (Version::OLDEST, &["CgroupAutomount", "CgroupMountpoint", "CgroupReleaseAgentDir", "CgroupSubsystems"]),
+    (Version::OLDEST, &["ConstrainCores", "ConstrainDevices", "ConstrainRAMSpace", "ConstrainSwapSpace"]),
+    (Version::OLDEST, &["AllowedDevicesFile", "AllowedRAMSpace", "AllowedSwapSpace", "MemorySwappiness"]),
+    (Version::OLDEST, &["MaxRAMPercent", "MaxSwapPercent", "MinRAMSpace", "MemoryLimitEnforcement"]),
+    (Version::OLDEST, &["MemoryLimitThreshold", "TaskAffinity", "RootOwnedCgroups"]),
+    (Version::OLDEST, KMEM_KEYS),
+    (Version::of(21, 8), &["CgroupPlugin"]),
+    (Version::of(22, 5), &["IgnoreSystemd", "IgnoreSystemdOnFailure"]),
+    (Version::of(23, 2), &["EnableControllers", "SignalChildrenProcesses"]),
+    (Version::of(23, 11), &["SystemdTimeout"]),
+    (Version::of(24, 11), &["EnableExtraControllers"]),
+    (Version::of(25, 5), &["CgroupSlice"]),
+    (Version::of(25, 11), &["CgroupJobIdPaths"]),
+];
+const KMEM_KEYS: &[&str] = &["ConstrainKmemSpace", "AllowedKmemSpace", "MaxKmemPercent", "MinKmemSpace"];
+/// By the version that first stops at them.
+pub const REMOVED_CGROUP_KEYS: Keys = &[
+    (Version::of(22, 5), &["TaskAffinity"]),
+    (Version::of(23, 11), KMEM_KEYS),
+    (Version::of(25, 11), &["CgroupReleaseAgentDir"]),
+];
+
 /// The keys that this version does not take, each with the cause.
 pub fn bad_keys(pairs: &Pairs, known: Keys, version: Version) -> impl Iterator<Item = (&str, String)> {
     pairs.keys().filter_map(move |key| match known.iter().find(|(_, keys)| is_among(key, keys)) {
         Some(&(since, _)) => (version < since).then(|| (key, too_new(key, since, version))),
-        None => (version <= Version::NEWEST).then(|| (key, format!("Slurm has no key {key}"))),
+        None => (version <= Version::NEWEST).then(|| (key, format!("Slurm has no key {}", Text::from(key)))),
     })
 }
 

@@ -1,164 +1,377 @@
-//! The mistakes that show in the files alone, before any daemon reads them.
+//! The mistakes that show in the files alone and concern the whole cluster.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
 use super::{
-    keys::{GRES_KEYS, Keys, NODE_KEYS, bad_keys, too_new},
-    managed::Managed,
-    pairs::{Pairs, fold, gpu_count, hosts, items, paths},
-    shape::Grid,
+    finding::{Effect, Finding, Location, Rewrite, Verdict},
+    keys::{CGROUP_KEYS, GRES_KEYS, Keys, NODE_KEYS, REMOVED_CGROUP_KEYS, bad_keys, too_new},
+    managed::{Managed, POSITIONAL_KEYS},
+    pairs::{Pairs, count, fold, hostlist, hosts, is_among, items, number},
+    shape::{GRID_KEYS, Grid},
     site::{NodeLine, Site},
-    source::{GRES_FILE, Line, NODES_FILE},
+    source::{GRES_FILE, Line, NODES_FILE, Source},
     version::Version,
 };
-use crate::hardware::{CpuSet, Text};
+use crate::hardware::{Text, counted};
 
 const LATE_PARTITION_KEYS: [(&str, Version); 3] = [
     ("MaxCPUsPerNode", Version::MAX_CPUS_PER_NODE),
     ("DefCpuPerGPU", Version::CPUS_PER_GPU),
     ("MaxCPUsPerSocket", Version::MAX_CPUS_PER_SOCKET),
 ];
+/// The resources that Slurm itself knows to be GPUs, or parts of them.
+pub const GPU_RESOURCES: [&str; 3] = ["gpu", "mps", "shard"];
+const STOPS: Effect = Effect::ControllerStops;
+
+/// What is known of the nodes that are in no file.
+#[derive(Clone, Copy)]
+pub enum Dynamic<'a> {
+    Unknown,
+    Are(&'a dyn Fn(&str) -> bool),
+}
 
 #[derive(Debug, Default)]
-pub struct Mistakes {
-    /// A daemon that loads the files dies of these.
-    pub fatal: Vec<String>,
-    pub other: Vec<String>,
+pub struct Lint {
+    pub findings: Vec<Finding>,
+    /// The cures of those mistakes that have a safe one.
+    pub rewrites: Vec<Rewrite>,
+}
+
+impl Lint {
+    /// The mistakes with which the files must not be loaded.
+    pub fn fatal(&self, version: Version) -> Vec<String> {
+        let is_fatal =
+            |it: &&Finding| matches!(it.verdict.effect(), Some(STOPS | Effect::SlurmdStops | Effect::Misread));
+        self.findings.iter().filter(is_fatal).map(|finding| finding.line(version)).collect()
+    }
+}
+
+struct Linter<'a> {
+    site: &'a Site,
+    managed: &'a Managed,
+    version: Version,
+    lint: Lint,
 }
 
 /// Checks the administrator's files together with `managed`.
-pub fn check(site: &Site, managed: &Managed, version: Version) -> Mistakes {
-    let mut found = Mistakes { fatal: [&site.slurm.mistakes[..], &site.gres.mistakes].concat(), other: Vec::new() };
-    for (_, line) in site.slurm.starting("NodeName") {
-        found.fatal.extend(unknown_keys(line, &line.pairs.without(&["NodeName"]), NODE_KEYS, version));
-        let counts = ["CPUs", "Procs", "Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore"];
-        for key in counts.into_iter().chain(["RealMemory"]) {
-            // Slurm reads a K after a number as 1024.
-            let is_number = |value: &&str| value.trim_end_matches(['k', 'K']).parse::<u64>().is_ok();
-            if let Some(value) = line.pairs.get(key).filter(|value| !is_number(value)) {
-                let value = Text::excerpt(value);
-                found.fatal.push(format!("{}: {key} is {value}. Write a whole number, without a unit", line.at));
+pub fn check(site: &Site, managed: &Managed, dynamic: Dynamic, version: Version) -> Lint {
+    let mut linter = Linter { site, managed, version, lint: Lint::default() };
+    linter.syntax(&site.slurm, STOPS);
+    linter.syntax(&site.cgroup, STOPS);
+    // slurmd does not open gres.conf while there is no such resource.
+    if site.settings.get("GresTypes").is_some() || linter.declared_resources().next().is_some() {
+        linter.syntax(&site.gres, Effect::SlurmdStops);
+        site.gres.lines.iter().for_each(|line| linter.gres_line(line));
+    }
+    site.slurm.starting("NodeName").for_each(|(list, line)| linter.node_values(list, line));
+    site.node_lines.iter().enumerate().for_each(|(index, line)| linter.node_line(index, line));
+    site.cgroup.lines.iter().for_each(|line| linter.cgroup_line(line));
+    linter.node_lists(dynamic);
+    linter.partitions();
+    linter.resources();
+    linter.settings();
+    linter.configless();
+    linter.lint
+}
+
+impl<'a> Linter<'a> {
+    fn add(&mut self, finding: Finding) {
+        self.lint.findings.push(finding);
+    }
+
+    /// With the lines that are to take the place of the finding's.
+    fn cure(&mut self, finding: Finding, lines: Vec<Pairs>) {
+        self.lint.rewrites.push(Rewrite::Lines(finding.at.clone(), lines));
+        self.add(finding);
+    }
+
+    fn syntax(&mut self, source: &Source, effect: Effect) {
+        self.lint.findings.extend(source.mistakes.iter().chain(&source.doubts).cloned());
+        self.lint.rewrites.extend(source.rewrites.iter().cloned());
+        let verdict = if self.version >= Version::SKIPS_GLOBS { Verdict::Advice } else { Verdict::Wrong(effect) };
+        for at in &source.globs {
+            self.add(at.says(verdict, "Include takes no wildcard, and reads nothing here").then("Name each file"));
+        }
+        for line in source.lines.iter().filter(|line| line.is_setting() && line.pairs.keys().count() > 1) {
+            let first = Text::from(line.pairs.keys().next().unwrap_or_default());
+            let finding = line.at.wrong(effect, format!("nothing may follow {first}= on its line"));
+            let (first, rest) = (line.pairs.iter().take(1).collect(), line.pairs.iter().skip(1).collect::<Pairs>());
+            if effect == STOPS && !line.pairs.keys().any(|key| NODE_KEYS.iter().any(|it| is_among(key, it.1))) {
+                let lines = line.pairs.iter().map(|(key, value)| Pairs::of(key, value));
+                self.cure(finding.then("Give each setting a line"), lines.collect());
+            } else if line.pairs.head("AutoDetect").is_some() && rest.any_of(&["Name", "NodeName"]).is_some() {
+                self.cure(finding.then("Give it a line of its own"), vec![first, rest]);
+            } else {
+                self.add(finding.then("Start the line with NodeName=, or with whatever else it is about"));
             }
         }
     }
-    for line in &site.gres.lines {
-        found.fatal.extend(unknown_keys(line, &line.pairs, GRES_KEYS, version));
-        let files = ["File", "Files", "MultipleFiles"].into_iter().filter_map(|key| paths(line.pairs.get(key)?).err());
-        let cores = ["Cores", "CPUs"].into_iter().filter_map(|key| core_list(line.pairs.get(key)?).err());
-        found.fatal.extend(files.chain(cores).map(|cause| format!("{}: {cause}. Correct it", line.at)));
+
+    fn unknown_keys(&mut self, line: &Line, checked: &Pairs, known: Keys, effect: Effect) {
+        let (keys, causes): (Vec<_>, Vec<_>) = bad_keys(checked, known, self.version).unzip();
+        if !keys.is_empty() {
+            let shorter = Text::from(line.pairs.without(&keys).to_string());
+            let next_step =
+                if shorter.as_str().is_empty() { "Remove it".into() } else { format!("Without it: {shorter}") };
+            self.add(line.at.wrong(effect, causes.join("; ")).then(next_step));
+        }
     }
-    for (index, line) in site.node_lines.iter().enumerate() {
-        found.other.extend(cpus_beside_boards(line, version));
+
+    fn gres_line(&mut self, line: &Line) {
+        self.unknown_keys(line, &line.pairs, GRES_KEYS, Effect::SlurmdStops);
+        if line.pairs.head("Name").is_some() && line.pairs.get("NodeName").is_some() {
+            let right = line.pairs.only(&["NodeName"]).with(&line.pairs);
+            self.cure(
+                line.at.wrong(Effect::SlurmdStops, "NodeName= is not first on its line").then("Move it"),
+                vec![right],
+            );
+        } else if line.is_setting() && line.pairs.keys().count() == 1 && line.pairs.head("AutoDetect").is_none() {
+            self.add(line.at.wrong(Effect::SlurmdStops, "the line has no Name=").then("Join it to the one before"));
+        }
+    }
+
+    fn node_values(&mut self, list: &str, line: &Line) {
+        self.unknown_keys(line, &line.pairs.without(&["NodeName"]), NODE_KEYS, STOPS);
+        let small = GRID_KEYS.into_iter().chain(["CoreSpecCount", "RestrictedCoresPerGPU"]).map(|key| (key, 0xffff));
+        for (key, limit) in
+            small.chain(["RealMemory", "MemSpecLimit", "TmpDisk", "Weight"].map(|key| (key, usize::MAX)))
+        {
+            let Some(value) = line.pairs.get(key).filter(|value| number(value).is_none_or(|it| it > limit)) else {
+                continue;
+            };
+            let finding = line.at.wrong(STOPS, format!("{key} is {}", Text::excerpt(value)));
+            match count(value).filter(|bytes| key == "RealMemory" && bytes >> 20 > 0) {
+                Some(bytes) => {
+                    self.cure(finding.then("Write MiB, without a unit"), vec![line.pairs.and(key, bytes >> 20)])
+                }
+                None => self.add(finding.then("Write a whole number, without a unit")),
+            }
+        }
+        let is_state = |state: &&str| {
+            is_among(state, &["UNKNOWN", "IDLE", "DOWN", "FUTURE", "ALLOCATED", "ERROR", "MIXED", "EXTERNAL"])
+                || ["CLOUD", "DRAIN", "FAIL"].iter().any(|start| state.to_ascii_uppercase().starts_with(start))
+        };
+        if let Some(state) = line.pairs.get("State").filter(|state| !is_state(state)) {
+            let finding = line.at.wrong(STOPS, format!("{} is no state of a node", Text::excerpt(state)));
+            self.add(finding.then("Write UNKNOWN, or leave it out"));
+        }
+        if let Some((key, _)) = line.pairs.any_of(&POSITIONAL_KEYS).filter(|_| list.eq_ignore_ascii_case("DEFAULT")) {
+            self.add(line.at.wrong(STOPS, format!("{key} can have no default")).then("Give it on each node's line"));
+        }
+        if self.version <= Version::of(22, 5) && items(list).any(|it| it.contains('[') && !it.ends_with(']')) {
+            self.add(line.at.wrong(STOPS, "a name goes on after its brackets").then("List each such name"));
+        }
+    }
+
+    fn node_line(&mut self, index: usize, line: &NodeLine) {
+        let (site, managed) = (self.site, self.managed);
         let mut seen = HashSet::new();
-        let names = line.names.iter().map(String::as_str);
-        let twice =
-            names.filter(|&name| site.nodes[name] != index || managed.nodes.contains_key(name) || !seen.insert(name));
-        let twice = twice.collect_vec();
+        let is_twice = |&name: &&'_ String| site.nodes[name] != index || managed.nodes.contains_key(name);
+        let twice = line.names.iter().filter(|name| is_twice(name) || !seen.insert(*name)).collect_vec();
         if let Some(&name) = twice.first() {
             let first = site.line_of(name).filter(|_| !managed.nodes.contains_key(name));
             let first = first.map_or(NODES_FILE.to_owned(), |first| first.at.to_string());
-            found.fatal.push(format!("{}: {} is also defined in {first}. Keep one definition", line.at, fold(twice)));
+            let list = Text::from(fold(twice.into_iter().map(String::as_str)));
+            self.add(line.at.wrong(STOPS, format!("{list} is also defined in {first}")).then("Keep one definition"));
+        }
+        for key in POSITIONAL_KEYS {
+            let size = line.written.get(key).and_then(|list| Some(hostlist(list).ok()?.size() as usize));
+            if let Some(size) = size.filter(|&size| size > 1 && size != line.names.len() && !line.names.is_empty()) {
+                let text = format!("it has {} and {size} in {key}", counted(line.names.len(), "name"));
+                self.add(line.at.wrong(STOPS, text).then("Give each node one"));
+            }
+        }
+        let Some((_, cpus)) = line.effective.any_of(&["CPUs", "Procs"]) else { return };
+        let is_product = || cpus == Grid::of_line(&line.effective.without(&["CPUs", "Procs"])).cpus.to_string();
+        let is_tolerated = self.version >= Version::ANY_CPUS_BESIDE_BOARDS
+            || (self.version >= Version::CPUS_BESIDE_BOARDS && is_product());
+        if line.effective.get("Boards").is_some() && !is_tolerated {
+            let finding = line.at.says(Verdict::Advice, "CPUs= beside Boards= is ignored, with an error in the log");
+            self.add(finding.then("Leave one of them out"));
         }
     }
-    found.fatal.extend(undefined_nodes(site, managed));
-    found.fatal.extend(partition_mistakes(site, managed, version));
-    if !site.settings.has("GresTypes", "gpu") && site.nodes.values().any(|&line| has_gpus(&site.node_lines[line])) {
-        found.other.push(gres_types(site));
+
+    fn cgroup_line(&mut self, line: &Line) {
+        let is_removed = |it: &&(Version, &[&str])| it.0 <= self.version && line.pairs.any_of(it.1).is_some();
+        if let Some((since, _)) = REMOVED_CGROUP_KEYS.iter().find(is_removed) {
+            let text = format!("{} is gone since Slurm {since}", Text::from(line.pairs.to_string()));
+            return self.cure(line.at.wrong(STOPS, text).then("Remove the line"), Vec::new());
+        }
+        self.unknown_keys(line, &line.pairs, CGROUP_KEYS, STOPS);
+        let truths = ["yes", "true", "up", "1", "no", "false", "down", "0"];
+        let is_switch = |key: &str| key.to_ascii_lowercase().starts_with("constrain");
+        for (key, value) in line.pairs.iter().filter(|&(key, value)| is_switch(key) && !is_among(value, &truths)) {
+            let text = format!("{} is {}", Text::from(key), Text::excerpt(value));
+            self.add(line.at.wrong(STOPS, text).then("Write yes or no"));
+        }
     }
-    found.other.extend(configless_mistakes(site, version));
-    found
-}
 
-fn has_gpus(line: &NodeLine) -> bool {
-    gpu_count(line.effective.get("Gres")) > 0
-}
-
-/// The numbers of a `Cores=`, which may stand in brackets.
-pub fn core_list(list: &str) -> anyhow::Result<CpuSet> {
-    list.trim_matches(['[', ']']).parse()
-}
-
-fn unknown_keys(line: &Line, checked: &Pairs, known: Keys, version: Version) -> Option<String> {
-    let (keys, causes): (Vec<_>, Vec<_>) = bad_keys(checked, known, version).unzip();
-    let shorter = line.pairs.without(&keys);
-    (!keys.is_empty())
-        .then(|| format!("{}: {}. The daemon would stop. Without it: {shorter}", line.at, causes.join("; ")))
-}
-
-fn cpus_beside_boards(line: &NodeLine, version: Version) -> Option<String> {
-    let cpus = line.effective.number("CPUs").or(line.effective.number("Procs"))?;
-    let grid = Grid::of_line(&line.effective.without(&["CPUs", "Procs"]));
-    let tolerated =
-        version >= Version::ANY_CPUS_BESIDE_BOARDS || (version >= Version::CPUS_BESIDE_BOARDS && cpus == grid.cpus);
-    (line.effective.get("Boards").is_some() && !tolerated).then(|| {
-        let (list, right) = (fold(line.names.iter().map(String::as_str)), line.written.without(&["CPUs", "Procs"]));
-        format!("{}: Slurm {version} rejects CPUs= beside Boards=. The right line: NodeName={list} {right}", line.at)
-    })
-}
-
-fn undefined_nodes(site: &Site, managed: &Managed) -> Vec<String> {
-    let sets: HashSet<_> = site.slurm.starting("NodeSet").map(|(name, _)| name).collect();
-    let ours = |name: &str| site.slurm.our_include.is_some() && managed.nodes.contains_key(name);
-    let defined = |name: &String| site.nodes.contains_key(name) || ours(name) || sets.contains(name.as_str());
-    let mistake = |(line, key): (&Line, &str)| {
-        let list = items(line.pairs.get(key)?).filter(|item| !item.eq_ignore_ascii_case("ALL")).join(",");
-        let (known, unknown): (Vec<_>, Vec<_>) = match hosts(&list) {
-            Ok(names) => names.into_iter().partition(defined),
-            Err(cause) => return Some(format!("{}: {cause}. Correct it", line.at)),
+    /// An undefined node stops the controller only where a partition gets it.
+    fn node_lists(&mut self, dynamic: Dynamic) {
+        let (site, managed, version) = (self.site, self.managed, self.version);
+        let sets: HashMap<_, _> = site.slurm.starting("NodeSet").collect();
+        let is_node = |name: &str| {
+            site.nodes.contains_key(name) || (site.slurm.our_include.is_some() && managed.nodes.contains_key(name))
         };
-        let right = line.pairs.clone().with(&Pairs::of(key, fold(known.iter().map(String::as_str))));
-        let unknown = Some(fold(unknown.iter().map(String::as_str))).filter(|list| !list.is_empty())?;
-        Some(format!(
-            "{}: no NodeName line defines {unknown}, so slurmctld would stop. Define it, or use the line: {right}",
-            line.at
-        ))
-    };
-    let clashes = site.slurm.starting("NodeSet").filter(|(name, _)| site.nodes.contains_key(*name) || ours(name));
-    let clashes = clashes.map(|(name, line)| format!("{}: {name} is also a node's name. Rename the NodeSet", line.at));
-    site.node_lists().filter_map(mistake).chain(clashes).collect()
-}
-
-fn partition_mistakes(site: &Site, managed: &Managed, version: Version) -> Vec<String> {
-    let theirs = site.slurm.starting("PartitionName").map(|(_, line)| (line.at.to_string(), &line.pairs));
-    let ours = managed.partitions.iter().map(|line| ("[slurm.partitions]".to_owned(), line));
-    let mut names = HashSet::new();
-    let mut mistakes = Vec::new();
-    for (at, line) in ours.chain(theirs) {
-        for (key, since) in
-            LATE_PARTITION_KEYS.into_iter().filter(|&(key, since)| version < since && line.get(key).is_some())
-        {
-            mistakes.push(format!("{at}: {}. Without it: {}", too_new(key, since, version), line.without(&[key])));
+        let (mut default, mut lists) = (None, Vec::new());
+        for (name, line) in site.slurm.starting("PartitionName") {
+            let own = line.pairs.get("Nodes").map(|_| line);
+            if name.eq_ignore_ascii_case("DEFAULT") { default = own.or(default) } else { lists.extend(own.or(default)) }
         }
-        let name = line.head("PartitionName").filter(|name| !name.eq_ignore_ascii_case("DEFAULT"));
-        if let Some(name) = name.filter(|&name| !names.insert(name)) {
-            mistakes.push(format!("{at}: partition {} is defined twice. Keep one definition", Text::from(name)));
+        lists.dedup_by_key(|line| &line.at);
+        let named = lists.iter().flat_map(|line| line.pairs.list("Nodes")).unique().filter_map(|it| sets.get(it));
+        let in_use: HashSet<_> = lists.iter().chain(named).map(|line| &line.at).collect();
+        let heads = [("PartitionName", "Nodes"), ("NodeSet", "Nodes"), ("DownNodes", "DownNodes")];
+        for (line, key) in heads.iter().flat_map(|&(head, key)| site.slurm.starting(head).map(move |it| (it.1, key))) {
+            let Some(list) = line.pairs.get(key).filter(|list| !list.eq_ignore_ascii_case("ALL")) else { continue };
+            let grave = if in_use.contains(&line.at) { Verdict::Wrong(STOPS) } else { Verdict::Advice };
+            let (functions, plain): (Vec<_>, Vec<_>) =
+                items(list).partition(|item| item.contains(['{', '}']) && version >= Version::HOSTLIST_FUNCTIONS);
+            let names = match hosts(&plain.join(",")) {
+                Ok(names) => names,
+                Err(cause) => {
+                    self.add(line.at.says(grave, cause.to_string()).then("Correct it"));
+                    continue;
+                }
+            };
+            let is_dynamic = |name: &str| matches!(dynamic, Dynamic::Are(is_dynamic) if is_dynamic(name));
+            let is_known = |name: &&str| is_node(name) || sets.contains_key(name) || is_dynamic(name);
+            let (known, unknown): (Vec<_>, Vec<_>) = names.iter().map(String::as_str).partition(is_known);
+            if unknown.is_empty() {
+                continue;
+            }
+            let is_function = unknown.iter().any(|name| name.contains('{'));
+            let text = format!("no NodeName line defines {}", Text::from(fold(unknown)));
+            let may_be_dynamic = matches!(dynamic, Dynamic::Unknown) && site.settings.get("MaxNodeCount").is_some();
+            let right = line.pairs.and(
+                key,
+                [fold(known)].iter().map(String::as_str).chain(functions).filter(|it| !it.is_empty()).join(","),
+            );
+            if grave == Verdict::Advice {
+                self.add(line.at.says(grave, text));
+            } else if is_function {
+                let since = Version::HOSTLIST_FUNCTIONS;
+                self.add(line.at.says(grave, text).then(format!("Such functions came in {since}. Use a NodeSet")));
+            } else if may_be_dynamic || site.slurm.is_incomplete {
+                let unless =
+                    if may_be_dynamic { "its saved state has that as a dynamic node" } else { "an unread file does" };
+                self.add(line.at.says(Verdict::Unchecked, format!("{text}. slurmctld stops, unless {unless}")));
+            } else {
+                let next_step = format!("Define it, or use the line: {}", Text::from(right.to_string()));
+                self.cure(line.at.says(grave, text).then(next_step), vec![right]);
+            }
+        }
+        let verdict = if version <= Version::of(22, 5) { Verdict::Advice } else { Verdict::Wrong(STOPS) };
+        for (name, line) in site.slurm.starting("NodeSet").filter(|(name, _)| is_node(name)) {
+            self.add(
+                line.at.says(verdict, format!("{} is also a node's name", Text::from(name))).then("Rename the NodeSet"),
+            );
         }
     }
-    mistakes
-}
 
-fn configless_mistakes(site: &Site, version: Version) -> Vec<String> {
-    let includes = [(&site.slurm.our_include, NODES_FILE), (&site.gres.our_include, GRES_FILE)];
-    let unshipped = includes.into_iter().filter(|_| site.is_configless()).filter_map(|(include, file)| {
-        let include = include.as_ref()?;
-        if version < Version::CONFIGLESS_INCLUDES {
-            let since = Version::CONFIGLESS_INCLUDES;
-            return Some(format!(
-                "{}: configless mode ships included files only from Slurm {since}. Upgrade",
-                include.at
-            ));
+    fn partitions(&mut self) {
+        let (version, table) = (self.version, Location::of_file("[slurm.partitions]"));
+        let theirs = self.site.slurm.starting("PartitionName").map(|(_, line)| (&line.at, &line.pairs));
+        let mut names = HashSet::new();
+        for (at, line) in self.managed.partitions.iter().map(|line| (&table, line)).chain(theirs) {
+            for (key, since) in LATE_PARTITION_KEYS.into_iter().filter(|it| version < it.1 && line.get(it.0).is_some())
+            {
+                let next_step = format!("Without it: {}", Text::from(line.without(&[key]).to_string()));
+                self.add(at.wrong(STOPS, too_new(key, since, version)).then(next_step));
+            }
+            let name = line.head("PartitionName").filter(|name| !name.eq_ignore_ascii_case("DEFAULT"));
+            if let Some(name) = name.filter(|&name| !names.insert(name)) {
+                let text = format!("partition {} is defined twice", Text::from(name));
+                self.add(at.wrong(STOPS, text).then("Keep one definition"));
+            }
         }
-        let right = format!("The right line: Include {file}");
-        (!include.bare).then(|| format!("{}: configless mode ships only files without a folder. {right}", include.at))
-    });
-    unshipped.collect()
+    }
+
+    /// Each name that is in a `Gres=`, with the first line that has it.
+    fn declared_resources(&self) -> impl Iterator<Item = (&'a str, &'a Location)> + use<'a> {
+        let names =
+            |line: &'a NodeLine| line.effective.list("Gres").filter_map(|it| Some((it.split(':').next()?, &line.at)));
+        self.site.node_lines.iter().flat_map(names).unique_by(|(name, _)| *name)
+    }
+
+    fn resources(&mut self) {
+        let site = self.site;
+        let listed: HashSet<_> = site.settings.list("GresTypes").collect();
+        let (ours, others): (Vec<_>, Vec<_>) = self.declared_resources().partition(|it| is_among(it.0, &GPU_RESOURCES));
+        for (name, at) in others.into_iter().filter(|(name, _)| !listed.contains(name)) {
+            self.add(at.says(Verdict::Advice, format!("GresTypes lacks {}, so no job can have it", Text::from(name))));
+        }
+        let has_shares = listed.contains("mps") || listed.contains("shard");
+        let is_needed =
+            |&name: &&str| ours.iter().any(|it| it.0.eq_ignore_ascii_case(name)) || (name == "gpu" && has_shares);
+        let missing = GPU_RESOURCES.into_iter().filter(is_needed).filter(|name| !listed.contains(name)).collect_vec();
+        let line = site.slurm.setting("GresTypes");
+        let at = line.map_or_else(|| Location::of_file(&site.conf), |line| line.at.clone());
+        if !missing.is_empty() && !site.slurm.is_incomplete {
+            let right =
+                line.map(|line| line.pairs.clone()).unwrap_or_default().and("GresTypes", gres_types(site, &missing));
+            let effect = if has_shares && missing.contains(&"gpu") { STOPS } else { Effect::JobsRefused };
+            let finding = at.wrong(effect, format!("GresTypes lacks {}", missing.join(" and ")));
+            self.cure(finding.then(format!("Set {}", Text::from(right.to_string()))), vec![right]);
+        }
+        let select = site.settings.get("SelectType");
+        let counts_devices = select.map_or(self.version >= Version::SHARES_NODES_BY_DEFAULT, |plugin| {
+            plugin.ends_with("cons_tres")
+                || plugin.contains("cray")
+                || (plugin.ends_with("cons_res") && self.version >= Version::SHARES_NODES_BY_DEFAULT)
+        });
+        let is_shared = listed.contains("mps") || (listed.contains("shard") && self.version >= Version::SHARDS);
+        if is_shared && !counts_devices && self.version >= Version::AUTODETECT && !site.slurm.is_incomplete {
+            self.add(
+                at.wrong(STOPS, "mps and shard need SelectType=select/cons_tres").then("Set that, or do without them"),
+            );
+        }
+    }
+
+    fn settings(&mut self) {
+        let site = self.site;
+        if let Some(line) = site.asks_to_constrain().filter(|_| !site.constrains_devices) {
+            self.add(line.at.says(Verdict::Advice, "ConstrainDevices does nothing without task/cgroup in TaskPlugin"));
+        }
+        let Some(line) = site.slurm.setting("FastSchedule").filter(|_| self.version >= Version::CONFIG_OVERRIDES)
+        else {
+            return;
+        };
+        let text = format!("FastSchedule is gone since Slurm {}", Version::CONFIG_OVERRIDES);
+        match (line.pairs.number("FastSchedule"), site.slurm.setting("SlurmdParameters")) {
+            (Some(1), _) => self.add(line.at.says(Verdict::Advice, text).then("Remove the line")),
+            (Some(2), parameters) => {
+                let all = site.settings.list("SlurmdParameters").chain(["config_overrides"]).unique().join(",");
+                let right = Pairs::of("SlurmdParameters", all);
+                let finding = line.at.wrong(STOPS, text).then(format!("Set {} instead", Text::from(right.to_string())));
+                self.cure(finding, Vec::from_iter(parameters.is_none().then(|| right.clone())));
+                self.lint.rewrites.extend(parameters.map(|line| Rewrite::Lines(line.at.clone(), vec![right])));
+            }
+            _ => self.cure(line.at.wrong(STOPS, text).then("Remove the line"), Vec::new()),
+        }
+    }
+
+    fn configless(&mut self) {
+        let site = self.site;
+        for (include, file) in [(&site.slurm.our_include, NODES_FILE), (&site.gres.our_include, GRES_FILE)] {
+            let Some(include) = include.as_ref().filter(|_| site.is_configless()) else { continue };
+            let since = Version::CONFIGLESS_INCLUDES;
+            if self.version < since {
+                let text = format!("configless mode ships included files only from Slurm {since}");
+                self.add(include.at.wrong(Effect::Drained, text).then("Upgrade"));
+            } else if !include.bare {
+                let finding = include.at.wrong(Effect::Drained, "configless mode ships only files without a folder");
+                self.add(finding.then(format!("The right line: Include {file}")));
+            }
+        }
+    }
 }
 
-fn gres_types(site: &Site) -> String {
-    let types = site.settings.list("GresTypes").chain(["gpu"]).join(",");
-    format!("slurm.conf has no GresTypes with gpu. Set GresTypes={types}")
+/// The value of `GresTypes` with these too. Another spelling of one is no use to Slurm.
+fn gres_types(site: &Site, missing: &[&str]) -> String {
+    site.settings.list("GresTypes").filter(|name| !is_among(name, missing)).chain(missing.iter().copied()).join(",")
 }
 
 /// The lines that the administrator has to add before a node with GPUs, or with lines in gres.conf, can be ours.
@@ -168,9 +381,11 @@ pub fn missing_lines(site: &Site, has_gpus: bool, has_gres_lines: bool) -> Vec<S
             if site.dir.join(file).exists() { "" } else { ", after `hwmuster apply` in write mode has made it" };
         format!("{parent} does not include our file. Add the line `Include {file}`{first}")
     };
+    let lacks_gpu = has_gpus && !site.settings.list("GresTypes").contains(&"gpu");
     let lines = [
         site.slurm.our_include.is_none().then(|| include("slurm.conf", NODES_FILE)),
-        (has_gpus && !site.settings.has("GresTypes", "gpu")).then(|| gres_types(site)),
+        lacks_gpu
+            .then(|| format!("slurm.conf has no GresTypes with gpu. Set GresTypes={}", gres_types(site, &["gpu"]))),
         (has_gres_lines && site.gres.our_include.is_none()).then(|| include("gres.conf", GRES_FILE)),
     ];
     lines.into_iter().flatten().collect()

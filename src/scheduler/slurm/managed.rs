@@ -10,7 +10,8 @@ use super::{
     definition::{Definition, SITES_TYPE},
     pairs::{Pairs, fold, hosts},
     settings::Partitions,
-    source::{GRES_FILE, NODES_FILE, logical_lines, read_if_present},
+    source::{GRES_FILE, NODES_FILE, read_if_present},
+    syntax::logical_lines,
 };
 
 const LAYOUT_MARK: &str = "# Partitions for ";
@@ -63,7 +64,7 @@ impl Files {
         }
         let gres_line =
             |(number, text): (usize, String)| GresLine::parse(number, &text).with_context(|| stray(GRES_FILE, number));
-        let gres: Vec<_> = logical_lines(&self.gres).into_iter().map(gres_line).try_collect()?;
+        let gres: Vec<_> = logical_lines(&self.gres).map(gres_line).try_collect()?;
         // A list of nodes is expanded once for all its lines.
         for run in gres.chunk_by(|a, b| a.nodes == b.nodes) {
             for name in hosts(&run[0].nodes).with_context(|| stray(GRES_FILE, run[0].number))? {

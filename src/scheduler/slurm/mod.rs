@@ -1,8 +1,9 @@
 //! Slurm: we own two files that slurm.conf and gres.conf include, and audit the nodes that the administrator defines.
 //!
-//! - The files: `pairs`, `source` and `site` read the administrator's; `managed` is ours.
+//! - The files: `syntax`, `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
 //! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `edits`, `warnings`, `queued`.
+//! - `hwmuster audit`: `offline` gives each `finding`, and a patch by `rewrite`.
 //! - Acting: `write`, `activate`, `fence` and `handover`, with records in `journal`.
 //! - The controller: `connection` finds it, and `live` asks it.
 
@@ -14,11 +15,13 @@ mod cluster;
 mod connection;
 mod definition;
 mod describe;
+mod detector;
 mod devices;
 mod discover;
 mod drain;
 mod edits;
 mod fence;
+mod finding;
 mod handover;
 mod journal;
 mod keys;
@@ -26,15 +29,18 @@ mod lint;
 mod live;
 mod managed;
 mod names;
+mod offline;
 mod pairs;
 mod partitions;
 mod plan;
 mod progress;
 mod queued;
+mod rewrite;
 mod settings;
 mod shape;
 mod site;
 mod source;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -50,6 +56,9 @@ use super::{DesiredNode, Discovery, Fence, Handover, Mode, Outcome, Plan, Schedu
 pub use access::access;
 use cluster::Cluster;
 pub use describe::describe;
+pub use finding::{Finding, Verdict};
+pub use offline::{Findings, Offline, Reported};
+pub use pairs::fold;
 pub use settings::Settings;
 pub use version::Version;
 

@@ -3,14 +3,20 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
+    ops::Range,
     str::FromStr,
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
 use crate::hardware::{CpuSet, Hostlist, NodeName, Text, serde_as_string};
+
+pub const PAIR_LIMIT: usize = 100;
+pub const NODE_LIMIT: u64 = 200_000;
+/// Slurm takes no more devices of one kind on a node.
+pub const FILE_LIMIT: u64 = 1024;
 
 /// In the order written. Keys match in any letter case, and the last of two counts, as in Slurm.
 /// Copies share their text, since one line can stand for thousands of nodes.
@@ -27,7 +33,7 @@ impl Pairs {
     }
 
     pub fn number(&self, key: &str) -> Option<usize> {
-        self.get(key)?.parse().ok()
+        number(self.get(key)?)
     }
 
     /// The items of a value such as `a,b`.
@@ -47,6 +53,21 @@ impl Pairs {
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|pair| pair.0.as_str())
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The first of these keys that it has, with its value.
+    pub fn any_of<'k>(&self, keys: &[&'k str]) -> Option<(&'k str, &str)> {
+        keys.iter().find_map(|&key| Some((key, self.get(key)?)))
+    }
+
+    pub fn and(&self, key: &str, value: impl ToString) -> Self {
+        let mut pairs = self.clone();
+        pairs.set(key, value);
+        pairs
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -85,36 +106,61 @@ pub fn is_among(key: &str, keys: &[&str]) -> bool {
     keys.iter().any(|other| other.eq_ignore_ascii_case(key))
 }
 
+impl<'a> FromIterator<(&'a str, &'a str)> for Pairs {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        Self(Arc::new(pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()))
+    }
+}
+
+/// One pair in the text of a line.
+pub struct Token<'a> {
+    pub key: &'a str,
+    pub value: &'a str,
+    /// From the key to the end of the value, with any quotes.
+    pub whole: Range<usize>,
+    pub value_start: usize,
+}
+
+/// Only ASCII's spaces part words, as in Slurm.
+pub fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
+    let mut tokens = Vec::new();
+    let mut rest = text.trim_ascii_start();
+    while !rest.is_empty() {
+        let bad = || format!("{} is not Key=value", Text::excerpt(rest));
+        let (key, after) = rest.split_once('=').with_context(bad)?;
+        let (key, after) = (key.trim_ascii_end(), after.trim_ascii_start());
+        ensure!(!key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)), bad());
+        ensure!(!after.is_empty(), "{}= has no value", Text::from(key));
+        ensure!(tokens.len() < PAIR_LIMIT, "the line has more than {PAIR_LIMIT} pairs");
+        let quoted = after.strip_prefix('"').and_then(|inside| inside.split_once('"'));
+        let word = || after.split_at(after.find(|c: char| c.is_ascii_whitespace()).unwrap_or(after.len()));
+        let (value, left) = quoted.unwrap_or_else(word);
+        ensure!(!value.contains(['\n', '\r']), "the value of {} has a line break", Text::from(key));
+        let offset = |tail: &str| text.len() - tail.len();
+        tokens.push(Token { key, value, whole: offset(rest)..offset(left), value_start: offset(after) });
+        rest = left.trim_ascii_start();
+    }
+    Ok(tokens)
+}
+
 impl FromStr for Pairs {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut pairs = Vec::new();
-        let mut rest = text.trim();
-        while !rest.is_empty() {
-            let bad = || format!("{} is not Key=value", Text::excerpt(rest));
-            let (key, after) = rest.split_once('=').with_context(bad)?;
-            let (key, after) = (key.trim_end(), after.trim_start());
-            ensure!(!key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)), bad());
-            ensure!(!after.is_empty(), "{key}= has no value");
-            let quoted = after.strip_prefix('"').and_then(|inside| inside.split_once('"'));
-            let (value, after) = quoted.or_else(|| after.split_once(char::is_whitespace)).unwrap_or((after, ""));
-            ensure!(!value.contains(['\n', '\r']), "the value of {key} has a line break");
-            pairs.push((key.to_owned(), value.to_owned()));
-            rest = after.trim_start();
-        }
-        Ok(Self(pairs.into()))
+        Ok(tokens(text)?.iter().map(|token| (token.key, token.value)).collect())
     }
+}
+
+/// A value as it has to be written.
+pub fn quoted(value: &str) -> String {
+    let quote = if value.is_empty() || value.contains(char::is_whitespace) { "\"" } else { "" };
+    format!("{quote}{}{quote}", value.replace('\\', "\\\\").replace('#', "\\#"))
 }
 
 impl fmt::Display for Pairs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, (key, value)) in self.0.iter().enumerate() {
-            let gap = if position == 0 { "" } else { " " };
-            let quote = if value.is_empty() || value.contains(char::is_whitespace) { "\"" } else { "" };
-            write!(f, "{gap}{key}={quote}{}{quote}", value.replace('\\', "\\\\").replace('#', "\\#"))?;
-        }
-        Ok(())
+        let pairs = self.iter().format_with(" ", |(key, value), put| put(&format_args!("{key}={}", quoted(value))));
+        write!(f, "{pairs}")
     }
 }
 
@@ -130,12 +176,15 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     parts.map(str::trim).filter(|item| !item.is_empty())
 }
 
+pub fn hostlist(list: &str) -> Result<Hostlist> {
+    Hostlist::of_words(list).map_err(|cause| anyhow!("{} is not a hostlist: {cause}", Text::excerpt(list)))
+}
+
 /// The names in a hostlist.
 pub fn hosts(list: &str) -> Result<Vec<String>> {
-    if items(list).next().is_none() {
-        return Ok(Vec::new());
-    }
-    Ok(list.parse::<Hostlist>()?.names().map(|name| name.to_string()).collect())
+    let names = hostlist(list)?;
+    ensure!(names.size() <= NODE_LIMIT, "{} is past the limit of {NODE_LIMIT} nodes", Text::excerpt(list));
+    Ok(names.words().collect())
 }
 
 /// A hostlist that every version reads: older ones take no text after the brackets.
@@ -153,31 +202,58 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 /// The paths in a list such as `/dev/nvidia[2,0-1],/dev/nvidia5`, in the order written.
 pub fn paths(list: &str) -> Result<Vec<String>> {
-    let mut paths = Vec::new();
-    for item in items(list) {
-        let Some((stem, rest)) = item.split_once('[') else {
-            paths.push(item.to_owned());
-            continue;
-        };
-        let bad = || format!("{} is not a list of files such as /dev/nvidia[0-3]", Text::excerpt(item));
-        let (ranges, end) = rest.split_once(']').with_context(bad)?;
-        for range in ranges.split(',') {
-            let numbers: CpuSet = range.parse().ok().with_context(bad)?;
-            paths.extend(numbers.iter().map(|number| format!("{stem}{number}{end}")));
-        }
-    }
-    Ok(paths)
+    let bad = || format!("{} is not a list of up to {FILE_LIMIT} files such as /dev/nvidia[0-3]", Text::excerpt(list));
+    let files = Hostlist::of_words(list).ok().filter(|files| files.size() <= FILE_LIMIT).with_context(bad)?;
+    Ok(files.words().collect())
 }
 
-/// The GPUs in a `Gres=` value, as the type, if it has one, and the count of each item.
-pub fn gpus_in(gres: &str) -> Vec<(Option<&str>, usize)> {
+/// The numbers in a `Cores=`, as Slurm reads them: it skips all but digits, `-` and `,`, so that an empty item is 0.
+/// `None` if they are beyond any node.
+pub fn core_list(list: &str) -> Option<CpuSet> {
+    let number = |text: &str| {
+        let mut digits = text.chars().filter_map(|c| c.to_digit(10));
+        digits.try_fold(0_u32, |sum, digit| sum.checked_mul(10)?.checked_add(digit))
+    };
+    let range = |item: &str| {
+        let mut ends = item.rsplit('-').map(number);
+        let high = ends.next()??;
+        let low = ends.next().unwrap_or(Some(high))?;
+        if low > high { Some(CpuSet::default()) } else { format!("{low}-{high}").parse().ok() }
+    };
+    Some(CpuSet::union_of(&list.split(',').map(range).collect::<Option<Vec<_>>>()?))
+}
+
+/// A number in slurm.conf, where a K after it means 1024.
+pub fn number(text: &str) -> Option<usize> {
+    match text.strip_prefix("0x") {
+        Some(digits) => usize::from_str_radix(digits, 16).ok(),
+        None if is_among(text, &["UNLIMITED", "INFINITE"]) => Some(0xffff),
+        None => count(text).filter(|_| text.ends_with(|c: char| c.is_ascii_digit() || "kK".contains(c))),
+    }
+}
+
+/// A count of a generic resource, which may end in a power of 1024.
+pub fn count(text: &str) -> Option<usize> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let is_unit =
+        |letter: &&str| ["", "b", "ib"].iter().any(|end| unit.eq_ignore_ascii_case(&format!("{letter}{end}")));
+    let power = if unit.is_empty() { 0 } else { ["k", "m", "g", "t", "p"].iter().position(is_unit)? + 1 };
+    digits.parse::<usize>().ok()?.checked_mul(1024_usize.checked_pow(power as u32)?)
+}
+
+/// One resource in a `Gres=` value, as the type, if it has one, and the count of each item.
+pub fn resources_in<'a>(gres: &'a str, name: &str) -> Vec<(Option<&'a str>, usize)> {
     let parsed = items(gres).filter_map(|item| {
         let mut fields = item.split('(').next()?.split(':').filter(|field| *field != "no_consume").collect_vec();
-        let count = fields.last()?.parse().ok();
+        let count = count(fields.last()?);
         fields.truncate(fields.len() - usize::from(count.is_some()));
-        (*fields.first()? == "gpu").then(|| (fields.get(1).copied(), count.unwrap_or(1)))
+        (*fields.first()? == name).then(|| (fields.get(1).copied(), count.unwrap_or(1)))
     });
     parsed.collect()
+}
+
+pub fn gpus_in(gres: &str) -> Vec<(Option<&str>, usize)> {
+    resources_in(gres, "gpu")
 }
 
 /// The type of the GPUs in a `Gres=` value, if they all have the same.
@@ -208,6 +284,9 @@ mod tests {
     fn lists() {
         assert_eq!(paths("/d[2,0-1],/e").unwrap(), ["/d2", "/d0", "/d1", "/e"]);
         assert_eq!(fold(["n2", "n1", "n1x", "n2x"]), "n[1-2],n1x,n2x");
+        let cores = ["[0-7]", "8-15,", "15-8", "8..15", "1-99999999999"].map(|list| Some(core_list(list)?.to_string()));
+        assert_eq!(cores.each_ref().map(Option::as_deref), [Some("0-7"), Some("0,8-15"), Some(""), Some("815"), None]);
+        assert_eq!(["4", "2K", "1gb", "4x", "k"].map(count), [Some(4), Some(2048), Some(1 << 30), None, None]);
         let gres = "gpu:a:2(S:0,2),mps:100,gpu:3,gpu:1g.5gb,gpu";
         assert_eq!(gpus_in(gres), [(Some("a"), 2), (None, 3), (Some("1g.5gb"), 1), (None, 1)]);
     }

@@ -1,25 +1,26 @@
 //! How the cluster differs from the desired fleet. Pure.
 
-use std::{collections::HashMap, rc::Rc};
+use std::collections::HashMap;
 
 use itertools::Itertools;
 
 use super::{
-    audit::Audit,
+    audit::{self, Audit, Subject},
     cluster::Cluster,
     definition::{Definition, Draft, Drafter},
     devices,
     drain::{Drain, is_verdict},
-    lint,
+    finding::{Finding, Location, Verdict},
+    lint::{self, Dynamic, Lint},
     managed::{Managed, folded},
     pairs::{Pairs, gpu_count},
     partitions,
     shape::Shape,
-    source::{GRES_FILE, Location, NODES_FILE},
+    source::{GRES_FILE, NODES_FILE},
     version::Version,
 };
 use crate::{
-    hardware::{ModelKey, Text},
+    hardware::Text,
     scheduler::{Change, ClusterChange, DesiredNode, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
 };
 
@@ -50,7 +51,7 @@ impl Cluster {
         let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));
         let (mut plan, mut drafter) = (Plan::default(), self.drafter(fleet));
         let mut next = self.scope.is_none().then(|| self.managed.clone());
-        let (mut audits, mut audited) = (Vec::new(), HashMap::new());
+        let mut subjects = Vec::new();
         for node in fleet {
             let name = match self.names.of(&node.name) {
                 Ok(name) => name,
@@ -65,32 +66,43 @@ impl Cluster {
             if let Some(next) = &mut next {
                 target.apply(&name, next);
             }
-            if let Some(line) = self.site.line_of(&name).filter(|_| node.intent == Intent::Define) {
-                // Nodes that are alike and have the same lines get the same verdict.
-                let lines = (self.site.nodes[&name], self.site.gres_positions(&name).collect_vec());
-                let audit =
-                    audited.entry((ModelKey::of(&node.hardware), node.identity.memory_mib, &node.policy, lines));
-                let audit = audit.or_insert_with(|| Rc::new(Audit::of(node, &name, line, &self.site, self.dialect())));
-                audits.push((audit.clone(), name, &node.name));
+            if let Some((name, _)) = self.site.nodes.get_key_value(&name).filter(|_| node.intent == Intent::Define) {
+                subjects.push((name.as_str(), Some(node)));
             }
             plan.nodes.insert(node.name.clone(), entry);
         }
-
-        let remedies: HashMap<_, _> = folded(audits.iter().map(|(audit, name, _)| (audit, name.as_str())))
-            .into_iter()
-            .map(|(list, audit)| (audit, audit.remedies(&list, &self.site, self.dialect().version)))
-            .collect();
-        for (audit, _, node) in &audits {
-            plan.nodes.entry((*node).clone()).and_modify(|entry| {
-                entry.problems.splice(0..0, audit.mistakes.iter().cloned());
-                entry.remedies.clone_from(&remedies[audit]);
-                entry.notes.extend(audit.notes.iter().cloned());
-            });
-        }
+        self.add_audits(&mut plan, &subjects);
         if let Some(next) = next {
             self.add_cluster(&mut plan, next);
         }
         plan
+    }
+
+    fn add_audits(&self, plan: &mut Plan, subjects: &[Subject]) {
+        let (version, audits) = (self.dialect().version, audit::of(subjects, &self.site, self.dialect()));
+        let is_wrong = |(_, audit): &(&Subject, &Audit)| audit.findings().any(Finding::is_wrong);
+        let wrong = subjects.iter().zip(&audits).filter(is_wrong);
+        let lists = folded(wrong.map(|(subject, audit)| (audit.cure_key(), subject.0)));
+        let lists: HashMap<_, _> = lists.into_iter().map(|(list, key)| (key, list)).collect();
+        let mut remedies = HashMap::new();
+        for ((_, node), audit) in subjects.iter().zip(&audits) {
+            let Some(entry) = node.and_then(|node| plan.nodes.get_mut(&node.name)) else { continue };
+            let (mistakes, others): (Vec<_>, Vec<_>) = audit.findings().partition(|finding| finding.is_wrong());
+            if let Some(list) = lists.get(&audit.cure_key()).filter(|_| !mistakes.is_empty()) {
+                let right =
+                    remedies.entry(audit.cure_key()).or_insert_with(|| audit.remedies(list, &self.site, version));
+                entry.remedies.clone_from(right);
+            }
+            entry.problems.splice(0..0, mistakes.iter().map(|finding| finding.line(version)));
+            entry.notes.extend(others.into_iter().filter_map(|finding| note(finding, version)));
+        }
+    }
+
+    /// What shows in the files alone, if ours were `managed`.
+    pub fn lint(&self, managed: &Managed) -> Lint {
+        let is_dynamic = |name: &str| self.live_node(name).is_some_and(|node| node.is_dynamic());
+        let dynamic = if self.live.is_ok() { Dynamic::Are(&is_dynamic) } else { Dynamic::Unknown };
+        lint::check(&self.site, managed, dynamic, self.dialect().version)
     }
 
     pub fn drafter(&self, fleet: &[DesiredNode]) -> Drafter<'_> {
@@ -147,7 +159,8 @@ impl Cluster {
     fn doubt(&self, name: &str) -> Option<String> {
         let is_loaded = self.live_node(name).is_some_and(|node| !node.is_dynamic());
         let is_undefined = is_loaded && self.line_in(&self.managed, name).is_none();
-        self.damage.as_ref().or(self.site.unreadable_line().filter(|_| is_undefined)).cloned()
+        let typo = self.site.unreadable_line().filter(|_| is_undefined);
+        self.damage.clone().or_else(|| Some(typo?.line(self.dialect().version)))
     }
 
     /// What holds for a node whatever is to become of it.
@@ -321,8 +334,10 @@ impl Cluster {
             plan.cluster.push(ClusterChange { change, prerequisite: true });
         }
 
-        let mistakes = lint::check(&self.site, &self.managed, dialect.version);
-        plan.problems.extend(mistakes.fatal.into_iter().chain(mistakes.other).chain(self.fences.damage.clone()));
+        let (mistakes, others): (Vec<_>, Vec<_>) =
+            self.lint(&self.managed).findings.into_iter().partition(Finding::is_wrong);
+        plan.problems.extend(mistakes.iter().map(|it| it.line(dialect.version)).chain(self.fences.damage.clone()));
+        plan.notes.extend(others.iter().filter_map(|finding| note(finding, dialect.version)));
         plan.problems.extend(self.typo.iter().map(|typo| format!("Slurm cannot read slurm.conf. Correct it: {typo}")));
         if !next.nodes.is_empty() || (self.files_exist && self.site.nodes.is_empty()) {
             let any = |test: fn(&Definition) -> bool| next.nodes.values().any(test);
@@ -345,5 +360,13 @@ impl Cluster {
                 dialect.version
             ));
         }
+    }
+}
+
+fn note(finding: &Finding, version: Version) -> Option<String> {
+    match finding.verdict {
+        Verdict::Right => None,
+        Verdict::Unchecked => Some(format!("{} is unchecked: {}", finding.at, finding.message(version))),
+        _ => Some(finding.line(version)),
     }
 }

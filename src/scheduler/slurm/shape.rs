@@ -43,14 +43,17 @@ impl Grid {
     /// The grid that Slurm infers from a node's line.
     pub fn of_line(line: &Pairs) -> Self {
         // Slurm keeps these numbers in 16 bits.
-        let number = |key| line.get(key)?.parse::<u16>().ok().map(|number| usize::from(number.max(1)));
+        let number = |key| u16::try_from(line.number(key)?).ok().map(|number| usize::from(number.max(1)));
         let (cores_per_socket, threads) =
             (number("CoresPerSocket").unwrap_or(1), number("ThreadsPerCore").unwrap_or(1));
         let (boards, cpus) = (number("Boards").unwrap_or(1), number("CPUs").or(number("Procs")));
         let per_socket = cores_per_socket * threads;
         let inferred = cpus.filter(|cpus| cpus % per_socket == 0).map(|cpus| cpus / per_socket);
-        let sockets =
-            number("SocketsPerBoard").map(|n| n * boards).or(number("Sockets")).or(inferred).unwrap_or(boards);
+        let sockets = number("SocketsPerBoard")
+            .map(|n| (n * boards).min(u16::MAX.into()))
+            .or(number("Sockets"))
+            .or(inferred)
+            .unwrap_or(boards);
         let cpus = cpus.filter(|&cpus| cpus == sockets || cpus == sockets * cores_per_socket);
         Self { sockets, cores_per_socket, threads, cpus: cpus.unwrap_or(sockets * per_socket) }
     }
@@ -66,6 +69,10 @@ impl Grid {
 
     pub fn cores(self) -> usize {
         self.sockets * self.cores_per_socket
+    }
+
+    pub fn sockets_of(self, cores: &CpuSet) -> BTreeSet<usize> {
+        cores.iter().map(|core| core as usize / self.cores_per_socket).dedup().collect()
     }
 
     pub fn cores_of(self, sockets: &BTreeSet<usize>) -> impl Iterator<Item = usize> {
@@ -183,6 +190,11 @@ impl Shape {
         let sizes = socket.sizes(self.cores.iter().map(|&core| hardware.core(core)));
         let grid = Grid { sockets: sizes.len(), cores_per_socket: *sizes.iter().all_equal_value().ok()?, ..self.grid };
         Some(Self { grid, ..self.clone() })
+    }
+
+    /// In the order of Slurm's numbers.
+    pub fn cores<'a>(&'a self, hardware: &'a Hardware) -> impl Iterator<Item = &'a Core> {
+        self.cores.iter().map(|&core| hardware.core(core))
     }
 
     /// Slurm's number for a core, unless Slurm leaves it out.

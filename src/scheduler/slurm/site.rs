@@ -4,21 +4,33 @@ use std::{
     collections::{BTreeMap, HashMap},
     io::ErrorKind,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    pairs::{Pairs, hosts, items},
-    source::{GRES_FILE, Line, Location, NODES_FILE, Source},
+    finding::{Effect, Finding, Location, Verdict},
+    pairs::{FILE_LIMIT, NODE_LIMIT, PAIR_LIMIT, Pairs, hostlist, hosts, items},
+    source::{GRES_FILE, Line, NODES_FILE, Reading, Source},
 };
+use crate::hardware::Hostlist;
+
+/// On all that the files expand to: each node of each list, and each device of each node. 20,000 nodes with 56 MIG
+/// instances each and 100 partitions of them all come to less.
+const EXPANSION_LIMIT: u64 = 6_000_000;
+/// Text that is read again for each node counts as a device for each so many bytes.
+const BYTES_PER_DEVICE: usize = 200;
 
 #[derive(Debug, Default)]
 pub struct Site {
     pub dir: PathBuf,
+    /// slurm.conf, by whatever name.
+    pub conf: String,
     pub slurm: Source,
     pub gres: Source,
+    pub cgroup: Source,
     topology: Source,
     /// The cluster-wide settings of slurm.conf.
     pub settings: Pairs,
@@ -29,88 +41,158 @@ pub struct Site {
     pub nodes: BTreeMap<String, usize>,
     /// The `NodeName=DEFAULT` values that hold where our file is included.
     pub inherited: Pairs,
-    /// The lines of gres.conf that name a node, and under `None` those that hold for all.
-    gres_lines: HashMap<Option<String>, Vec<usize>>,
+    /// The lines of gres.conf that name a node.
+    named_gres: HashMap<String, Vec<usize>>,
+    /// Those that hold for all.
+    common_gres: Vec<usize>,
 }
 
 #[derive(Debug)]
 pub struct NodeLine {
     pub at: Location,
+    /// In [`Source::lines`].
+    pub position: usize,
     pub written: Pairs,
     /// With the defaults that hold for it.
     pub effective: Pairs,
+    /// For each key of those defaults, the position of the line that gives it.
+    defaults: Arc<HashMap<String, usize>>,
     pub names: Vec<String>,
+}
+
+impl NodeLine {
+    pub fn has_default(&self, key: &str) -> bool {
+        self.defaults.contains_key(&key.to_ascii_lowercase())
+    }
+
+    /// The position of the `NodeName=DEFAULT` line from which it has this key.
+    pub fn inherits(&self, key: &str) -> Option<usize> {
+        self.written.get(key).is_none().then(|| self.defaults.get(&key.to_ascii_lowercase()).copied())?
+    }
 }
 
 impl Site {
     /// In place of files that cannot be read.
     pub fn empty(conf: &Path) -> Self {
-        Self { dir: conf.parent().unwrap_or(Path::new("/")).to_owned(), ..Self::default() }
+        let name = conf.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { dir: conf.parent().unwrap_or(Path::new("/")).to_owned(), conf: name, ..Self::default() }
     }
 
     pub fn read(conf: &Path) -> Result<Self> {
-        let slurm = Source::read(conf, NODES_FILE).with_context(|| format!("cannot read {}", conf.display()))?;
-        let dir = Self::empty(conf).dir;
-        let optional = |name, ours| match Source::read(&dir.join(name), ours) {
+        Self::read_as(conf, Reading::InPlace)
+    }
+
+    pub fn read_as(conf: &Path, reading: Reading) -> Result<Self> {
+        let (empty, stops) = (Self::empty(conf), Effect::ControllerStops);
+        let unread = |path: &Path| format!("cannot read {}", path.display());
+        let slurm = Source::read(conf, NODES_FILE, stops, reading).with_context(|| unread(conf))?;
+        let optional = |name, ours, effect| match Source::read(&empty.dir.join(name), ours, effect, reading) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Source::default()),
-            read => read.with_context(|| format!("cannot read {}", dir.join(name).display())),
+            read => read.with_context(|| unread(&empty.dir.join(name))),
         };
-        let (gres, topology) = (optional("gres.conf", GRES_FILE)?, optional("topology.conf", "")?);
-        let (settings, cgroup) = (slurm.settings(), optional("cgroup.conf", "")?.settings());
-        let constrains_devices = ["yes", "true", "up", "1"].iter().any(|yes| cgroup.has("ConstrainDevices", yes))
-            && settings.list("TaskPlugin").any(|plugin| plugin.ends_with("cgroup"));
-        let mut site = Self { dir, slurm, gres, topology, settings, constrains_devices, ..Self::default() };
-        site.index_nodes();
-        site.index_gres();
+        let gres = optional("gres.conf", GRES_FILE, Effect::SlurmdStops)?;
+        let (topology, cgroup) = (optional("topology.conf", "", stops)?, optional("cgroup.conf", "", stops)?);
+        let settings = slurm.settings();
+        let mut site = Self { slurm, gres, cgroup, topology, settings, ..empty };
+        site.constrains_devices =
+            site.asks_to_constrain().is_some() && site.settings.list("TaskPlugin").any(|it| it.ends_with("cgroup"));
+        let spent = site.check_size().with_context(|| unread(conf))?;
+        site.index_nodes(spent).with_context(|| unread(conf))?;
+        site.index_gres().with_context(|| unread(conf))?;
         Ok(site)
     }
 
-    fn index_nodes(&mut self) {
+    pub fn asks_to_constrain(&self) -> Option<&Line> {
+        let key = "ConstrainDevices";
+        self.cgroup.setting(key).filter(|line| ["yes", "true", "up", "1"].iter().any(|yes| line.pairs.has(key, yes)))
+    }
+
+    /// Before any list is expanded. Gives what they come to.
+    fn check_size(&self) -> Result<u64> {
+        let size = |list: &str| Hostlist::of_words(list).map_or(0, |list| list.size());
+        let definitions = self.slurm.starting("NodeName").map(|(list, _)| size(list));
+        let nodes = definitions.fold(0, u64::saturating_add);
+        ensure!(nodes <= NODE_LIMIT, "it defines more than the limit of {NODE_LIMIT} nodes");
+        let keys = ["NodeName", "NodeHostname", "NodeAddr", "BcastAddr", "Nodes", "DownNodes", "SuspendExcNodes"];
+        let lines = self.slurm.lines.iter().chain(&self.topology.lines);
+        let lists =
+            lines.flat_map(|line| keys.iter().filter_map(move |key| Some((line, size(line.pairs.get(key)?), 1))));
+        let devices = self.gres.lines.iter().map(|line| {
+            let files = line.pairs.any_of(&["File", "Files"]).map_or(1, |(_, list)| size(list).clamp(1, FILE_LIMIT));
+            (line, line.pairs.get("NodeName").map_or(nodes, size), files + weight(&line.pairs))
+        });
+        lists.chain(devices).try_fold(0, |spent: u64, (line, nodes, each)| {
+            ensure!(nodes <= NODE_LIMIT, "{} lists more than the limit of {NODE_LIMIT} nodes", line.at);
+            within_limit(spent + nodes * each, &line.at)
+        })
+    }
+
+    fn index_nodes(&mut self, mut spent: u64) -> Result<()> {
         let included_at = self.slurm.our_include.as_ref().map_or(0, |include| include.position);
-        let mut defaults = Pairs::default();
+        let (mut inherited, mut defaults) = (Pairs::default(), Arc::new(HashMap::new()));
         for (position, Line { at, pairs }) in self.slurm.lines.iter().enumerate() {
             let Some(list) = pairs.head("NodeName") else { continue };
             let written = pairs.without(&["NodeName"]);
+            let effective = if defaults.is_empty() { written.clone() } else { inherited.clone().with(&written) };
+            let names = hosts(list).unwrap_or_else(|cause| {
+                self.slurm.mistakes.push(at.wrong(Effect::ControllerStops, cause.to_string()).then("Correct it"));
+                Vec::new()
+            });
+            // The defaults are copied for each line, and the audit goes through Gres= for each node.
+            let again = weight(&effective.only(&["Gres"])) * names.len() as u64;
+            spent = within_limit(spent + weight(&inherited) * 10 + inherited.keys().count() as u64 + again, at)?;
             if list.eq_ignore_ascii_case("DEFAULT") {
-                defaults = defaults.with(&written);
+                Arc::make_mut(&mut defaults).extend(written.keys().map(|key| (key.to_ascii_lowercase(), position)));
+                ensure!(defaults.len() <= PAIR_LIMIT, "{at} is past the limit of {PAIR_LIMIT} default values");
+                inherited = effective;
                 if position < included_at {
-                    self.inherited = defaults.clone();
+                    self.inherited = inherited.clone();
                 }
                 continue;
             }
-            let names = names_at(list, at, &mut self.slurm.mistakes);
             for name in &names {
                 self.nodes.entry(name.clone()).or_insert(self.node_lines.len());
             }
-            let effective = defaults.clone().with(&written);
-            self.node_lines.push(NodeLine { at: at.clone(), written, effective, names });
+            let (at, defaults) = (at.clone(), defaults.clone());
+            self.node_lines.push(NodeLine { at, position, written, effective, defaults, names });
         }
+        Ok(())
     }
 
-    fn index_gres(&mut self) {
+    fn index_gres(&mut self) -> Result<()> {
         for (position, line) in self.gres.lines.iter().enumerate() {
-            let names = match line.pairs.get("NodeName") {
-                Some(list) => names_at(list, &line.at, &mut self.gres.mistakes).into_iter().map(Some).collect(),
-                None => vec![None],
-            };
-            for name in names {
-                self.gres_lines.entry(name).or_default().push(position);
+            let mut most = self.common_gres.len();
+            match line.pairs.get("NodeName").map(hostlist) {
+                None => self.common_gres.push(position),
+                Some(Err(cause)) => {
+                    let doubt = line.at.says(Verdict::Advice, format!("{cause}, so the line holds for no node"));
+                    self.gres.doubts.push(doubt.then("Correct it"));
+                }
+                Some(Ok(list)) => {
+                    for name in list.words() {
+                        let lines = self.named_gres.entry(name).or_default();
+                        lines.extend((lines.last() != Some(&position)).then_some(position));
+                        most = most.max(lines.len());
+                    }
+                }
             }
+            let fits = most as u64 <= FILE_LIMIT && self.named_gres.len() as u64 <= NODE_LIMIT;
+            ensure!(fits, "{} is past the limit of {FILE_LIMIT} lines for a node, or {NODE_LIMIT} nodes", line.at);
         }
+        Ok(())
     }
 
     pub fn line_of(&self, node: &str) -> Option<&NodeLine> {
         self.nodes.get(node).map(|&index| &self.node_lines[index])
     }
 
-    /// Which lines of gres.conf this node reads, in order.
+    /// Which lines of gres.conf this node reads, in slurmd's order: first those that name no node.
     pub fn gres_positions(&self, node: &str) -> impl Iterator<Item = usize> + use<'_> {
-        let lists = [None, Some(node.to_owned())].map(|key| self.gres_lines.get(&key).into_iter().flatten());
-        lists.into_iter().kmerge().copied()
+        self.common_gres.iter().chain(self.named_gres.get(node).into_iter().flatten()).copied()
     }
 
     fn gres_of(&self, node: &str) -> impl Iterator<Item = &Line> + use<'_> {
-        self.gres_positions(node).map(|position| &self.gres.lines[position])
+        self.gres_positions(node).sorted().map(|position| &self.gres.lines[position])
     }
 
     pub fn gpu_lines_of(&self, node: &str) -> Vec<&Line> {
@@ -119,14 +201,26 @@ impl Site {
 
     /// The library by which this node's slurmd finds its GPUs, if it does.
     pub fn autodetect(&self, node: &str) -> Option<&str> {
-        let lines = self.gres_of(node).filter(|line| line.pairs.get("AutoDetect").is_some());
+        // Slurm ignores it after `Name=`, unless the line names nodes.
+        let lines =
+            self.gres_of(node).filter(|it| it.pairs.get("AutoDetect").is_some() && it.pairs.head("Name").is_none());
         let decisive = lines.max_by_key(|line| line.pairs.get("NodeName").is_some())?;
         decisive.pairs.get("AutoDetect").filter(|value| !value.eq_ignore_ascii_case("off"))
     }
 
-    /// The first mistake for which a line of slurm.conf or gres.conf was left out.
-    pub fn unreadable_line(&self) -> Option<&String> {
+    /// The first mistake for which Slurm would not read a line of slurm.conf or gres.conf as it was meant.
+    pub fn unreadable_line(&self) -> Option<&Finding> {
         self.slurm.mistakes.first().or(self.gres.mistakes.first())
+    }
+
+    /// An included file is only on the cluster.
+    pub fn is_incomplete(&self) -> bool {
+        [&self.slurm, &self.gres, &self.cgroup].iter().any(|source| source.is_incomplete)
+    }
+
+    /// The name, if gres.conf has it.
+    pub fn gres_name(&self, name: &str) -> Option<&str> {
+        self.named_gres.get_key_value(name).map(|(name, _)| name.as_str())
     }
 
     pub fn is_cloud(&self, node: &str) -> bool {
@@ -158,8 +252,8 @@ impl Site {
         self.slurm.starting("PartitionName").filter(|(name, _)| !name.eq_ignore_ascii_case("DEFAULT"))
     }
 
-    /// Each line that lists nodes which must be defined, with its key for them.
-    pub fn node_lists(&self) -> impl Iterator<Item = (&Line, &'static str)> {
+    /// Each line that lists nodes, with its key for them.
+    fn node_lists(&self) -> impl Iterator<Item = (&Line, &'static str)> {
         let heads = [("PartitionName", "Nodes"), ("NodeSet", "Nodes"), ("DownNodes", "DownNodes")];
         heads.into_iter().flat_map(|(head, key)| self.slurm.starting(head).map(move |(_, line)| (line, key)))
     }
@@ -187,6 +281,14 @@ impl Site {
     }
 }
 
-fn names_at(list: &str, at: &Location, mistakes: &mut Vec<String>) -> Vec<String> {
-    hosts(list).inspect_err(|cause| mistakes.push(format!("{at}: {cause}. Correct it"))).unwrap_or_default()
+fn weight(pairs: &Pairs) -> u64 {
+    (pairs.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() / BYTES_PER_DEVICE) as u64
+}
+
+fn within_limit(spent: u64, at: &Location) -> Result<u64> {
+    ensure!(
+        spent <= EXPANSION_LIMIT,
+        "by {at}, its lists expand past the limit of {EXPANSION_LIMIT} nodes and devices"
+    );
+    Ok(spent)
 }

@@ -1,27 +1,42 @@
-//! Reads one of Slurm's files as people write them: comments, continuation lines and `Include`.
+//! Reads one of Slurm's files with all that it includes.
 
 use std::{
-    fmt, fs, io,
+    collections::BTreeMap,
+    fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::Context;
+use itertools::Itertools;
 
-use super::pairs::Pairs;
+use super::{
+    finding::{Effect, Finding, Location, Rewrite, Verdict},
+    pairs::Pairs,
+    syntax::{false_space, logical_lines, with_plain_spaces},
+};
 use crate::hardware::Text;
 
 /// Our files, which slurm.conf and gres.conf include.
 pub const NODES_FILE: &str = "hwmuster-nodes.conf";
 pub const GRES_FILE: &str = "hwmuster-gres.conf";
+/// These hold for a file together with all that it includes.
 const SIZE_LIMIT_MIB: u64 = 64;
 const INCLUDE_LIMIT: usize = 1000;
-
-/// `slurm.conf:12`
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    file: Text,
-    line: usize,
-}
+const WORD_LIMIT: usize = 2_000_000;
+const MISTAKE_LIMIT: usize = 50_000;
+/// The keys that start a line with several pairs.
+const LISTS: [&str; 9] = [
+    "NodeName",
+    "PartitionName",
+    "NodeSet",
+    "DownNodes",
+    "FrontendName",
+    "Name",
+    "SwitchName",
+    "BlockName",
+    "RingName",
+];
 
 #[derive(Clone, Debug)]
 pub struct Line {
@@ -29,12 +44,27 @@ pub struct Line {
     pub pairs: Pairs,
 }
 
-/// A file with everything that it includes, except our own file.
+/// Whose files these are.
+#[derive(Clone, Copy)]
+pub enum Reading<'a> {
+    /// The controller's. Our own file is noted where it is included, and not read.
+    InPlace,
+    /// Perhaps a copy on another machine, all of which is the site's. These texts stand in for files, by their names.
+    Offline(&'a BTreeMap<Arc<str>, Vec<u8>>),
+}
+
 #[derive(Debug, Default)]
 pub struct Source {
     pub lines: Vec<Line>,
-    /// What Slurm's parser would stop at.
-    pub mistakes: Vec<String>,
+    /// What Slurm's parser would stop at or misread.
+    pub mistakes: Vec<Finding>,
+    pub rewrites: Vec<Rewrite>,
+    /// The includes that were not read as they are written.
+    pub doubts: Vec<Finding>,
+    /// The includes with a wildcard, which Slurm does not expand.
+    pub globs: Vec<Location>,
+    /// An included file is only on the cluster.
+    pub is_incomplete: bool,
     pub our_include: Option<Include>,
     /// Slurm's commands wait a minute for an included file that is missing.
     pub stalls: bool,
@@ -49,20 +79,32 @@ pub struct Include {
     pub bare: bool,
 }
 
+impl Line {
+    /// It is about the whole cluster, and not one node, partition or the like.
+    pub fn is_setting(&self) -> bool {
+        LISTS.iter().all(|key| self.pairs.head(key).is_none())
+    }
+}
+
 impl Source {
-    /// `ours` is the name of our file beside this one, which is noted where it is included but not read.
-    pub fn read(path: &Path, ours: &str) -> io::Result<Self> {
+    /// `ours` is the name of our file beside this one. `effect` is that of a line that cannot be parsed.
+    pub fn read(path: &Path, ours: &str, effect: Effect, reading: Reading) -> io::Result<Self> {
         let dir = path.parent().unwrap_or(Path::new("/"));
-        let mut reader = Reader { dir, ours, open: Vec::new(), files: 0, source: Self::default() };
+        let (open, cluster, source) = Default::default();
+        let mut reader = Reader { dir, ours, effect, reading, open, cluster, files: 0, bytes: 0, words: 0, source };
         reader.file(path)?;
         Ok(reader.source)
     }
 
-    /// The pairs of all lines that are not about one node, partition or the like.
+    /// Each setting's last value.
     pub fn settings(&self) -> Pairs {
-        let lists = ["NodeName", "PartitionName", "NodeSet", "DownNodes", "FrontendName", "Name"];
-        let lines = self.lines.iter().filter(|line| lists.iter().all(|key| line.pairs.head(key).is_none()));
-        lines.fold(Pairs::default(), |all, line| all.with(&line.pairs))
+        let pairs = self.lines.iter().rev().filter(|line| line.is_setting()).flat_map(|line| line.pairs.iter().rev());
+        pairs.unique_by(|(key, _)| key.to_ascii_lowercase()).collect_vec().into_iter().rev().collect()
+    }
+
+    /// The line that decides a setting.
+    pub fn setting(&self, key: &str) -> Option<&Line> {
+        self.lines.iter().rfind(|line| line.pairs.head(key).is_some())
     }
 
     /// The lines that start with this key, each with its value.
@@ -72,122 +114,159 @@ impl Source {
 }
 
 pub fn read_if_present(path: &Path) -> anyhow::Result<Option<String>> {
-    match read_text(path) {
+    match read_bytes(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        read => {
+            let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
+            Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+        }
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > SIZE_LIMIT_MIB << 20 {
         return Err(io::Error::other(format!("it is not a plain file of up to {SIZE_LIMIT_MIB} MiB")));
     }
-    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+    fs::read(path)
+}
+
+/// Unlike other errors, this one ends the reading.
+fn past_limit(what: String) -> io::Error {
+    io::Error::new(io::ErrorKind::QuotaExceeded, format!("with its includes, it is past the limit of {what}"))
 }
 
 struct Reader<'a> {
     /// Relative includes start here, whichever file names them.
     dir: &'a Path,
     ours: &'a str,
+    effect: Effect,
+    reading: Reading<'a>,
     open: Vec<PathBuf>,
+    cluster: Option<String>,
     files: usize,
+    bytes: u64,
+    words: usize,
     source: Source,
 }
 
 impl Reader<'_> {
     fn file(&mut self, path: &Path) -> io::Result<()> {
-        let real = path.canonicalize()?;
-        self.files += 1;
-        if self.open.contains(&real) || self.files > INCLUDE_LIMIT {
-            return Err(io::Error::other(format!("it includes itself, or is one of over {INCLUDE_LIMIT} files")));
+        let name: PathBuf = path.strip_prefix(self.dir).unwrap_or(path).components().collect();
+        let file: Arc<str> = name.to_string_lossy().trim_start_matches("./").into();
+        let (real, bytes) = match self.reading {
+            Reading::Offline(texts) if texts.contains_key(&file) => (path.to_owned(), texts[&file].clone()),
+            _ => (path.canonicalize()?, read_bytes(path)?),
+        };
+        if self.open.contains(&real) {
+            return Err(io::Error::other("it includes itself"));
         }
-        let text = read_text(path)?;
-        let file = Text::from(path.strip_prefix(self.dir).unwrap_or(path).to_string_lossy().as_ref());
-        if text.starts_with('\u{feff}') {
-            let mistake = "the file starts with a byte-order mark, which Slurm cannot read. Save it without one";
-            self.source.mistakes.push(format!("{file}:1: {mistake}"));
+        (self.files, self.bytes) = (self.files + 1, self.bytes + bytes.len() as u64);
+        if self.files > INCLUDE_LIMIT || self.bytes > SIZE_LIMIT_MIB << 20 {
+            return Err(past_limit(format!("{INCLUDE_LIMIT} files or {SIZE_LIMIT_MIB} MiB")));
+        }
+        let (text, top) = (String::from_utf8_lossy(&bytes), Location { file: file.clone(), line: Some(1) });
+        if text.contains('\0') {
+            self.mistake(&top, "the file has zero bytes, as UTF-16 does".into(), "Save it as UTF-8");
+            return Ok(());
         }
         if text.contains('\r') && !text.contains('\n') {
-            let mistake = "its lines end in CR alone, so Slurm takes them for one. Save it with LF";
-            self.source.mistakes.push(format!("{file}:1: {mistake}"));
+            self.mistake(&top, "its lines end in CR alone, which makes them one".into(), "Save it with LF");
         }
         self.open.push(real);
-        for (line, text) in logical_lines(text.trim_start_matches('\u{feff}')) {
-            let at = Location { file: file.clone(), line };
-            match text.split_once(char::is_whitespace) {
-                Some((word, name)) if word.eq_ignore_ascii_case("include") => self.include(at, name.trim()),
-                _ => match text.parse() {
-                    Ok(pairs) => self.source.lines.push(Line { at, pairs }),
-                    Err(cause) => self.source.mistakes.push(format!("{at}: {cause}. Correct or remove the line")),
-                },
+        for (line, text) in logical_lines(&text) {
+            self.words += 1 + text.matches('=').count();
+            if self.words > WORD_LIMIT || self.source.mistakes.len() > MISTAKE_LIMIT {
+                return Err(past_limit(format!("{WORD_LIMIT} lines and pairs, or {MISTAKE_LIMIT} mistakes")));
             }
+            self.line(Location { file: file.clone(), line: Some(line) }, text)?;
         }
         self.open.pop();
         Ok(())
     }
 
-    fn include(&mut self, at: Location, name: &str) {
-        let cluster = self.source.lines.iter().find_map(|line| line.pairs.get("ClusterName")).unwrap_or("%c");
-        let path = self.dir.join(name.replace("%c", &cluster.to_lowercase()));
+    fn line(&mut self, at: Location, text: String) -> io::Result<()> {
+        let text = if text.is_ascii() { text } else { self.as_it_looks(&at, &text) };
+        match text.split_once(|c: char| c.is_ascii_whitespace()) {
+            Some((word, name)) if word.eq_ignore_ascii_case("include") => return self.include(at, name.trim()),
+            _ if text.is_empty() => {}
+            _ => match text.parse::<Pairs>() {
+                Ok(pairs) => {
+                    self.cluster = self.cluster.take().or_else(|| pairs.get("ClusterName").map(str::to_lowercase));
+                    self.source.lines.push(Line { at, pairs });
+                }
+                Err(cause) => self.mistake(&at, cause.to_string(), "Correct or remove the line"),
+            },
+        }
+        Ok(())
+    }
+
+    /// The rest of the audit goes by what the writer saw.
+    fn as_it_looks(&mut self, at: &Location, text: &str) -> String {
+        let seen = with_plain_spaces(text).trim().to_owned();
+        let Some((c, name)) = text.chars().find_map(|c| Some((c, false_space(c)?))) else { return seen };
+        // Slurm skips all but the numbers in a core list, and a reason is free text.
+        let weighty = |pairs: Pairs| (pairs.keys().count(), pairs.without(&["Cores", "Reason"]));
+        let effect = match text.parse().map(weighty) {
+            Ok(read) if seen.parse().map(weighty).is_ok_and(|seen| seen == read) => return seen,
+            Ok(_) => Effect::Misread,
+            Err(_) => self.effect,
+        };
+        let finding = at.wrong(effect, format!("the line has {name}, U+{:04X}", u32::from(c)));
+        self.source.mistakes.push(finding.then(if c.is_whitespace() { "Type a plain space" } else { "Remove it" }));
+        self.source.rewrites.push(Rewrite::Spaces(at.clone()));
+        seen
+    }
+
+    fn mistake(&mut self, at: &Location, text: String, next_step: &str) {
+        self.source.mistakes.push(at.wrong(self.effect, text).then(next_step));
+    }
+
+    fn include(&mut self, at: Location, name: &str) -> io::Result<()> {
+        let mut path = self.dir.join(name.replace("%c", self.cluster.as_deref().unwrap_or("%c")));
         let beside = || path.parent().and_then(|dir| dir.canonicalize().ok()) == self.dir.canonicalize().ok();
-        if path.file_name().is_some_and(|file| file == self.ours) && beside() {
-            self.source.stalls |= !path.exists();
-            let include = Include { at: at.clone(), position: self.source.lines.len(), bare: !name.contains('/') };
-            if self.source.our_include.replace(include).is_some() {
-                self.source.mistakes.push(format!("{at}: {} is included twice. Remove this line", self.ours));
+        let shown = Text::excerpt(name);
+        match self.reading {
+            _ if name.contains('*') => {
+                self.source.globs.push(at);
+                return Ok(());
             }
-        } else if let Err(cause) = self.file(&path) {
-            self.source.stalls = true;
-            let name = Text::excerpt(name);
-            self.source.mistakes.push(format!("{at}: cannot include {name}: {cause}. Correct or remove the line"));
+            Reading::InPlace if path.file_name().is_some_and(|file| file == self.ours) && beside() => {
+                self.source.stalls |= !path.exists();
+                let include = Include { at: at.clone(), position: self.source.lines.len(), bare: !name.contains('/') };
+                if self.source.our_include.replace(include).is_some() {
+                    self.mistake(&at, format!("{} is included twice", self.ours), "Remove this line");
+                }
+                return Ok(());
+            }
+            Reading::Offline(_) if !path.starts_with(self.dir) && !beside() && !path.exists() => {
+                let parts = path.iter().skip(1).collect_vec();
+                let mut copies = (0..parts.len()).map(|first| self.dir.join(PathBuf::from_iter(&parts[first..])));
+                let Some(copy) = copies.find(|copy| copy.is_file()) else {
+                    let doubt = at.says(Verdict::Unchecked, format!("{shown} is not on this machine"));
+                    self.source.doubts.push(doubt.then("Put a copy beside slurm.conf"));
+                    self.source.is_incomplete = true;
+                    return Ok(());
+                };
+                let doubt = format!("{shown} is not on this machine, so its namesake beside slurm.conf was read");
+                self.source.doubts.push(at.says(Verdict::Unchecked, doubt));
+                path = copy;
+            }
+            _ => {}
         }
-    }
-}
-
-/// The lines that hold something, without comments and joined where they end in a backslash, by their first number.
-pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let mut lines: Vec<(usize, String)> = Vec::new();
-    let mut continued = false;
-    for (line, number) in text.lines().zip(1..) {
-        let (content, continues) = content_of(line);
-        match lines.last_mut().filter(|_| continued) {
-            Some((_, start)) => start.push_str(&content),
-            None => lines.push((number, content)),
+        let is_offline = matches!(self.reading, Reading::Offline(_));
+        match self.file(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::QuotaExceeded => return Err(cause),
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied && is_offline => {
+                self.source.doubts.push(at.says(Verdict::Unchecked, format!("cannot read {shown}: {cause}")));
+                self.source.is_incomplete = true;
+            }
+            Err(cause) => {
+                self.source.stalls = true;
+                self.mistake(&at, format!("cannot include {shown}: {cause}"), "Correct or remove the line");
+            }
+            Ok(()) => {}
         }
-        continued = continues;
-    }
-    lines.into_iter().map(|(number, line)| (number, line.trim().to_owned())).filter(|line| !line.1.is_empty()).collect()
-}
-
-/// A line without its comment and escapes, and whether it goes on in the next.
-fn content_of(line: &str) -> (String, bool) {
-    let mut content = String::new();
-    let mut chars = line.chars();
-    while let Some(c) = chars.next().filter(|&c| c != '#') {
-        let rest = chars.as_str();
-        if c == '\\' && !rest.starts_with('#') && rest.trim_start().chars().next().is_none_or(|next| next == '#') {
-            return (content, true);
-        }
-        content.extend(if c == '\\' { chars.next() } else { Some(c) });
-    }
-    (content, false)
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn comments_escapes_and_continuations() {
-        let text = "# top\r\nA=1 \\ # why\r\n  B=x\\#y # rest \\\r\n\r\nC=a\\\\\nD=1,\\\n2";
-        let lines = [(2, "A=1   B=x#y"), (5, "C=a\\"), (6, "D=1,2")].map(|(number, line)| (number, line.to_owned()));
-        assert_eq!(logical_lines(text), lines);
+        Ok(())
     }
 }

@@ -55,6 +55,27 @@ impl Version {
     /// `Cores=` must be one socket or the whole node.
     pub const ONE_SOCKET: Self = Self(25, 11);
     pub const NODE_PARAMETERS: Self = Self(25, 11);
+
+    /// slurmd merges gres.conf into `Gres=`, and drops a GPU that has no `File=`.
+    pub const GPUS_NEED_FILES: Self = Self(19, 5);
+    pub const CONFIG_OVERRIDES: Self = Self(20, 2);
+    pub const AUTODETECT_OFF: Self = Self(20, 11);
+    /// From 18.08 until then, slurmctld takes the numbers in `Cores=` for threads.
+    pub const CORES_ARE_CORES: Self = Self(20, 11);
+    /// A job is told its GPU's place in the list, and no longer the number in its file's name.
+    pub const INDEX_IN_LIST: Self = Self(21, 8);
+    pub const MEMORY_PERCENT: Self = Self(21, 8);
+    pub const SHARDS: Self = Self(22, 5);
+    pub const LINKS_MUST_FIT: Self = Self(22, 5);
+    /// All of `Flags=` must agree among a resource's lines, and not only the flags for variables.
+    pub const FLAGS_MUST_AGREE: Self = Self(23, 2);
+    pub const SKIPS_GLOBS: Self = Self(23, 11);
+    pub const HOSTLIST_FUNCTIONS: Self = Self(24, 11);
+
+    /// For a table that is ordered by release.
+    pub const fn of(year: u8, month: u8) -> Self {
+        Self(year, month)
+    }
 }
 
 impl FromStr for Version {

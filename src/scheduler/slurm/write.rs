@@ -10,7 +10,6 @@ use super::{
     drain::{Drain, is_verdict, quotable},
     fence::{Step, script},
     journal::{Effect, Fallback, Pending, replace},
-    lint,
     live::now,
     managed::Managed,
     pairs::Pairs,
@@ -124,7 +123,7 @@ impl Cluster {
 
     /// Fails unless it is safe to put `next` in place, where anybody's reconfigure could load it.
     fn validate(&self, next: &Managed) -> Result<()> {
-        let fatal = |managed| lint::check(&self.site, managed, self.dialect().version).fatal;
+        let fatal = |managed| self.lint(managed).fatal(self.dialect().version);
         // A controller that is down loses nothing by a mistake that is there already, and may be waiting for its nodes.
         let allowed = if self.live.is_ok() { 0 } else { fatal(&self.managed).len() };
         if let Some(mistake) = Some(fatal(next)).filter(|mistakes| mistakes.len() > allowed).and_then(|mut it| it.pop())

@@ -7,6 +7,7 @@ mod cluster;
 mod controllers;
 mod delivery;
 mod devices;
+mod differential;
 mod failures;
 mod fences;
 mod handing_over;
@@ -52,6 +53,7 @@ pub fn trials() -> Vec<Trial> {
         bind::ranks_get_what_the_job_has,
         bind::without_cgroups_ranks_stay_in_the_job,
         devices::renumbering_gaps_and_mig,
+        differential::the_audit_foretells_what_slurm_does,
         reboots::a_faulty_node_returns_closed,
         reboots::a_fence_outlasts_what_erases_a_drain,
         power::the_job_that_a_node_boots_for_lives,

@@ -109,31 +109,32 @@ impl Name {
             Some(_) if device.profile.is_some() && is_model(device) && !is_for_instances => false,
             Some(kind) if is_a_type => kind == word,
             // Where slurmd detects the GPUs, a type has to be a part of ours.
-            Some(kind) => self.is_true_of(device) && (!are_detected || kind.contains(&word.to_lowercase())),
+            Some(kind) => is_true_of(word, device) && (!are_detected || kind.contains(&word.to_lowercase())),
         };
         Claim {
             name: self,
             devices: devices.iter().positions(|it| takes(it) && word.parse::<Word>().is_ok()).collect(),
         }
     }
-
-    fn is_true_of(&self, device: &Device) -> bool {
-        let is_place = |part: &String| part.strip_suffix(char::is_numeric).is_some_and(|it| PLACES.contains(&it));
-        let size = |part: &String, unit| part.strip_suffix(unit).is_some_and(|it| it.parse::<u32>().is_ok());
-        let mut parts = parts_of(&self.word);
-        parts.retain(|part| !is_place(part));
-        let Some(profile) = device.profile.map(|profile| parts_of(profile.as_str())) else {
-            let has_profile = parts.iter().tuple_windows().any(|(a, b)| size(a, "g") && size(b, "gb"));
-            return !has_profile && fits_model(&parts.join("_"), device.gpu);
-        };
-        let (own, rest): (Vec<_>, Vec<_>) =
-            parts.into_iter().partition(|part| profile.contains(part) || *part == profile.concat());
-        let has_other_size = own.concat() != profile.concat() && rest.iter().any(|it| size(it, "g") || size(it, "gb"));
-        !has_other_size && fits_model(&rest.join("_"), device.gpu)
-    }
 }
 
-fn parts_of(name: &str) -> Vec<String> {
+/// Whether none of the numbers in a type's name is false of the device.
+pub fn is_true_of(word: &str, device: &Device) -> bool {
+    let is_place = |part: &String| part.strip_suffix(char::is_numeric).is_some_and(|it| PLACES.contains(&it));
+    let size = |part: &String, unit| part.strip_suffix(unit).is_some_and(|it| it.parse::<u32>().is_ok());
+    let mut parts = parts_of(word);
+    parts.retain(|part| !is_place(part));
+    let Some(profile) = device.profile.map(|profile| parts_of(profile.as_str())) else {
+        let has_profile = parts.iter().tuple_windows().any(|(a, b)| size(a, "g") && size(b, "gb"));
+        return !has_profile && fits_model(&parts.join("_"), device.gpu);
+    };
+    let (own, rest): (Vec<_>, Vec<_>) =
+        parts.into_iter().partition(|part| profile.contains(part) || *part == profile.concat());
+    let has_other_size = own.concat() != profile.concat() && rest.iter().any(|it| size(it, "g") || size(it, "gb"));
+    !has_other_size && fits_model(&rest.join("_"), device.gpu)
+}
+
+pub fn parts_of(name: &str) -> Vec<String> {
     name.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase).collect()
 }
 
@@ -196,7 +197,7 @@ impl Contest<'_> {
     /// A name such as `ampere` does not pass from whole GPUs to the many instances that they are cut into.
     fn are_alike(&self, claim: &Claim, choice: &Choice) -> bool {
         let devices = choice.iter().map(|&it| &self.devices[it]);
-        let may_be_whole = |device: &Device| claim.name.is_true_of(&Device { profile: None, ..device.clone() });
+        let may_be_whole = |device: &Device| is_true_of(&claim.name.word, &Device { profile: None, ..device.clone() });
         let is_cut =
             choice.len() > claim.name.count && devices.clone().any(|it| it.profile.is_some() && may_be_whole(it));
         !is_cut && devices.map(|device| &device.kind).all_equal_value().is_ok()

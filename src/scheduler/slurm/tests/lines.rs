@@ -225,7 +225,7 @@ proptest! {
         let cluster = ours.read(version, "[partitions]");
         let plan = cluster.compare(&fleet);
         prop_assert!(plan.cluster.is_empty() && plan.nodes.values().all(|node| node.matches()), "{}", text(&plan));
-        prop_assert!(lint::check(&cluster.site, &cluster.managed, cluster.dialect().version).fatal.is_empty());
+        prop_assert!(cluster.lint(&cluster.managed).fatal(cluster.dialect().version).is_empty());
 
         let Files { nodes, gres } = cluster.managed.render();
         let plan = Folder::new(&format!("GresTypes=gpu\n{nodes}"), &gres).plan(version, &fleet);

@@ -1,0 +1,162 @@
+//! `hwmuster audit`
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{print, print_json, reports, status};
+use crate::{
+    hardware::{Text, counted},
+    scheduler::slurm::{Finding, Findings, Offline, Settings, Verdict, Version, fold},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Audit {
+    /// JSON from --probe or scan, or hwloc XML; - reads standard input
+    #[arg(required = true, value_name = "REPORT")]
+    reports: Vec<PathBuf>,
+    /// slurm.conf, with gres.conf and cgroup.conf beside it [default: $SLURM_CONF, else the usual places]
+    #[arg(long, value_name = "FILE")]
+    slurm_conf: Option<PathBuf>,
+    /// Judge for this Slurm, such as 22.05 [default: the installed one, else the newest]
+    #[arg(long, value_name = "VERSION")]
+    slurm_version: Option<Version>,
+    /// A node that has no report needs no attention
+    #[arg(long)]
+    partial: bool,
+    /// Also show what works and could be better
+    #[arg(long)]
+    advice: bool,
+    /// Name each machine after its file: gpu17.xml is gpu17
+    #[arg(long)]
+    name_by_file: bool,
+    /// What to print; a patch is for `patch -p1` in the folder of slurm.conf
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Patch,
+}
+
+impl Audit {
+    pub fn run(self) -> Result<ExitCode> {
+        let settings = Settings { conf: self.slurm_conf.clone(), version: self.slurm_version, ..Settings::default() };
+        let read = reports::read(&self.reports, self.name_by_file)?;
+        let audit = Offline::new(&settings, &read.sound)?;
+        let found = audit.findings()?;
+        let mut remarks = read.left_out;
+        let is_lacking = !remarks.is_empty() || found.is_incomplete;
+        remarks.extend(self.gaps(&found));
+        let is_unchecked = found.nodes.values().all(Vec::is_empty) && found.nameless.is_empty();
+        let is_lacking = is_lacking || is_unchecked || (!self.partial && !found.unreported.is_empty());
+        let has_mistakes = found.all.iter().any(|(finding, _)| finding.is_wrong());
+        remarks.extend(audit.is_version_assumed.then(|| {
+            format!("Slurm's version is not known, so {} is assumed. Give yours with --slurm-version", audit.version)
+        }));
+        match self.format {
+            Format::Text => print(&self.text(&found, &remarks, audit.version))?,
+            Format::Json => print_json(&self.json(&found, &remarks, audit.version))?,
+            Format::Patch => {
+                remarks.iter().for_each(|remark| eprintln!("{remark}."));
+                if has_mistakes {
+                    print_patch(&audit, &found)?;
+                }
+            }
+        }
+        Ok(status(has_mistakes || is_lacking))
+    }
+
+    /// What was not compared.
+    fn gaps(&self, found: &Findings) -> Vec<String> {
+        let partial = if self.partial { "" } else { ". Add theirs, or give --partial" };
+        let gaps = [
+            (&found.unreported, format!("no report, so only the files were checked{partial}")),
+            (
+                &found.nameless,
+                "named by an address, which no report has. Name a file so, and give --name-by-file".into(),
+            ),
+            (&found.undefined, "no NodeName line defines it, so its report was not used".into()),
+        ];
+        let gaps = gaps.into_iter().filter(|(names, _)| !names.is_empty());
+        gaps.map(|(names, text)| format!("{}: {text}", list(names))).collect()
+    }
+
+    fn shown<'a>(&self, found: &'a Findings) -> impl Iterator<Item = &'a (Finding, Option<String>)> + use<'a> {
+        let advice = self.advice;
+        found.all.iter().filter(move |(finding, _)| advice || finding.verdict != Verdict::Advice)
+    }
+
+    /// The mistakes come last, where a terminal still shows them.
+    fn text(&self, found: &Findings, remarks: &[String], version: Version) -> String {
+        let rank = |verdict: Verdict| {
+            verdict.effect().map_or(Some(verdict), |_| None).map_or((true, None), |it| (false, Some(it)))
+        };
+        let line = |(finding, nodes): &(Finding, Option<String>)| {
+            let nodes = nodes.as_ref().map(|list| format!("{}: ", Text::line(list, usize::MAX))).unwrap_or_default();
+            format!("{}: {}: {nodes}{}.\n", finding.at, finding.verdict.word(), finding.message(version))
+        };
+        let mut text = self.shown(found).sorted_by_key(|it| rank(it.0.verdict)).map(line).join("");
+        text.extend(remarks.iter().map(|remark| format!("{remark}.\n")));
+        let count = |word| found.all.iter().filter(|it| it.0.verdict.word() == word).count();
+        let compared = counted(found.nodes.values().map(Vec::len).sum(), "node");
+        let hidden = if self.advice || count("advice") == 0 { "" } else { " (shown with --advice)" };
+        let cure = if count("wrong") == 0 { "" } else { " `--format patch` prints the cure." };
+        let [wrong, unchecked, advice] = ["wrong", "unchecked", "advice"].map(count);
+        text + &format!(
+            "{compared} compared for Slurm {version}: {wrong} wrong, {unchecked} unchecked, {advice} advice{hidden}.{cure}\n"
+        )
+    }
+
+    fn json(&self, found: &Findings, remarks: &[String], version: Version) -> serde_json::Value {
+        let finding = |(finding, nodes): &(Finding, Option<String>)| {
+            json!({
+                "verdict": finding.verdict.word(),
+                "file": &*finding.at.file,
+                "line": finding.at.line,
+                "nodes": nodes,
+                "effect": finding.verdict.effect(),
+                "message": finding.message(version),
+            })
+        };
+        let of = |word| list(found.nodes.get(word).map_or(&[][..], Vec::as_slice));
+        json!({
+            "slurm_version": version,
+            "findings": self.shown(found).map(finding).collect_vec(),
+            "nodes": {
+                "right": of("right"),
+                "wrong": of("wrong"),
+                "unchecked": of("unchecked"),
+                "unreported": list(&[&found.unreported[..], &found.nameless].concat()),
+                "undefined": list(&found.undefined),
+            },
+            "remarks": remarks,
+        })
+    }
+}
+
+fn list(names: &[String]) -> String {
+    Text::line(&fold(names.iter().map(String::as_str)), usize::MAX)
+}
+
+fn print_patch(audit: &Offline, found: &Findings) -> Result<()> {
+    match audit.patch()? {
+        Ok(patch) => {
+            if !found.unreported.is_empty() {
+                eprintln!("Where a cure depends on the hardware, a node that has no report keeps its lines.");
+            }
+            std::io::stdout().write_all(&patch).context("cannot write the output")
+        }
+        Err(obstacles) => {
+            let mistakes = found.all.iter().filter(|it| it.0.is_wrong()).map(|it| it.0.line(audit.version));
+            mistakes.filter(|mistake| !obstacles.contains(mistake)).for_each(|mistake| eprintln!("{mistake}."));
+            obstacles.iter().for_each(|obstacle| eprintln!("There is no safe patch. {obstacle}."));
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns the cures of all nodes into changes of the lines that they share.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use itertools::Itertools;
+
+use super::{Audit, Subject, lines::Lines};
+use crate::scheduler::slurm::{
+    finding::{Location, Rewrite},
+    managed::POSITIONAL_KEYS,
+    pairs::{Pairs, fold, hosts},
+    site::{NodeLine, Site},
+};
+
+/// `subjects` are all the nodes that the site defines, and each has its entry in `audits`.
+pub fn rewrites(site: &Site, subjects: &[Subject], audits: &[Audit]) -> Vec<Rewrite> {
+    let audits: HashMap<_, _> = subjects.iter().map(|subject| subject.0).zip(audits).collect();
+    let mut rewrites = node_lines(site, &audits);
+    rewrites.extend(gres_lines(site, &audits));
+    rewrites
+}
+
+/// The names that have each value, in order of first appearance.
+fn grouped<'a, T: Eq + std::hash::Hash>(values: impl Iterator<Item = (&'a str, T)>) -> Vec<(T, Vec<&'a str>)> {
+    let groups = values.enumerate().map(|(place, (name, value))| (value, (place, name))).into_group_map();
+    let groups = groups.into_iter().sorted_by_key(|(_, names)| names[0].0);
+    groups.map(|(value, names)| (value, names.into_iter().map(|it| it.1).collect())).collect()
+}
+
+fn node_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
+    let changes_of =
+        |line: &'_ NodeLine| line.names.iter().map(|name| audits[name.as_str()].node_changes()).collect_vec();
+    let changes = site.node_lines.iter().map(changes_of).collect_vec();
+
+    // A default changes where it stands, if all nodes that take it need the same.
+    let mut wishes: BTreeMap<(usize, &str), HashSet<Option<&str>>> = BTreeMap::new();
+    for (line, changes) in site.node_lines.iter().zip(&changes) {
+        for (position, key) in line.effective.keys().filter_map(|key| Some((line.inherits(key)?, key))) {
+            wishes.entry((position, key)).or_default().extend(changes.iter().map(|changes| changes.get(key)));
+        }
+    }
+    let mut defaults: BTreeMap<usize, Pairs> = BTreeMap::new();
+    for (&(position, key), values) in &wishes {
+        if let Ok(Some(value)) = values.iter().exactly_one() {
+            defaults.entry(position).or_default().set(key, value);
+        }
+    }
+
+    let mut rewrites = Vec::new();
+    for (line, changes) in site.node_lines.iter().zip(&changes) {
+        let is_own = |(key, _): &(&str, &str)| line.inherits(key).and_then(|it| defaults.get(&it)?.get(key)).is_none();
+        let own = changes.iter().map(|changes| changes.iter().filter(is_own).collect::<Pairs>());
+        let groups = grouped(line.names.iter().map(String::as_str).zip(own));
+        let written = &site.slurm.lines[line.position].pairs;
+        let right = |(changes, names): &(Pairs, Vec<&str>)| {
+            let pairs = if groups.len() == 1 { written.clone() } else { narrowed(written, line, names) }.with(changes);
+            let is_needless = pairs.get("Gres") == Some("") && !line.has_default("Gres");
+            if is_needless { pairs.without(&["Gres"]) } else { pairs }
+        };
+        if groups.iter().any(|(changes, _)| *changes != Pairs::default()) {
+            rewrites.push(Rewrite::Lines(line.at.clone(), groups.iter().map(right).collect()));
+        }
+    }
+    let default = |(position, changes): (usize, Pairs)| {
+        let line = &site.slurm.lines[position];
+        Rewrite::Lines(line.at.clone(), vec![line.pairs.clone().with(&changes)])
+    };
+    rewrites.into_iter().chain(defaults.into_iter().map(default)).collect()
+}
+
+/// The line for only some of its nodes, each with its own host, address and port.
+fn narrowed(written: &Pairs, line: &NodeLine, names: &[&str]) -> Pairs {
+    let (mut pairs, kept) =
+        (written.and("NodeName", fold(names.iter().copied())), names.iter().collect::<HashSet<_>>());
+    for key in POSITIONAL_KEYS.into_iter().chain(["Port"]) {
+        let list = line
+            .effective
+            .get(key)
+            .map(|list| if key == "Port" && !list.starts_with('[') { format!("[{list}]") } else { list.into() });
+        let Some(values) = list.and_then(|list| hosts(&list).ok()).filter(|values| values.len() > 1) else { continue };
+        let own = line.names.iter().zip(&values).filter(|(name, _)| kept.contains(&name.as_str()));
+        // Folding would sort them.
+        pairs.set("NodeName", in_order(names));
+        pairs.set(key, in_order(&own.map(|it| it.1.as_str()).collect_vec()));
+    }
+    pairs
+}
+
+fn in_order(names: &[&str]) -> String {
+    let folded = fold(names.iter().copied());
+    if hosts(&folded).is_ok_and(|again| again == names) { folded } else { names.join(",") }
+}
+
+fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
+    // For each place, what each node that reads it wants there. `None` is the end of the file.
+    let mut wishes: BTreeMap<Option<usize>, Vec<(&str, Vec<Pairs>)>> = BTreeMap::new();
+    for (line, name) in site.node_lines.iter().flat_map(|line| line.names.iter().map(move |name| (line, name.as_str())))
+    {
+        let as_written = || Lines::of(site, line, name);
+        let (old, new) = audits[name].cured().cloned().unwrap_or_else(|| (as_written(), as_written()));
+        for origin in old.gres.iter().map(|line| line.origin).chain([None]) {
+            let wanted = new.gres.iter().filter(|line| line.origin == origin).map(|line| line.pairs.clone());
+            wishes.entry(origin).or_default().push((name, wanted.collect()));
+        }
+    }
+    let added = grouped(wishes.remove(&None).unwrap_or_default().into_iter());
+    let mut groups = BTreeMap::new();
+    for (position, mut wishes) in wishes.into_iter().filter_map(|(origin, wishes)| Some((origin?, wishes))) {
+        // A line may also name nodes that no file defines.
+        let written = &site.gres.lines[position].pairs;
+        let names = written.get("NodeName").and_then(|list| hosts(list).ok()).unwrap_or_default();
+        let strangers = names.iter().filter_map(|name| site.gres_name(name)).filter(|name| !audits.contains_key(name));
+        wishes.extend(strangers.map(|name| (name, vec![written.without(&["NodeName"])])));
+        groups.insert(position, grouped(wishes.into_iter()));
+    }
+
+    // slurmd takes the lines that name no node first. So those of one resource get names together, and keep their order.
+    let name_of = |position: usize| site.gres.lines[position].pairs.get("Name");
+    let is_common = |position: usize| site.gres.lines[position].pairs.get("NodeName").is_none();
+    let parted: HashSet<_> =
+        groups.iter().filter(|it| is_common(*it.0) && it.1.len() > 1).map(|it| name_of(*it.0)).collect();
+    let named = |(lines, names): &(Vec<Pairs>, Vec<&str>)| {
+        let list = Pairs::of("NodeName", fold(names.iter().copied()));
+        lines.iter().map(|pairs| list.clone().with(pairs)).collect_vec()
+    };
+    let mut rewrites = Vec::new();
+    for (&position, groups) in &groups {
+        let line = &site.gres.lines[position];
+        let right = match &groups[..] {
+            [(lines, _)] if !(is_common(position) && parted.contains(&name_of(position))) => {
+                lines.iter().map(|pairs| line.pairs.only(&["NodeName"]).with(pairs)).collect()
+            }
+            _ => groups.iter().flat_map(named).collect_vec(),
+        };
+        if right != [line.pairs.clone()] {
+            rewrites.push(Rewrite::Lines(line.at.clone(), right));
+        }
+    }
+    let added = added.iter().flat_map(named).collect_vec();
+    rewrites.extend((!added.is_empty()).then(|| Rewrite::Lines(Location::of_file("gres.conf"), added)));
+    rewrites
+}

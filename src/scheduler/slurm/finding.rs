@@ -1,0 +1,134 @@
+//! What the audit says of a place in Slurm's files.
+
+use std::{fmt, sync::Arc};
+
+use serde::Serialize;
+
+use super::{pairs::Pairs, version::Version};
+use crate::hardware::Text;
+
+/// `slurm.conf:12`
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location {
+    /// From the folder of slurm.conf, if it is in that.
+    pub file: Arc<str>,
+    /// `None` for what the file lacks.
+    pub line: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Verdict {
+    Right,
+    /// It works, and could be better.
+    Advice,
+    /// The files and the report cannot tell.
+    Unchecked,
+    Wrong(Effect),
+}
+
+/// What Slurm makes of a mistake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    ControllerStops,
+    SlurmdStops,
+    Drained,
+    /// Any of the others may follow.
+    Misread,
+    JobsRefused,
+    OtherHardware,
+    FarSocket,
+}
+
+/// Nothing in it names a node that it is about, so that nodes with the same mistake share it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Finding {
+    pub at: Location,
+    pub verdict: Verdict,
+    pub text: String,
+    pub next_step: Option<String>,
+}
+
+/// A change of one line, or an addition to a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    Lines(Location, Vec<Pairs>),
+    /// Turns what only looks like a space into one.
+    Spaces(Location),
+}
+
+impl Location {
+    pub fn of_file(file: &str) -> Self {
+        Self { file: file.into(), line: None }
+    }
+
+    pub fn says(&self, verdict: Verdict, text: impl Into<String>) -> Finding {
+        Finding { at: self.clone(), verdict, text: text.into(), next_step: None }
+    }
+
+    pub fn wrong(&self, effect: Effect, text: impl Into<String>) -> Finding {
+        self.says(Verdict::Wrong(effect), text)
+    }
+}
+
+impl Rewrite {
+    pub fn at(&self) -> &Location {
+        let (Self::Lines(at, _) | Self::Spaces(at)) = self;
+        at
+    }
+}
+
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Right => "right",
+            Self::Advice => "advice",
+            Self::Unchecked => "unchecked",
+            Self::Wrong(_) => "wrong",
+        }
+    }
+
+    pub fn effect(self) -> Option<Effect> {
+        if let Self::Wrong(effect) = self { Some(effect) } else { None }
+    }
+}
+
+impl Finding {
+    pub fn then(self, next_step: impl Into<String>) -> Self {
+        Self { next_step: Some(next_step.into()), ..self }
+    }
+
+    pub fn is_wrong(&self) -> bool {
+        self.verdict.effect().is_some()
+    }
+
+    /// The thing, what this version does with it, and the next step.
+    pub fn message(&self, version: Version) -> String {
+        let outcome = match self.verdict {
+            Verdict::Right => format!(". Slurm {version} takes the node"),
+            Verdict::Advice => format!(". Slurm {version} runs with that"),
+            Verdict::Unchecked => String::new(),
+            Verdict::Wrong(Effect::ControllerStops) => format!(". slurmctld {version} stops when it loads that"),
+            Verdict::Wrong(Effect::SlurmdStops) => format!(". slurmd {version} stops when it loads that"),
+            Verdict::Wrong(Effect::Drained) => format!(". Slurm {version} drains the node"),
+            Verdict::Wrong(Effect::Misread) => format!(". Slurm {version} takes it for part of a word"),
+            Verdict::Wrong(Effect::JobsRefused) => format!(". Slurm {version} runs no job that asks for that"),
+            Verdict::Wrong(Effect::OtherHardware) => format!(". Under Slurm {version}, jobs get other hardware"),
+            Verdict::Wrong(Effect::FarSocket) => format!(". Under Slurm {version}, jobs get cores far from their GPU"),
+        };
+        let next_step = self.next_step.as_ref().map(|step| format!(". {step}")).unwrap_or_default();
+        // Values from the files are in it.
+        Text::line(&format!("{}{outcome}{next_step}", self.text), usize::MAX)
+    }
+
+    pub fn line(&self, version: Version) -> String {
+        format!("{}: {}", self.at, self.message(version))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Text::from(&*self.file))?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
