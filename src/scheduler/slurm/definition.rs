@@ -252,7 +252,7 @@ impl<'a> Dialect<'a> {
             keep_known_files(&mut devices, existing.map(Definition::device_files).unwrap_or_default())?;
             notes.push("its device files are assumed from PCI order. An agent on the node reads the real ones".into());
         }
-        match (devices::misnumbering(&devices, &node.hardware), self.site) {
+        match (devices::misnumbering(&devices, &node.hardware, self.version), self.site) {
             (Some(cause), None) => notes.push(format!("{cause}, so these lines need {CONSTRAIN_DEVICES}")),
             (Some(cause), Some(site)) if !site.constrains_devices => {
                 return Err(format!("{cause}, so jobs would be given the wrong GPU. Set {CONSTRAIN_DEVICES}"));

@@ -13,6 +13,7 @@ use crate::{
 };
 pub use types::{SiteTypes, is_true_of, parts_of};
 
+pub const MINORS_OUT_OF_ORDER: &str = "its minors are not in PCI order, and this Slurm tells a job the minor";
 const FIRST_RENDER_NODE: u16 = 128;
 
 /// What one job can be given: a GPU or a MIG instance.
@@ -82,7 +83,7 @@ pub fn group_by_type(devices: &mut [Device]) {
 }
 
 /// Why a device's index in this list is not its number in the driver. Slurm tells a job only that index.
-pub fn misnumbering(devices: &[Device], hardware: &Hardware) -> Option<String> {
+pub fn misnumbering(devices: &[Device], hardware: &Hardware, version: Version) -> Option<String> {
     let nvidia = devices.iter().filter(|device| device.gpu.vendor == Vendor::Nvidia).collect_vec();
     let files: BTreeSet<_> = nvidia.iter().filter_map(|device| device.files.first().cloned()).collect();
     let expected = (0..files.len() as u16).map(|minor| DevicePath::of_gpu(Vendor::Nvidia, Minor(minor)).to_string());
@@ -95,6 +96,8 @@ pub fn misnumbering(devices: &[Device], hardware: &Hardware) -> Option<String> {
         Some("it has GPUs of several vendors, which each number theirs from 0".into())
     } else if devices.iter().zip(&hardware.gpus).any(|(device, gpu)| device.gpu.pci != gpu.pci) {
         Some("Slurm's list of its GPUs is not in PCI order".into())
+    } else if version < Version::INDEX_IN_LIST && !nvidia.iter().map(|device| device.gpu.minor).is_sorted() {
+        Some(MINORS_OUT_OF_ORDER.into())
     } else {
         None
     }

@@ -120,17 +120,14 @@ impl<'a> Offline<'a> {
         let (site, lint) = self.read(&Texts::new())?;
         let (subjects, undefined) = self.subjects(&site)?;
         let audits = self.audits(&site, &subjects);
-        // A line that could not be read looks like one that is missing.
-        let is_whole = site.gres.mistakes.len() == site.gres.rewrites.len() && !site.gres.is_incomplete;
+        let is_loadable = lint.findings.iter().all(|finding| !finding.is_wrong());
         let (mut about, mut nodes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for (&(name, node), audit) in subjects.iter().zip(&audits) {
-            let is_sure = |finding: &&Finding| {
-                is_whole || finding.at.file.starts_with("gres") || finding.verdict == Verdict::Advice
-            };
-            audit.findings().filter(is_sure).for_each(|finding| about.entry(finding).or_default().push(name));
-            let gravest = audit.findings().map(|finding| finding.verdict).max().filter(|&it| it != Verdict::Advice);
-            let gravest = if is_whole { gravest.unwrap_or(Verdict::Right) } else { Verdict::Unchecked };
-            nodes.entry(gravest.word()).or_default().extend(node.map(|_| name.to_owned()));
+            let findings = audit.findings().filter(|finding| is_loadable || finding.verdict != Verdict::Right);
+            findings.for_each(|finding| about.entry(finding).or_default().push(name));
+            let best = if is_loadable { Verdict::Right } else { Verdict::Unchecked };
+            let verdicts = audit.findings().map(|finding| finding.verdict).filter(|&it| it != Verdict::Advice);
+            nodes.entry(verdicts.fold(best, Verdict::max).word()).or_default().extend(node.map(|_| name.to_owned()));
         }
         let of_nodes = about.into_iter().map(|(finding, names)| (finding.clone(), Some(fold(names))));
         let all = lint.findings.into_iter().map(|finding| (finding, None)).chain(of_nodes);

@@ -96,6 +96,11 @@ impl Source {
         Ok(reader.source)
     }
 
+    /// Each line is in `lines` as its writer saw it.
+    pub fn is_whole(&self) -> bool {
+        self.mistakes.len() == self.rewrites.len() && !self.is_incomplete
+    }
+
     /// Each setting's last value.
     pub fn settings(&self) -> Pairs {
         let pairs = self.lines.iter().rev().filter(|line| line.is_setting()).flat_map(|line| line.pairs.iter().rev());

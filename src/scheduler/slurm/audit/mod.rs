@@ -22,13 +22,14 @@ use std::{collections::HashMap, rc::Rc};
 use itertools::Itertools;
 
 use judge::{Cure, Judge};
-use lines::{FILE_KEYS, Lines};
+use lines::{FILE_KEYS, GresLine, Lines};
 use probed::Probed;
 use relist::{Depth, relist};
 
 use super::{
     definition::Dialect,
     finding::{Finding, Verdict},
+    keys::{GRES_KEYS, bad_keys},
     managed::POSITIONAL_KEYS,
     pairs::{Pairs, hosts},
     shape::Grid,
@@ -108,6 +109,14 @@ impl Shared {
     fn of(site: &Site, version: Version, line: &NodeLine, name: &str, probed: Option<&Result<Probed, String>>) -> Self {
         let (lines, unexpressed) = (Lines::of(site, line, name), probed.and_then(|it| it.as_ref().err()));
         let probed = probed.and_then(|it| it.as_ref().ok());
+        // A line that cannot be read looks like one that is missing.
+        let has_typo = |line: &GresLine| bad_keys(&line.pairs, GRES_KEYS, version).next().is_some();
+        if !site.gres.is_whole() || lines.gres.iter().any(has_typo) {
+            let doubt = line
+                .at
+                .says(Verdict::Unchecked, "it is not compared with the hardware until all of gres.conf can be read");
+            return Self { findings: vec![doubt], cure: Ok(None) };
+        }
         let mut judge = examine(site, version, line, &lines, probed);
         if let Some(cause) = unexpressed {
             judge.add(line.at.says(Verdict::Unchecked, format!("it is not compared with the hardware: {cause}")));
@@ -222,7 +231,7 @@ impl Audit {
             let of = |lines: &'_ Lines, name: Option<&str>| {
                 lines.gres.iter().filter(|it| it.name() == name).map(|it| it.pairs.clone()).collect_vec()
             };
-            let is_shown = move |line: &&lines::GresLine| {
+            let is_shown = move |line: &&GresLine| {
                 of(old, line.name()) != of(new, line.name()) && (line.name().is_some() || !old.gres.contains(line))
             };
             new.gres.iter().filter(is_shown)

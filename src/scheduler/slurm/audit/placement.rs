@@ -18,6 +18,7 @@ use crate::{
     scheduler::slurm::{
         definition::CONSTRAIN_DEVICES,
         detector::Detector,
+        devices::MINORS_OUT_OF_ORDER,
         finding::{Effect, Finding, Verdict},
         pairs::core_list,
         version::Version,
@@ -194,6 +195,10 @@ impl Judge<'_> {
         } else {
             let mistakes = entries.iter().zip(used).flat_map(|(entry, device)| self.remarks(entry, device, entries));
             let Some(mistake) = mistakes.into_iter().find(Finding::is_wrong) else { return };
+            if self.version < Version::INDEX_IN_LIST {
+                let finding = Finding { text: MINORS_OUT_OF_ORDER.into(), ..mistake };
+                return self.mistake(finding.then(format!("Set {CONSTRAIN_DEVICES}")), Cure::None);
+            }
             let text =
                 "Slurm's list of the GPUs is not in PCI order, so the number that a job is told is another GPU's";
             let next_step = format!("List them in that order, or set {CONSTRAIN_DEVICES}");

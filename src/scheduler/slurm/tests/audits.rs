@@ -28,7 +28,7 @@ fn a_beginners_mistakes_by_version() {
 #[test]
 fn a_right_description_passes_however_it_is_written() {
     let fleet = [gpu_node("n1.example.org"), gpu_node("host2")];
-    let slurm_conf = "clustername=Mine # the name\r\n\r\n  grestypes = GPU,mps\r\nINCLUDE %c.conf\r\n\
+    let slurm_conf = "clustername=Mine # the name\r\n\r\n  grestypes = gpu,mps\r\nINCLUDE %c.conf\r\n\
                       nodeset=both nodes=n[1-2]\r\npartitionname=DEFAULT Nodes=ALL\r\n\
                       PartitionName=p nodes=both,n1\r\nPartitionName=none Nodes=\"\"";
     let nodes = "NodeName=DEFAULT sockets=2 \\\n  corespersocket=8 # cores\n\
@@ -36,7 +36,7 @@ fn a_right_description_passes_however_it_is_written() {
                  NodeName=n[1,2] NodeHostname=n1,host2 \\ # more below\n RealMemory=120000 Reason=\"a b\"";
     let gres_conf = "nodename=n[1-2] name=gpu type=a file=/dev/nvidia0,/dev/nvidia1 cores=[0-7]\n\
                      Name=mps Count=100\ninclude more.conf";
-    let more = "Name=gpu Type=a File=/dev/nvidia[2,3] COREs=8,9,10-15";
+    let more = "NodeName=n1,n2 Name=gpu Type=a File=/dev/nvidia[2,3] COREs=8,9,10-15";
     let folder = Folder::new(slurm_conf, gres_conf).with("mine.conf", nodes).with("more.conf", more);
     assert_eq!(folder.plan("24.11", &fleet), "");
     assert_eq!(Folder::new(NODES, GPUS).plan("22.05", &fleet[..1]), "");

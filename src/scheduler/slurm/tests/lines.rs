@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     hardware::{CoreKind, CpuSet, MigInstance, NvLink, Vendor},
-    scheduler::slurm::{definition::Definition, lint},
+    scheduler::slurm::definition::Definition,
 };
 
 /// Two NUMA domains in each socket and two caches in each of those, with a GPU on every domain.
@@ -220,7 +220,10 @@ proptest! {
             gpu.minor = Some(Minor(((position + turn) % count) as u16));
         }
         let fleet = [DesiredNode::new(report.node, report.hardware, Policy::default())];
-        let ours = Folder::ready("");
+        // Old versions need a device cgroup for minors in another order.
+        let task_plugin = if version < "21.08" && turn % count.max(1) > 0 { "TaskPlugin=task/cgroup\n" } else { "" };
+        let confined = |folder: Folder| folder.with("cgroup.conf", "ConstrainDevices=yes");
+        let ours = confined(Folder::ready(task_plugin));
         ours.write(version, "[partitions]", &fleet).unwrap();
         let cluster = ours.read(version, "[partitions]");
         let plan = cluster.compare(&fleet);
@@ -228,7 +231,7 @@ proptest! {
         prop_assert!(cluster.lint(&cluster.managed).fatal(cluster.dialect().version).is_empty());
 
         let Files { nodes, gres } = cluster.managed.render();
-        let plan = Folder::new(&format!("GresTypes=gpu\n{nodes}"), &gres).plan(version, &fleet);
+        let plan = confined(Folder::new(&format!("GresTypes=gpu\n{task_plugin}{nodes}"), &gres)).plan(version, &fleet);
         prop_assert!(!plan.contains("problem"), "{}", plan);
     }
 }
