@@ -56,7 +56,7 @@ for purpose in "$@"; do
     ;;
   test)
     mapfile -t more < <(listed packaging/build-packages packaging/test-packages)
-    install chromium fonts-liberation curl iproute2 mmdebstrap openssl debian-archive-keyring "${more[@]}"
+    install chromium fonts-liberation curl iproute2 mmdebstrap openssl patch debian-archive-keyring "${more[@]}"
     type prometheus promtool &>/dev/null || unpack_prometheus
     ;;
   *) echo "usage: deps.sh bench|build|lint|package|test..." >&2 && exit 2 ;;

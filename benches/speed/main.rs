@@ -28,6 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("probe-slurmd", probe::beside_slurmd),
     ("probe-gpu", probe::on_a_gpu),
     ("bind", bind::beside_hwloc_bind),
+    ("audit", fleet::audit::offline),
     ("agent-rest", agent::at_rest),
     ("agent-soak", agent::over_many_probes),
     ("oar", writing::oar),

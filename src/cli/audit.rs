@@ -106,7 +106,7 @@ impl Audit {
         let count = |word| found.all.iter().filter(|it| it.0.verdict.word() == word).count();
         let compared = counted(found.nodes.values().map(Vec::len).sum(), "node");
         let hidden = if self.advice || count("advice") == 0 { "" } else { " (shown with --advice)" };
-        let cure = if count("wrong") == 0 { "" } else { " `--format patch` prints the cure." };
+        let cure = if count("wrong") == 0 { "" } else { " `--format patch` prints the cure, if one is safe." };
         let [wrong, unchecked, advice] = ["wrong", "unchecked", "advice"].map(count);
         text + &format!(
             "{compared} compared for Slurm {version}: {wrong} wrong, {unchecked} unchecked, {advice} advice{hidden}.{cure}\n"

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 const MAKES: usize = 4;
 /// Identical nodes differ by a few MiB.
 const MEMORY_READINGS: usize = 29;
+/// So many nodes in a row are of one make.
+pub const RACK: usize = 500;
 const CORES: usize = 112;
 const GPUS: usize = 8;
 /// In a make's report, where each node has its own value.
@@ -19,17 +21,25 @@ impl Reports {
         Self(std::array::from_fn(|make| report(make).to_string()))
     }
 
+    pub fn report(&self, number: usize) -> String {
+        let report = self.0[make_of(number)].replace(NUMBER, &format!("{number:06}"));
+        report.replace(MEMORY, &(2_063_900 + number % MEMORY_READINGS).to_string())
+    }
+
     /// The body of node `number`'s first request.
     pub fn envelope(&self, number: usize) -> String {
-        let report = self.0[number / 500 % MAKES].replace(NUMBER, &format!("{number:06}"));
-        let report = report.replace(MEMORY, &(2_063_900 + number % MEMORY_READINGS).to_string());
-        format!(r#"{{{},"report":{report}}}"#, identity(number))
+        format!(r#"{{{},"report":{}}}"#, identity(number), self.report(number))
     }
 
     /// As [`Self::envelope`], with a defect in the first GPU.
     pub fn faulty(&self, number: usize) -> String {
         self.envelope(number).replacen(r#""defects":[]"#, r#""defects":["uncorrectable-memory"]"#, 1)
     }
+}
+
+/// A GPU's minor is its index XOR this.
+pub fn make_of(number: usize) -> usize {
+    number / RACK % MAKES
 }
 
 pub fn heartbeat(number: usize) -> String {

@@ -1,5 +1,6 @@
 //! One collector with a large fleet: the power-on storm, Slurm's files and plan, the steady state, and fences.
 
+pub mod audit;
 mod fences;
 mod load;
 mod machine;

@@ -239,7 +239,10 @@ fn diff(dir: &Path, texts: &Texts) -> Result<Vec<u8>> {
         let mut config = TextDiff::configure();
         let diff =
             config.algorithm(Algorithm::Patience).timeout(DIFF_TIME).newline_terminated(true).diff_slices(&old, &new);
-        diff.unified_diff().header(&old_name, &name("b")).to_writer(&mut patch)?;
+        for (nth, hunk) in diff.unified_diff().iter_hunks().enumerate() {
+            patch.extend(if nth == 0 { format!("--- {old_name}\n+++ {}\n", name("b")) } else { String::new() }.bytes());
+            hunk.to_writer(&mut patch)?;
+        }
     }
     Ok(patch)
 }

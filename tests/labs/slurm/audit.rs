@@ -1,6 +1,6 @@
 //! A cluster that was described by hand.
 
-use super::rig::{CONF, GPU_NODE, Slurm, lab};
+use super::rig::{CONF, GPU_NODE, RESTARTS, Slurm, lab};
 use crate::common::site::CONFIG;
 
 const GRES: &str = "/etc/slurm/gres.conf";
@@ -84,4 +84,22 @@ pub fn hand_written_nodes_are_fenced_for_their_own_hardware_alone(release: &str)
     assert_eq!(slurm.job_state(job), "PENDING");
     host.ok(if release == "bookworm" { "slurm-lab restart n2 controller" } else { "scontrol reconfigure" });
     slurm.given(job);
+}
+
+pub fn lines_that_slurm_takes_hold_up_no_write(release: &str) {
+    let host = lab(release, &[]);
+    let function = if release == "bookworm" { "" } else { "PartitionName=typed Nodes=feature{a100}" };
+    let lines =
+        format!("MaxNodeCount=20\nDownNodes=gone7 State=DOWN Reason=gone\nNodeName=192.0.2.1,localhost\n{function}\n");
+    host.write(CONF, host.read(CONF) + &lines);
+    let mut slurm = Slurm::init(&host, RESTARTS);
+    host.ok(&format!("scontrol create NodeName=n9 State=CLOUD; echo PartitionName=later Nodes=n9 >>{CONF}"));
+    slurm.site.start();
+    slurm.bring_up(&["n1"], GPU_NODE);
+    slurm.fill_gpus("n1", "--cpus-per-gpu=2");
+    slurm.site.admin("plan").exits(0);
+
+    // Slurm takes this line too, and then finds no GPU.
+    host.write(GRES, host.read(GRES) + "NodeName=n2 Name=gpu\u{a0}File=/dev/nvidia0\n");
+    slurm.site.admin("plan").exits(3).says("gres.conf:2: the line has a no-break space");
 }

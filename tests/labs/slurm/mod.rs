@@ -31,6 +31,7 @@ pub fn trials() -> Vec<Trial> {
         cluster::many_nodes_in_one_activation,
         audit::hand_written_mistakes_and_their_cure,
         audit::hand_written_nodes_are_fenced_for_their_own_hardware_alone,
+        audit::lines_that_slurm_takes_hold_up_no_write,
         bind::mpi_by_itself,
         changes::a_change_waits_for_jobs_and_keeps_a_drain,
         changes::without_commands_restarts_are_asked_for,

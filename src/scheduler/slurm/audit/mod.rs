@@ -99,7 +99,7 @@ fn share_real_memory(subjects: &[Subject], site: &Site, audits: &mut [Audit]) {
     while let [(line, least, _), ..] = *rest {
         let alike;
         (alike, rest) = rest.split_at(rest.partition_point(|it| it.0 == line && it.1 <= least + least / MEMORY_SPREAD));
-        if alike.iter().any(|it| audits[it.2].memory.as_ref().is_some_and(Finding::is_wrong)) {
+        if alike.iter().any(|it| audits[it.2].has_memory_mistake()) {
             alike.iter().for_each(|it| audits[it.2].real_memory = Some(least));
         }
     }
@@ -191,8 +191,12 @@ fn cure(first: &Judge) -> Result<Lines, String> {
 
 impl Audit {
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        let is_wrong = self.memory.as_ref().is_some_and(Finding::is_wrong);
+        let is_wrong = self.has_memory_mistake();
         self.alike.findings.iter().filter(move |it| !is_wrong || it.verdict != Verdict::Right).chain(&self.memory)
+    }
+
+    fn has_memory_mistake(&self) -> bool {
+        self.memory.as_ref().is_some_and(Finding::is_wrong)
     }
 
     /// Why its mistakes have no safe cure.

@@ -48,7 +48,11 @@ fn node_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
 
     let mut rewrites = Vec::new();
     for (line, changes) in site.node_lines.iter().zip(&changes) {
-        let is_own = |(key, _): &(&str, &str)| line.inherits(key).and_then(|it| defaults.get(&it)?.get(key)).is_none();
+        let has_memory_mistake = line.names.iter().any(|name| audits[name.as_str()].has_memory_mistake());
+        let is_own = |&(key, _): &(&str, &str)| {
+            let is_by_default = line.inherits(key).and_then(|it| defaults.get(&it)?.get(key)).is_some();
+            !is_by_default && (key != "RealMemory" || has_memory_mistake)
+        };
         let own = changes.iter().map(|changes| changes.iter().filter(is_own).collect::<Pairs>());
         let groups = grouped(line.names.iter().map(String::as_str).zip(own));
         let written = &site.slurm.lines[line.position].pairs;

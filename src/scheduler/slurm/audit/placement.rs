@@ -84,8 +84,8 @@ impl Judge<'_> {
             let text = |verb| format!("the type {} {verb} {}", Text::from(kind), model());
             let is_on_two = others.clone().any(|(_, theirs)| theirs == Some(kind));
             remarks.extend(match truth(kind, own, others) {
-                Truth::False => Some(at.wrong(Effect::OtherHardware, text("is given to a"))),
-                Truth::Unclear => Some(at.says(Verdict::Unchecked, text("may or may not be true of a"))),
+                Truth::False => Some(at.wrong(Effect::OtherHardware, text("is false of its"))),
+                Truth::Unclear => Some(at.says(Verdict::Unchecked, text("may or may not be true of its"))),
                 Truth::Fits => is_on_two.then(|| {
                     at.says(Verdict::Advice, format!("the type {} stands for several models", Text::from(kind)))
                 }),
@@ -106,7 +106,7 @@ impl Judge<'_> {
                 return remarks;
             }
             at = Setting::of(self.lines, self.version).map_or(at, |setting| self.at_gres(setting.line));
-            affinity = Some(Affinity::detected(locality));
+            affinity = Some(Affinity::detected(&probed.localities[entry.device().unwrap_or(device)]));
         }
         match affinity {
             Some(affinity) => {

@@ -47,7 +47,8 @@ impl<'a> Judge<'a> {
             self.mistake(self.line.at.wrong(STOPS, text), Cure::None);
         }
         self.check_flags(&records);
-        for name in records.iter().map(|record| record.name).unique() {
+        let is_read = !self.findings[before..].iter().any(|finding| finding.is_wrong());
+        for name in records.iter().map(|record| record.name).unique().filter(|_| is_read) {
             self.check_agreement(name, &records.iter().filter(|record| record.name == name).collect_vec());
         }
         (!self.findings[before..].iter().any(|finding| finding.is_wrong())).then_some(records)

@@ -11,7 +11,7 @@ use super::{
     probed::{Identity, Probed},
     processors::Grids,
     records::Record,
-    types::{Truth, truth},
+    types::{Truth, is_profile, truth},
 };
 use crate::{
     hardware::CpuSet,
@@ -183,7 +183,11 @@ impl<'a> Relister<'a> {
         let detected =
             declared.iter().copied().filter(|kind| is_part_of_name(kind, own)).sorted_by_key(|it| !0 - it.len());
         let names = same.chain(detected).chain(declared.iter().copied()).chain(item.kind).chain(listed());
-        names.into_iter().find(|kind| self.fits(kind, device)).or(own.kind.as_deref())
+        // A job that asks for a model expects the whole GPU, unless the site has called its instances so.
+        let was_listed =
+            item.line.is_some_and(|it| device_files(&self.judge.lines.gres[it].pairs).contains(&item.files));
+        let is_apt = |kind: &str| own.profile.is_none() || is_profile(kind) || (was_listed && item.kind == Some(kind));
+        names.into_iter().find(|kind| is_apt(kind) && self.fits(kind, device)).or(own.kind.as_deref())
     }
 
     /// A line that is true of the GPU as it stands, where its own has another type.
@@ -337,12 +341,14 @@ impl<'a> Relister<'a> {
         pairs
     }
 
-    /// `Gres=` stays if the new list has all that it asks for.
+    /// `Gres=` stays if the new list has all that it asks for, unless instances have made that longer.
     fn declare(&self, lines: Lines, items: &[Item]) -> Lines {
         let declared = lines.declared("gpu");
         let is_typed = declared.iter().any(|it| it.0.is_some()) || declared.is_empty();
         let count_of = |kind| items.iter().filter(|item| !is_typed || item.kind == kind).count();
-        if !declared.is_empty() && declared.iter().all(|&(kind, count)| count_of(kind) >= count) {
+        let listed = self.gpu_lines().map(|(_, pairs)| device_files(pairs).len()).sum::<usize>();
+        let has_grown = items.len() > listed.max(lines.declared_count("gpu"));
+        if !has_grown && !declared.is_empty() && declared.iter().all(|&(kind, count)| count_of(kind) >= count) {
             return lines;
         }
         let kinds = declared.iter().map(|it| it.0).chain(items.iter().map(|item| item.kind).filter(|_| is_typed));
