@@ -24,6 +24,7 @@ fn what_slurm_cannot_read_is_named() {
         ),
         (GPUS.replace('\n', "\r").into_bytes(), "its lines end in CR alone"),
         (utf16, "UTF-16"),
+        (b"Name=\"gpu File=/dev/nvidia[0-3]\"".to_vec(), "Check its quotes"),
     ] {
         Site::new(&nodes, "").with("gres.conf", gres).audit("").exits(3).says(cause).says(": 1 wrong");
     }

@@ -196,6 +196,10 @@ impl Reader<'_> {
             Some((word, name)) if word.eq_ignore_ascii_case("include") => return self.include(at, name.trim()),
             _ if text.is_empty() => {}
             _ => match text.parse::<Pairs>() {
+                Ok(pairs) if LISTS.iter().any(|key| pairs.head(key).is_some_and(|value| value.contains('='))) => {
+                    let finding = at.wrong(Effect::Misread, "the line's first value takes in another Key=");
+                    self.source.mistakes.push(finding.then("Check its quotes and spaces"));
+                }
                 Ok(pairs) => {
                     self.cluster = self.cluster.take().or_else(|| pairs.get("ClusterName").map(str::to_lowercase));
                     self.source.lines.push(Line { at, pairs });
