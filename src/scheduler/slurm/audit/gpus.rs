@@ -73,6 +73,7 @@ impl<'a> Judge<'a> {
         let (listed, mut entries) = (entries_of(records), entries_of(&self.merge("gpu", records)));
         self.check_files(&listed, &entries);
         self.check_spelling(&entries);
+        self.check_count_only(&entries);
         match (Setting::of(self.lines, self.version), self.probed) {
             (Some(setting @ Setting { detector: Some(detector), .. }), Some(probed)) if !entries.is_empty() => {
                 self.detect(setting, detector.on(probed.hardware), probed, &mut entries);
@@ -287,6 +288,30 @@ impl<'a> Judge<'a> {
             .sort_by_key(|it| (rank(it).is_none(), rank(it), it.files.first().map(|file| (file.len(), file.clone()))));
     }
 
+    /// Where the library's links for a GPU have their -1.
+    fn place_in_library(&self, entry: &Entry) -> Option<usize> {
+        let probed = self.probed?;
+        let gpu = probed.devices[entry.device()?].gpu;
+        probed.hardware.gpus.iter().filter(|other| other.vendor == gpu.vendor).position(|other| other.pci == gpu.pci)
+    }
+
+    /// With this flag, slurmd loads no plugin for GPUs.
+    fn check_count_only(&mut self, entries: &[Entry]) {
+        let is_it = |flag: &str| flag.eq_ignore_ascii_case("CountOnly");
+        let is_flagged = |pairs: &Pairs| pairs.get("Name") == Some("gpu") && pairs.list("Flags").any(is_it);
+        let Some(index) = self.lines.gres.iter().position(|line| is_flagged(&line.pairs)) else { return };
+        let without = |pairs: &Pairs| match pairs.list("Flags").filter(|flag| !is_it(flag)).join(",") {
+            _ if !is_flagged(pairs) => pairs.clone(),
+            rest if rest.is_empty() => pairs.without(&["Flags"]),
+            rest => pairs.and("Flags", rest),
+        };
+        if entries.len() > 1 && self.version >= Version::GRES_FLAGS {
+            let finding =
+                self.at_gres(index).wrong(Effect::OtherHardware, "with Flags=CountOnly, no job is told its GPU");
+            self.mistake(finding, Cure::Lines(self.lines.with_gres(|_, line| Some(without(&line.pairs)))));
+        }
+    }
+
     fn check_links(&mut self, entries: &[Entry]) {
         for (entry, position) in entries.iter().zip(0..) {
             let Some(list) = entry.pairs(self.lines).and_then(|pairs| pairs.any_of(&["Links", "Link"])) else {
@@ -306,8 +331,10 @@ impl<'a> Judge<'a> {
                 }
                 Some(links) if entry.is_detected && self.detector().is_some_and(Detector::has_library) => {
                     let text = "slurmd drops a GPU whose Links= differ from the detected ones";
-                    if links.len() < entries.len() {
-                        self.mistake(at.wrong(Effect::Drained, format!("{text}, and these are too few")), Cure::Relist);
+                    if links.len() < entries.len()
+                        || self.place_in_library(entry).is_some_and(|it| own(&links) != Some(it))
+                    {
+                        self.mistake(at.wrong(Effect::Drained, format!("{text}, as these do")), Cure::Relist);
                     } else {
                         self.add(at.says(Verdict::Unchecked, format!("{text}, which the report does not have")));
                     }

@@ -222,11 +222,12 @@ impl Judge<'_> {
         let mut taken: BTreeSet<_> = kept.iter().map(|cpu| cpu / grids.declared.threads as u32).collect();
         let mut fits = |cores: CpuSet| cores.iter().filter(|&core| taken.insert(core)).take(count).count() == count;
         let may_be_detected = |entry: &Entry| entry.is_detected || entry.files.is_empty();
+        // Slurm only misses the cores where it has nothing else to note of each GPU.
+        let is_shared = ["mps", "shard"].iter().any(|name| self.lines.declared_count(name) > 0);
         let text = if entries.is_empty() {
             "the node has no GPU"
-        } else if entries
-            .iter()
-            .all(|entry| entry.kind.is_none() && cores_of(entry).is_none() && !may_be_detected(entry))
+        } else if !is_shared
+            && entries.iter().all(|entry| entry.kind.is_none() && cores_of(entry).is_none() && !may_be_detected(entry))
         {
             "its GPUs have no Cores="
         } else if !entries.iter().filter_map(cores_of).all(&mut fits) {

@@ -325,7 +325,7 @@ impl<'a> Relister<'a> {
             let usual = if version >= Version::GRES_CORES { "Cores" } else { "CPUs" };
             pairs.set(pairs.any_of(&CORE_KEYS).map_or(usual, |it| it.0), cores);
         }
-        let place = items.iter().position(|item| std::ptr::eq(item, first));
+        let place = if self.detects { first.device } else { items.iter().position(|item| std::ptr::eq(item, first)) };
         let still_fits =
             |list: &str| list.split(',').count() == items.len() && list.split(',').position(|it| it == "-1") == place;
         if let Some((key, _)) = pairs.any_of(&LINK_KEYS).filter(|it| !still_fits(it.1)) {

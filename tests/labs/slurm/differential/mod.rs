@@ -105,6 +105,7 @@ impl Trial<'_> {
             (Some(failure), _) if foretold == Some(failure) => failure,
             // One mistake can hide another's effect.
             (Some(_), _) if !effects.is_empty() => "fails in another way",
+            (None, _) if effects.contains(&"misread") => "misread",
             (None, None) if effects.is_empty() => "works",
             (None, Some(_)) if !effects.is_empty() && foretold.is_none() => "harms jobs",
             (None, None) if foretold.is_none() => "may harm jobs",
