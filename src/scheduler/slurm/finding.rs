@@ -42,8 +42,8 @@ pub enum Effect {
 
 /// Nothing in it names a node that it is about, so that nodes with the same mistake share it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Finding {
-    pub at: Location,
+pub struct Finding<P = Location> {
+    pub at: P,
     pub verdict: Verdict,
     pub text: String,
     pub next_step: Option<String>,
@@ -57,17 +57,22 @@ pub enum Rewrite {
     Spaces(Location),
 }
 
-impl Location {
-    pub fn of_file(file: &str) -> Self {
-        Self { file: file.into(), line: None }
-    }
-
-    pub fn says(&self, verdict: Verdict, text: impl Into<String>) -> Finding {
+/// What a finding can be about.
+pub trait At: Clone {
+    fn says(&self, verdict: Verdict, text: impl Into<String>) -> Finding<Self> {
         Finding { at: self.clone(), verdict, text: text.into(), next_step: None }
     }
 
-    pub fn wrong(&self, effect: Effect, text: impl Into<String>) -> Finding {
+    fn wrong(&self, effect: Effect, text: impl Into<String>) -> Finding<Self> {
         self.says(Verdict::Wrong(effect), text)
+    }
+}
+
+impl At for Location {}
+
+impl Location {
+    pub fn of_file(file: &str) -> Self {
+        Self { file: file.into(), line: None }
     }
 }
 
@@ -93,7 +98,7 @@ impl Verdict {
     }
 }
 
-impl Finding {
+impl<P> Finding<P> {
     pub fn then(self, next_step: impl Into<String>) -> Self {
         Self { next_step: Some(next_step.into()), ..self }
     }
@@ -102,6 +107,12 @@ impl Finding {
         self.verdict.effect().is_some()
     }
 
+    pub fn moved<Q>(&self, at: Q) -> Finding<Q> {
+        Finding { at, verdict: self.verdict, text: self.text.clone(), next_step: self.next_step.clone() }
+    }
+}
+
+impl Finding {
     /// The thing, what this version does with it, and the next step.
     pub fn message(&self, version: Version) -> String {
         let outcome = match self.verdict {

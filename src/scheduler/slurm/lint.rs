@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{
-    finding::{Effect, Finding, Location, Rewrite, Verdict},
+    finding::{At, Effect, Finding, Location, Rewrite, Verdict},
     keys::{CGROUP_KEYS, GRES_KEYS, Keys, NODE_KEYS, REMOVED_CGROUP_KEYS, bad_keys, too_new},
     managed::{Managed, POSITIONAL_KEYS},
     pairs::{Pairs, count, fold, hostlist, hosts, is_among, items, number},

@@ -7,12 +7,11 @@ use std::{
     net::IpAddr,
     path::{Component, Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use similar::{Algorithm, TextDiff};
+use similar::TextDiff;
 
 use super::{
     audit::{self, Audit, Subject, patch},
@@ -33,8 +32,6 @@ use crate::{hardware::Text, scheduler::DesiredNode};
 
 /// A cure of the files can show further mistakes, and one of the nodes then follows.
 const PATCH_ROUNDS: usize = 6;
-/// Past this, a diff is still right, and may be longer than need be.
-const DIFF_TIME: Duration = Duration::from_secs(10);
 
 type Texts = BTreeMap<Arc<str>, Vec<u8>>;
 
@@ -236,9 +233,7 @@ fn diff(dir: &Path, texts: &Texts) -> Result<Vec<u8>> {
         let old_name = if old.is_some() { name("a") } else { "/dev/null".into() };
         let [old, new] = [old.as_deref().unwrap_or_default(), new]
             .map(|text| text.split_inclusive(|&byte| byte == b'\n').collect_vec());
-        let mut config = TextDiff::configure();
-        let diff =
-            config.algorithm(Algorithm::Patience).timeout(DIFF_TIME).newline_terminated(true).diff_slices(&old, &new);
+        let diff = TextDiff::configure().newline_terminated(true).diff_slices(&old, &new);
         for (nth, hunk) in diff.unified_diff().iter_hunks().enumerate() {
             patch.extend(if nth == 0 { format!("--- {old_name}\n+++ {}\n", name("b")) } else { String::new() }.bytes());
             hunk.to_writer(&mut patch)?;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    finding::{Effect, Finding, Location, Verdict},
+    finding::{At, Effect, Finding, Location, Verdict},
     pairs::{FILE_LIMIT, NODE_LIMIT, PAIR_LIMIT, Pairs, hostlist, hosts, items},
     source::{GRES_FILE, Line, NODES_FILE, Reading, Source},
 };
@@ -186,13 +186,13 @@ impl Site {
         self.nodes.get(node).map(|&index| &self.node_lines[index])
     }
 
-    /// Which lines of gres.conf this node reads, in slurmd's order: first those that name no node.
+    /// Which lines of gres.conf this node reads, in order.
     pub fn gres_positions(&self, node: &str) -> impl Iterator<Item = usize> + use<'_> {
-        self.common_gres.iter().chain(self.named_gres.get(node).into_iter().flatten()).copied()
+        self.common_gres.iter().merge(self.named_gres.get(node).into_iter().flatten()).copied()
     }
 
     fn gres_of(&self, node: &str) -> impl Iterator<Item = &Line> + use<'_> {
-        self.gres_positions(node).sorted().map(|position| &self.gres.lines[position])
+        self.gres_positions(node).map(|position| &self.gres.lines[position])
     }
 
     pub fn gpu_lines_of(&self, node: &str) -> Vec<&Line> {

@@ -11,7 +11,7 @@ use anyhow::Context;
 use itertools::Itertools;
 
 use super::{
-    finding::{Effect, Finding, Location, Rewrite, Verdict},
+    finding::{At, Effect, Finding, Location, Rewrite, Verdict},
     pairs::Pairs,
     syntax::{false_space, logical_lines, with_plain_spaces},
 };

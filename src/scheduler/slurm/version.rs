@@ -54,6 +54,8 @@ impl Version {
     pub const WHOLE_SOCKETS: Self = Self(24, 11);
     /// `Cores=` must be one socket or the whole node.
     pub const ONE_SOCKET: Self = Self(25, 11);
+    /// slurmd no longer puts the real sockets in place of others with as many cores.
+    pub const KEEPS_DECLARED_SOCKETS: Self = Self(25, 11);
     pub const NODE_PARAMETERS: Self = Self(25, 11);
 
     /// slurmd merges gres.conf into `Gres=`, and drops a GPU that has no `File=`.

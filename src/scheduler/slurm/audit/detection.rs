@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{
-    judge::{Cure, Judge},
+    judge::{Cure, Judge, Place},
     lines::Lines,
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     scheduler::slurm::{
         detector::Detector,
         devices::{Device, is_true_of},
-        finding::Effect,
+        finding::{At, Effect},
         version::Version,
     },
 };
@@ -54,7 +54,7 @@ impl Judge<'_> {
         let known = named.skip_while(|it| meaning(it.1) == (None, false));
         if let Some((_, (index, value))) = known.tuple_windows().find(|(a, b)| meaning(a.1) != meaning(b.1)) {
             let text = format!("AutoDetect={} differs from that of an earlier line for the node", Text::from(value));
-            self.mistake(self.at_gres(index).wrong(Effect::SlurmdStops, text).then("Keep one"), Cure::None);
+            self.mistake(Place::Gres(index).wrong(Effect::SlurmdStops, text).then("Keep one"), Cure::None);
         }
     }
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     detection::{Setting, give_types, has_detected_name},
-    judge::{Cure, Judge},
+    judge::{Cure, Judge, Place},
     lines::{FILE_KEYS, Lines},
     probed::{Identity, Probed},
     records::Record,
@@ -14,7 +14,7 @@ use crate::{
     hardware::{Text, counted},
     scheduler::slurm::{
         detector::Detector,
-        finding::{Effect, Location, Verdict},
+        finding::{At, Effect, Verdict},
         pairs::{FILE_LIMIT, Pairs, paths},
         version::Version,
     },
@@ -49,16 +49,16 @@ impl<'a> Entry<'a> {
         Some(&lines.gres[self.line?].pairs)
     }
 
+    pub fn place(&self) -> Place {
+        self.line.map_or(Place::Key("Gres"), Place::Gres)
+    }
+
     pub fn device(&self) -> Option<usize> {
         if let Identity::Device(device) = self.identity { Some(device) } else { None }
     }
 }
 
 impl<'a> Judge<'a> {
-    pub fn at_entry(&self, entry: &Entry) -> Location {
-        entry.line.map_or_else(|| self.at_key("Gres").clone(), |index| self.at_gres(index))
-    }
-
     /// `None` without a report too.
     pub fn detector(&self) -> Option<Detector> {
         Some(Setting::of(self.lines, self.version)?.detector?.on(self.probed?.hardware))
@@ -92,12 +92,12 @@ impl<'a> Judge<'a> {
     fn check_files(&mut self, listed: &[Entry], entries: &[Entry]) {
         for entry in entries.iter().filter(|entry| entry.files.len() == 1).duplicates_by(|entry| &entry.files) {
             let text = format!("{} is listed twice", Text::from(entry.files.concat()));
-            self.mistake(self.at_entry(entry).wrong(Effect::SlurmdStops, text), Cure::Relist);
+            self.mistake(entry.place().wrong(Effect::SlurmdStops, text), Cure::Relist);
         }
         let Some(probed) = self.probed else { return };
         for entry in listed.iter().filter(|entry| entry.identity == Identity::Absent) {
             let text = format!("the node has no {}", Text::from(entry.files[0].as_str()));
-            self.mistake(self.at_entry(entry).wrong(Effect::SlurmdStops, text), Cure::Relist);
+            self.mistake(entry.place().wrong(Effect::SlurmdStops, text), Cure::Relist);
         }
         let unsure = listed.iter().filter(|entry| matches!(entry.identity, Identity::AnyOf(_)));
         let unsure = unsure.unique_by(|entry| &entry.files).collect_vec();
@@ -106,10 +106,10 @@ impl<'a> Judge<'a> {
             && unsure.len() > found
         {
             let text = format!("gres.conf has the files of {}, and the node has {found}", counted(unsure.len(), "GPU"));
-            self.mistake(self.at_entry(last).wrong(Effect::SlurmdStops, text), Cure::Relist);
+            self.mistake(last.place().wrong(Effect::SlurmdStops, text), Cure::Relist);
         }
         for entry in entries {
-            let (at, files) = (self.at_entry(entry), || Text::from(entry.files.join(",")));
+            let (at, files) = (entry.place(), || Text::from(entry.files.join(",")));
             let finding = match entry.identity {
                 Identity::NoGpu => at.wrong(Effect::OtherHardware, format!("{} is no GPU of the node", files())),
                 Identity::Sliced(_) => {
@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
             let is_noticed = self.version >= Version::of(23, 11) || !entries.iter().map(|it| it.line).all_equal();
             let effect = if is_noticed { Effect::Drained } else { Effect::JobsRefused };
             let cure = lines.with_line(index, Some(lines.gres[index].pairs.and("Type", theirs)));
-            self.mistake(self.at_gres(index).wrong(effect, text), Cure::Lines(cure));
+            self.mistake(Place::Gres(index).wrong(effect, text), Cure::Lines(cure));
         }
     }
 
@@ -148,7 +148,7 @@ impl<'a> Judge<'a> {
         let missing = entries.iter().find(|entry| entry.files.is_empty());
         if let Some(setting) = setting.filter(|setting| setting.is_unknown()) {
             let (at, text) = (
-                self.at_gres(setting.line),
+                Place::Gres(setting.line),
                 format!("Slurm {} knows no AutoDetect={}", self.version, Text::from(setting.value)),
             );
             match missing {
@@ -167,7 +167,7 @@ impl<'a> Judge<'a> {
             (entries.iter().filter(with_file).count(), entries.iter().filter(|it| it.kind == entry.kind).count());
         let of_type = entry.kind.map(|kind| format!(" of type {}", Text::from(kind))).unwrap_or_default();
         let text = format!("Gres= declares {}{of_type}, and gres.conf has a File= for {has}", counted(wants, "GPU"));
-        let at = self.at_entry(entry);
+        let at = entry.place();
         let surplus = self.probed.map(|it| it.devices.len()).filter(|&found| found < entries.len());
         if self.version < Version::GPUS_NEED_FILES && surplus.is_none() && listed.iter().all(|it| it.files.is_empty()) {
             return self.add(at.says(Verdict::Advice, text + ", so jobs are not told which is theirs"));
@@ -204,7 +204,7 @@ impl<'a> Judge<'a> {
 
     /// An entry with a file is the device that has it. One without takes any device of its type, or is dropped.
     fn detect(&mut self, setting: Setting, detector: Detector, probed: &Probed, entries: &mut [Entry<'a>]) {
-        let (at, at_gres) = (self.at_key("Gres"), self.at_gres(setting.line));
+        let (at, at_gres) = (Place::Key("Gres"), Place::Gres(setting.line));
         let Some(vendor) = detector.vendor() else {
             return self
                 .add(at_gres.says(Verdict::Unchecked, "a report does not tell of the devices that this detects"));
@@ -257,14 +257,14 @@ impl<'a> Judge<'a> {
             };
             return match found.is_empty() && !probed.devices.is_empty() {
                 true => self.mistake(at_gres.wrong(Effect::Drained, text), self.other_detector(setting)),
-                false => self.mistake(self.at_entry(entry).wrong(Effect::Drained, text), Cure::Relist),
+                false => self.mistake(entry.place().wrong(Effect::Drained, text), Cure::Relist),
             };
         }
         if let Some(entry) =
             entries.iter().find(|it| !it.is_detected && it.device().is_some_and(|it| found.contains(&it)))
         {
             let text = "its Type= or File= is not as slurmd detects it, so the GPU gets no cores or links from there";
-            self.add(self.at_entry(entry).says(Verdict::Advice, text));
+            self.add(entry.place().says(Verdict::Advice, text));
         }
         if entries.iter().any(|it| it.kind.is_some() && it.line.is_none())
             && !devices.iter().all(|it| has_detected_name(it))
@@ -307,7 +307,7 @@ impl<'a> Judge<'a> {
         };
         if entries.len() > 1 && self.version >= Version::GRES_FLAGS {
             let finding =
-                self.at_gres(index).wrong(Effect::OtherHardware, "with Flags=CountOnly, no job is told its GPU");
+                Place::Gres(index).wrong(Effect::OtherHardware, "with Flags=CountOnly, no job is told its GPU");
             self.mistake(finding, Cure::Lines(self.lines.with_gres(|_, line| Some(without(&line.pairs)))));
         }
     }
@@ -320,7 +320,7 @@ impl<'a> Judge<'a> {
             let links: Option<Vec<i64>> =
                 list.1.split(',').filter(|it| !it.is_empty()).map(|it| it.parse().ok()).collect();
             let own = |links: &Vec<i64>| links.iter().positions(|&it| it == -1).exactly_one().ok();
-            let at = self.at_entry(entry);
+            let at = entry.place();
             match links.filter(|links| links.iter().all(|it| (-2..1024).contains(it)) && own(links).is_some()) {
                 None => self.add(
                     at.says(Verdict::Advice, "Links= is ignored: it needs numbers, and one -1 for the GPU itself"),
@@ -350,11 +350,11 @@ impl<'a> Judge<'a> {
     }
 
     fn check_unused(&mut self, listed: &[Entry], entries: &[Entry]) {
-        let (at, declared) = (self.at_key("Gres"), counted(entries.len(), "GPU"));
+        let (at, declared) = (Place::Key("Gres"), counted(entries.len(), "GPU"));
         let found = self.probed.map_or(0, |probed| probed.devices.len());
-        let named = listed.iter().find(|entry| entry.line.is_some_and(|index| self.lines.gres[index].is_named));
-        if let Some(entry) = named.filter(|_| self.lines.declared("gpu").is_empty() && found > 0) {
-            let text = format!("{} lists GPUs for the node, and this line has none in Gres=", self.at_entry(entry));
+        let is_named = listed.iter().any(|entry| entry.line.is_some_and(|index| self.lines.gres[index].is_named));
+        if is_named && self.lines.declared("gpu").is_empty() && found > 0 {
+            let text = "gres.conf lists GPUs for the node, and Gres= has none";
             self.mistake(at.wrong(Effect::JobsRefused, text), Cure::Relist);
         } else if listed.len() > entries.len() {
             self.add(at.says(

@@ -2,10 +2,24 @@
 
 use super::{lines::Lines, probed::Probed};
 use crate::scheduler::slurm::{
-    finding::{Finding, Location},
-    site::{NodeLine, Site},
+    finding::{At, Finding},
+    site::Site,
     version::Version,
 };
+
+/// Where in a node's [`Lines`] a finding is. So it holds for all nodes with such lines, wherever those stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Node,
+    /// The line from which the node has this key.
+    Key(&'static str),
+    /// The last from which it has a key for its processors.
+    Grid,
+    /// In [`Lines::gres`].
+    Gres(usize),
+}
+
+impl At for Place {}
 
 /// What to change for a mistake.
 pub enum Cure {
@@ -21,43 +35,26 @@ pub enum Cure {
 pub struct Judge<'a> {
     pub site: &'a Site,
     pub version: Version,
-    pub line: &'a NodeLine,
     pub lines: &'a Lines,
     /// `None` without a report, which leaves the checks of the files against each other.
     pub probed: Option<&'a Probed<'a>>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Finding<Place>>,
     /// Of the first mistake that has one.
     pub cure: Cure,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(
-        site: &'a Site,
-        version: Version,
-        line: &'a NodeLine,
-        lines: &'a Lines,
-        probed: Option<&'a Probed>,
-    ) -> Self {
-        Self { site, version, line, lines, probed, findings: Vec::new(), cure: Cure::None }
+    pub fn new(site: &'a Site, version: Version, lines: &'a Lines, probed: Option<&'a Probed>) -> Self {
+        Self { site, version, lines, probed, findings: Vec::new(), cure: Cure::None }
     }
 
-    /// Where the node gets this key from.
-    pub fn at_key(&self, key: &str) -> &'a Location {
-        self.line.inherits(key).map_or(&self.line.at, |position| &self.site.slurm.lines[position].at)
-    }
-
-    pub fn at_gres(&self, index: usize) -> Location {
-        let origin = self.lines.gres[index].origin;
-        origin.map_or_else(|| Location::of_file("gres.conf"), |position| self.site.gres.lines[position].at.clone())
-    }
-
-    pub fn add(&mut self, finding: Finding) {
+    pub fn add(&mut self, finding: Finding<Place>) {
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
     }
 
-    pub fn mistake(&mut self, finding: Finding, cure: Cure) {
+    pub fn mistake(&mut self, finding: Finding<Place>, cure: Cure) {
         if matches!(self.cure, Cure::None) {
             self.cure = cure;
         }

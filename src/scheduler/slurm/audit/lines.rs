@@ -4,23 +4,25 @@ use itertools::Itertools;
 
 use crate::scheduler::slurm::{
     pairs::{Pairs, items, resources_in},
+    shape::GRID_KEYS,
     site::{NodeLine, Site},
 };
 
+const JUDGED_KEYS: [&str; 5] = ["Gres", "Parameters", "RestrictedCoresPerGPU", "CpuSpecList", "TmpDisk"];
 pub const FILE_KEYS: [&str; 3] = ["MultipleFiles", "File", "Files"];
 pub const CORE_KEYS: [&str; 2] = ["Cores", "CPUs"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lines {
-    /// With the defaults that hold for it.
+    /// The keys that matter here, with the defaults that hold for them.
     pub node: Pairs,
-    /// In the order in which slurmd takes them.
+    /// In the order in which slurmd takes them: first those that name no node.
     pub gres: Vec<GresLine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GresLine {
-    /// The position of the site's line in whose place it stands. `None` for one that is added.
+    /// In the place of which of the node's lines it stands, counted as in the file. `None` for one that is added.
     pub origin: Option<usize>,
     /// It has a `NodeName=`, which is not in `pairs`.
     pub is_named: bool,
@@ -38,24 +40,30 @@ impl GresLine {
 }
 
 impl Lines {
-    /// A line that names no node may be in a gres.conf that only some nodes get. So it is left out where the node has
-    /// no such resource, unless the controller ships the file.
-    pub fn of(site: &Site, line: &NodeLine, name: &str) -> Self {
-        let mut lines = Self { node: line.effective.clone(), gres: Vec::new() };
-        for position in site.gres_positions(name) {
-            let written = &site.gres.lines[position].pairs;
-            let is_named = written.get("NodeName").is_some();
-            let resource = written.get("Name").unwrap_or("gpu");
-            let is_declared = |item: &str| item.split(':').next().is_some_and(|it| it.eq_ignore_ascii_case(resource));
-            let is_shipped = site.is_configless() && written.get("Name").is_some();
-            let is_known = written.get("Name").is_none() || site.settings.has("GresTypes", resource);
-            let has_some = lines.node.get("Gres").is_some() && !is_known;
-            if is_named || is_shipped || has_some || lines.node.list("Gres").any(is_declared) {
-                let pairs = if is_named { written.without(&["NodeName"]) } else { written.clone() };
-                lines.gres.push(GresLine { origin: Some(position), is_named, pairs });
-            }
-        }
-        lines
+    /// `gres` has the node's lines in the order of the file. Those that name no node may be in a gres.conf that only some
+    /// nodes get. So they are left out for a node that takes none of its resources from that, unless the controller
+    /// ships it.
+    pub fn of(site: &Site, line: &NodeLine, gres: &[&Pairs]) -> Self {
+        let node = line.effective.only(&[&GRID_KEYS[..], &JUDGED_KEYS].concat());
+        let is_named = |pairs: &Pairs| pairs.get("NodeName").is_some();
+        let is_needed = |pairs: &&Pairs| {
+            let resource = pairs.get("Name").unwrap_or("gpu");
+            node.list("Gres").any(|item| item.split(':').next().is_some_and(|it| it.eq_ignore_ascii_case(resource)))
+        };
+        let has_file = gres.iter().any(is_needed);
+        let is_read =
+            |pairs: &Pairs| has_file || is_named(pairs) || (site.is_configless() && pairs.get("Name").is_some());
+        let line = |(origin, pairs): (usize, &&Pairs)| GresLine {
+            origin: Some(origin),
+            is_named: is_named(pairs),
+            pairs: pairs.without(&["NodeName"]),
+        };
+        let gres = gres.iter().enumerate().filter(|it| is_read(it.1)).map(line).sorted_by_key(|line| line.is_named);
+        Self { gres: gres.collect(), node }
+    }
+
+    pub fn of_resource(&self, name: &str) -> impl Iterator<Item = &Pairs> {
+        self.gres.iter().filter(move |line| line.name() == Some(name)).map(|line| &line.pairs)
     }
 
     /// The types and counts that `Gres=` gives a resource, each type once.

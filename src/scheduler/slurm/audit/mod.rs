@@ -7,6 +7,7 @@ mod cores;
 mod detection;
 mod gpus;
 mod judge;
+mod judgement;
 mod lines;
 pub mod patch;
 mod placement;
@@ -21,71 +22,80 @@ use std::{collections::HashMap, rc::Rc};
 
 use itertools::Itertools;
 
-use judge::{Cure, Judge};
+use judge::{Judge, Place};
+use judgement::Judgement;
 use lines::{FILE_KEYS, GresLine, Lines};
 use probed::Probed;
-use relist::{Depth, relist};
 
 use super::{
     definition::Dialect,
-    finding::{Finding, Verdict},
-    keys::{GRES_KEYS, bad_keys},
+    finding::{At, Finding, Location, Verdict},
     managed::POSITIONAL_KEYS,
     pairs::{Pairs, hosts},
-    shape::Grid,
+    shape::GRID_KEYS,
     site::{NodeLine, Site},
+    source::Line,
     version::Version,
 };
 use crate::{
-    hardware::{ModelKey, Text, counted},
+    hardware::{ModelKey, Text},
     scheduler::DesiredNode,
 };
 
 /// Nodes on one line whose memory is within this share of the least get one `RealMemory`.
 const MEMORY_SPREAD: u64 = 20;
-const NO_CURE: &str = "the files do not tell what was meant";
 
 /// A node that the site defines, by Slurm's name for it, with its hardware if that is known.
 pub type Subject<'a> = (&'a str, Option<&'a DesiredNode>);
 
 /// One node's. Nothing in it names the node, so that nodes with the same mistakes get one set of right lines.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Audit {
-    alike: Rc<Shared>,
+    alike: Rc<Located>,
     memory: Option<Finding>,
     real_memory: Option<u64>,
 }
 
-/// What holds for all nodes of one model that read the same lines.
-#[derive(Debug, PartialEq, Eq)]
-struct Shared {
+/// What holds for all nodes of one model that read the very same lines.
+struct Located {
     findings: Vec<Finding>,
-    /// The lines as they are and as they should be, if those differ. `Err` says why there is no safe cure.
-    cure: Result<Option<(Lines, Lines)>, String>,
+    /// Of their lines in gres.conf.
+    positions: Vec<usize>,
+    judgement: Rc<Judgement>,
 }
 
 /// Gives one audit for each subject.
 pub fn of(subjects: &[Subject], site: &Site, dialect: Dialect) -> Vec<Audit> {
-    let (mut models, mut alike) = (HashMap::new(), HashMap::new());
-    let mut audits = Vec::new();
+    let (mut models, mut judgements, mut located) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let (version, mut audits) = (dialect.version, Vec::new());
     for &(name, node) in subjects {
         let (index, model) = (site.nodes[name], node.map(|node| ModelKey::of(&node.hardware)));
         let line = &site.node_lines[index];
-        let shared = alike.entry((model, index, site.gres_positions(name).collect_vec())).or_insert_with(|| {
-            let probed = node.map(|node| {
-                let key = (model, line.effective.get("Parameters"));
-                &*models.entry(key).or_insert_with(|| Probed::of(node, &line.effective, dialect))
+        let alike = located.entry((model, index, site.gres_positions(name).collect_vec())).or_insert_with_key(|key| {
+            let lines =
+                Lines::of(site, line, &key.2.iter().map(|&position| &site.gres.lines[position].pairs).collect_vec());
+            let judgement = judgements.entry((model, lines)).or_insert_with_key(|(_, lines)| {
+                let probed = node.map(|node| {
+                    let key = (model, line.effective.get("Parameters"));
+                    &*models.entry(key).or_insert_with(|| Probed::of(node, &line.effective, dialect))
+                });
+                Rc::new(Judgement::of(site, version, lines, probed))
             });
-            Rc::new(Shared::of(site, dialect.version, line, name, probed))
+            Rc::new(Located::of(site, line, key.2.clone(), judgement.clone(), node))
         });
         let lines = Lines { node: line.effective.clone(), gres: Vec::new() };
         let sizes = node.and_then(|node| node.identity.memory_mib.zip(node.usable_memory_mib()));
-        let judge = Judge::new(site, dialect.version, line, &lines, None);
-        let memory = sizes.and_then(|(total, usable)| judge.check_memory(total, usable));
-        audits.push(Audit { alike: shared.clone(), memory, real_memory: None });
+        let memory =
+            sizes.and_then(|(total, usable)| Judge::new(site, version, &lines, None).check_memory(total, usable));
+        let memory = memory.map(|finding| finding.moved(at_key(site, line, "RealMemory").clone()));
+        audits.push(Audit { alike: alike.clone(), memory, real_memory: None });
     }
     share_real_memory(subjects, site, &mut audits);
     audits
+}
+
+fn at_key<'a>(site: &'a Site, line: &'a NodeLine, key: &str) -> &'a Location {
+    line.inherits(key).map_or(&line.at, |position| &site.slurm.lines[position].at)
 }
 
 /// Memory differs a little between like nodes, and that is no reason to split their line.
@@ -105,88 +115,36 @@ fn share_real_memory(subjects: &[Subject], site: &Site, audits: &mut [Audit]) {
     }
 }
 
-impl Shared {
-    fn of(site: &Site, version: Version, line: &NodeLine, name: &str, probed: Option<&Result<Probed, String>>) -> Self {
-        let (lines, unexpressed) = (Lines::of(site, line, name), probed.and_then(|it| it.as_ref().err()));
-        let probed = probed.and_then(|it| it.as_ref().ok());
-        // A line that cannot be read looks like one that is missing.
-        let has_typo = |line: &GresLine| bad_keys(&line.pairs, GRES_KEYS, version).next().is_some();
-        if !site.gres.is_whole() || lines.gres.iter().any(has_typo) {
-            let doubt = line
-                .at
-                .says(Verdict::Unchecked, "it is not compared with the hardware until all of gres.conf can be read");
-            return Self { findings: vec![doubt], cure: Ok(None) };
-        }
-        let mut judge = examine(site, version, line, &lines, probed);
-        if let Some(cause) = unexpressed {
-            judge.add(line.at.says(Verdict::Unchecked, format!("it is not compared with the hardware: {cause}")));
-        }
-        if let Some(probed) = probed {
-            let unread = site.gres_positions(name).filter(|&it| lines.gres.iter().all(|line| line.origin != Some(it)));
-            let mut unread = unread.map(|position| &site.gres.lines[position]);
-            let lacks = |pairs: &Pairs| {
-                pairs.has("Name", "gpu") && pairs.any_of(&FILE_KEYS).is_some() && probed.devices.is_empty()
-            };
-            if let Some(common) = unread.find(|line| lacks(&line.pairs)) {
-                let text = "the line names no node, so slurmd stops on any node without these GPUs that has this file";
-                judge.add(
-                    common
-                        .at
-                        .says(Verdict::Unchecked, text)
-                        .then("Give it a NodeName=, unless only GPU nodes get the file"),
-                );
+impl Located {
+    fn of(
+        site: &Site,
+        line: &NodeLine,
+        positions: Vec<usize>,
+        judgement: Rc<Judgement>,
+        node: Option<&DesiredNode>,
+    ) -> Self {
+        let gres = &judgement.lines.gres;
+        let at = |place| match place {
+            Place::Node => &line.at,
+            Place::Key(key) => at_key(site, line, key),
+            Place::Grid => {
+                let given = GRID_KEYS.into_iter().filter(|key| line.effective.get(key).is_some());
+                let last = given.max_by_key(|key| line.inherits(key).unwrap_or(line.position));
+                last.map_or(&line.at, |key| at_key(site, line, key))
             }
-            probed.advice.iter().for_each(|advice| judge.add(line.at.says(Verdict::Advice, advice)));
-        }
-        let cure = if judge.has_mistakes() { cure(&judge).map(|right| Some((lines.clone(), right))) } else { Ok(None) };
-        let mut findings = judge.findings;
-        if probed.is_some() && cure == Ok(None) {
-            let gpus = Some(lines.declared_count("gpu")).filter(|&count| count > 0);
-            let gpus = gpus.map(|count| format!(" and {}", counted(count, "GPU"))).unwrap_or_default();
-            findings.push(line.at.says(Verdict::Right, format!("it declares {}{gpus}", Grid::of_line(&lines.node))));
-        }
-        Self { findings, cure }
-    }
-}
-
-fn examine<'a>(
-    site: &'a Site,
-    version: Version,
-    line: &'a NodeLine,
-    lines: &'a Lines,
-    probed: Option<&'a Probed>,
-) -> Judge<'a> {
-    let mut judge = Judge::new(site, version, line, lines, probed);
-    probed.into_iter().for_each(|probed| judge.check_processors(probed));
-    judge.check_detectors_agree();
-    if let Some(records) = judge.read_records() {
-        let gpus = judge.list_gpus(&records);
-        judge.check_placement(&gpus);
-        judge.check_shares(&records, &gpus);
-    }
-    judge
-}
-
-/// Cures one mistake at a time, until the same judgement finds none.
-fn cure(first: &Judge) -> Result<Lines, String> {
-    let mut lines = first.lines.clone();
-    // A cure may be needed for each line, and a few for all.
-    for _ in 0..2 * lines.gres.len().min(64) + 16 {
-        let judge = examine(first.site, first.version, first.line, &lines, first.probed);
-        let Some(mistake) = judge.findings.iter().find(|finding| finding.is_wrong()) else { return Ok(lines) };
-        let depths = match &judge.cure {
-            Cure::Relist => &[Depth::InPlace, Depth::WithoutDetection][..],
-            Cure::Reorder => &[Depth::InPciOrder, Depth::WithoutDetection],
-            Cure::Lines(_) | Cure::None => &[],
+            Place::Gres(index) => gres[index].origin.map_or(&line.at, |origin| &site.gres.lines[positions[origin]].at),
         };
-        let given = if let Cure::Lines(right) = &judge.cure { Some(Ok(right.clone())) } else { None };
-        let mut tries = given.into_iter().chain(depths.iter().map(|&depth| relist(&judge, depth)));
-        let stuck =
-            || Err(mistake.next_step.as_ref().map_or(NO_CURE.into(), |step| format!("it takes a decision. {step}")));
-        let next = tries.find(|next| next.as_ref() != Ok(&lines)).unwrap_or_else(stuck)?;
-        lines = next;
+        let mut findings = judgement.findings.iter().map(|it| it.moved(at(it.at).clone())).collect_vec();
+        let unread = positions.iter().enumerate().filter(|it| gres.iter().all(|line| line.origin != Some(it.0)));
+        let has_gpu_files = |it: &&Line| it.pairs.has("Name", "gpu") && it.pairs.any_of(&FILE_KEYS).is_some();
+        let common = unread.map(|(_, &position)| &site.gres.lines[position]).find(has_gpu_files);
+        if let Some(common) = common.filter(|_| node.is_some_and(|node| node.hardware.gpus.is_empty())) {
+            let text = "the line names no node, so slurmd stops on any node without these GPUs that has this file";
+            let next_step = "Give it a NodeName=, unless only GPU nodes get the file";
+            findings.push(common.at.says(Verdict::Unchecked, text).then(next_step));
+        }
+        Self { findings, positions, judgement }
     }
-    Err(NO_CURE.into())
 }
 
 impl Audit {
@@ -201,7 +159,7 @@ impl Audit {
 
     /// Why its mistakes have no safe cure.
     pub fn obstacle(&self) -> Option<&str> {
-        self.alike.cure.as_ref().err().map(String::as_str)
+        self.alike.judgement.cure.as_ref().err().map(String::as_str)
     }
 
     /// Audits that are equal in this have the same cure.
@@ -209,16 +167,16 @@ impl Audit {
         (Rc::as_ptr(&self.alike) as usize, self.real_memory)
     }
 
-    fn cured(&self) -> Option<&(Lines, Lines)> {
-        self.alike.cure.as_ref().ok()?.as_ref()
+    /// The node's lines as they are, and as they are to be.
+    fn lines(&self) -> (&Lines, &Lines) {
+        let judgement = &self.alike.judgement;
+        (&judgement.lines, judgement.cure.as_ref().unwrap_or(&judgement.lines))
     }
 
     /// The keys of the node's line that are to change, with their new values.
     fn node_changes(&self) -> Pairs {
-        let changed = self
-            .cured()
-            .map(|(old, new)| new.node.iter().filter(|&(key, value)| old.node.get(key) != Some(value)).collect());
-        let changed: Pairs = changed.unwrap_or_default();
+        let (old, new) = self.lines();
+        let changed: Pairs = new.node.iter().filter(|&(key, value)| old.node.get(key) != Some(value)).collect();
         self.real_memory.map_or(changed.clone(), |mib| changed.and("RealMemory", mib))
     }
 
@@ -231,15 +189,12 @@ impl Audit {
         let node =
             changes.map(|changes| format!("right line for {}: NodeName={list} {}", line.at, written.with(&changes)));
         let named = if version >= Version::GRES_NODE_NAME { format!("NodeName={list} ") } else { String::new() };
-        let gres = self.cured().into_iter().flat_map(|(old, new)| {
-            let of = |lines: &'_ Lines, name: Option<&str>| {
-                lines.gres.iter().filter(|it| it.name() == name).map(|it| it.pairs.clone()).collect_vec()
-            };
-            let is_shown = move |line: &&GresLine| {
-                of(old, line.name()) != of(new, line.name()) && (line.name().is_some() || !old.gres.contains(line))
-            };
-            new.gres.iter().filter(is_shown)
-        });
+        let (old, new) = self.lines();
+        let is_changed = |line: &&GresLine| match line.name() {
+            Some(name) => old.of_resource(name).ne(new.of_resource(name)),
+            None => !old.gres.contains(line),
+        };
+        let gres = new.gres.iter().filter(is_changed);
         let gres = gres.map(|line| format!("right line for gres.conf: {named}{}", line.pairs));
         node.into_iter().chain(gres).map(|line| Text::line(&line, usize::MAX)).collect()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::{Audit, Subject, lines::Lines};
+use super::{Audit, Subject};
 use crate::scheduler::slurm::{
     finding::{Location, Rewrite},
     managed::POSITIONAL_KEYS,
@@ -98,13 +98,12 @@ fn in_order(names: &[&str]) -> String {
 fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
     // For each place, what each node that reads it wants there. `None` is the end of the file.
     let mut wishes: BTreeMap<Option<usize>, Vec<(&str, Vec<Pairs>)>> = BTreeMap::new();
-    for (line, name) in site.node_lines.iter().flat_map(|line| line.names.iter().map(move |name| (line, name.as_str())))
-    {
-        let as_written = || Lines::of(site, line, name);
-        let (old, new) = audits[name].cured().cloned().unwrap_or_else(|| (as_written(), as_written()));
+    for name in site.node_lines.iter().flat_map(|line| &line.names).map(String::as_str) {
+        let (old, new) = audits[name].lines();
         for origin in old.gres.iter().map(|line| line.origin).chain([None]) {
             let wanted = new.gres.iter().filter(|line| line.origin == origin).map(|line| line.pairs.clone());
-            wishes.entry(origin).or_default().push((name, wanted.collect()));
+            let position = origin.map(|origin| audits[name].alike.positions[origin]);
+            wishes.entry(position).or_default().push((name, wanted.collect()));
         }
     }
     let added = grouped(wishes.remove(&None).unwrap_or_default().into_iter());

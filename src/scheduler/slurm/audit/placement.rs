@@ -8,7 +8,7 @@ use super::{
     cores::Affinity,
     detection::Setting,
     gpus::Entry,
-    judge::{Cure, Judge},
+    judge::{Cure, Judge, Place},
     probed::{Identity, Probed},
     processors::Grids,
     types::{Truth, truth},
@@ -19,7 +19,7 @@ use crate::{
         definition::CONSTRAIN_DEVICES,
         detector::Detector,
         devices::MINORS_OUT_OF_ORDER,
-        finding::{Effect, Finding, Verdict},
+        finding::{At, Effect, Finding, Verdict},
         pairs::core_list,
         version::Version,
     },
@@ -46,7 +46,7 @@ impl Judge<'_> {
                 match untrue.filter(|_| is_of_cores && finding.is_wrong()) {
                     _ if !finding.is_wrong() => self.add(finding),
                     Some(probed) => {
-                        let text = format!("{}. Cores count by {}, which is not true", finding.text, self.line.at);
+                        let text = format!("{}. Cores count by the node's line, which is not true", finding.text);
                         self.mistake(Finding { text, ..finding }, Cure::Lines(self.with_real_grid(probed)));
                     }
                     None => self.mistake(finding, Cure::Relist),
@@ -64,8 +64,8 @@ impl Judge<'_> {
     }
 
     /// All that there is to say of the entry if it is this device.
-    pub fn remarks(&self, entry: &Entry, device: Option<usize>, entries: &[Entry]) -> Vec<Finding> {
-        let (at, grids, mut remarks) = (self.at_entry(entry), Grids::of(self), Vec::new());
+    pub fn remarks(&self, entry: &Entry, device: Option<usize>, entries: &[Entry]) -> Vec<Finding<Place>> {
+        let (at, grids, mut remarks) = (entry.place(), Grids::of(self), Vec::new());
         let mut affinity = entry.pairs(self.lines).and_then(|pairs| Affinity::written(pairs, grids, self.version));
         let Some((probed, device)) = self.probed.zip(device) else {
             // Detection may put other cores in their place.
@@ -105,7 +105,7 @@ impl Judge<'_> {
                 remarks.push(at.wrong(Effect::Drained, text));
                 return remarks;
             }
-            at = Setting::of(self.lines, self.version).map_or(at, |setting| self.at_gres(setting.line));
+            at = Setting::of(self.lines, self.version).map_or(at, |setting| Place::Gres(setting.line));
             affinity = Some(Affinity::detected(&probed.localities[entry.device().unwrap_or(device)]));
         }
         match affinity {
@@ -142,7 +142,8 @@ impl Judge<'_> {
             if fitting.len() < candidates(entry).len() {
                 let text = "the report has no minors, so it does not tell which GPUs these files are";
                 self.add(
-                    self.at_entry(entry)
+                    entry
+                        .place()
                         .says(Verdict::Unchecked, text)
                         .then("`hwmuster --probe --format json` on the node does"),
                 );
@@ -171,10 +172,7 @@ impl Judge<'_> {
             vendor == Vendor::Nvidia || (self.version >= Version::INDEX_IN_LIST && !probed.may_have_partitions(vendor))
         };
         let needs_cgroup = |entry: &Entry, cause: String| {
-            (
-                self.at_entry(entry).wrong(Effect::OtherHardware, cause).then(format!("Set {CONSTRAIN_DEVICES}")),
-                Cure::None,
-            )
+            (entry.place().wrong(Effect::OtherHardware, cause).then(format!("Set {CONSTRAIN_DEVICES}")), Cure::None)
         };
         let used = self.by_position(probed, entries);
         let stray = used.iter().position(|device| device.is_none_or(|device| !listed.contains(&device)));
@@ -235,7 +233,7 @@ impl Judge<'_> {
         } else {
             return;
         };
-        self.mistake(self.at_key(key).wrong(Effect::Drained, format!("it has {key}={count}, and {text}")), Cure::None);
+        self.mistake(Place::Key(key).wrong(Effect::Drained, format!("it has {key}={count}, and {text}")), Cure::None);
     }
 }
 

@@ -1,15 +1,15 @@
 //! Compares the processors and the memory in a node's line with the hardware.
 
 use super::{
-    judge::{Cure, Judge},
+    judge::{Cure, Judge, Place},
     lines::Lines,
     probed::Probed,
 };
 use crate::{
     hardware::CpuSet,
     scheduler::slurm::{
-        finding::{Effect, Finding, Verdict},
-        shape::{GRID_KEYS, Grid},
+        finding::{At, Effect, Finding, Verdict},
+        shape::Grid,
         version::Version,
     },
 };
@@ -30,7 +30,9 @@ impl Grids {
         let real = judge.probed.map_or(written, |probed| probed.shape.grid);
         let setting = judge.overriding_setting();
         let declared = if setting == Some("FastSchedule=0") { real } else { written };
-        let is_regrouped = declared.cores() == real.cores() && !is_flat(declared, real);
+        let is_regrouped = judge.version < Version::KEEPS_DECLARED_SOCKETS
+            && declared.cores() == real.cores()
+            && !is_flat(declared, real);
         let is_replaced = setting.is_none() && (declared.cpus > real.cpus || is_regrouped);
         Self { declared, registered: if is_replaced { real } else { declared }, real }
     }
@@ -53,8 +55,7 @@ fn is_flat(declared: Grid, real: Grid) -> bool {
 impl Judge<'_> {
     pub fn check_processors(&mut self, probed: &Probed) {
         let (declared, real) = (Grid::of_line(&self.lines.node), probed.shape.grid);
-        let keys = || GRID_KEYS.into_iter().filter(|key| self.lines.node.get(key).is_some());
-        let at = keys().map(|key| self.at_key(key)).max().unwrap_or(&self.line.at);
+        let at = Place::Grid;
         let differs = format!("it declares {declared}, and the node has {real}");
         let is_true = probed.shape_like(declared).is_some();
         match self.overriding_setting() {
@@ -70,7 +71,7 @@ impl Judge<'_> {
             None => self.add(at.says(Verdict::Advice, differs)),
         }
         if self.lines.node.number("TmpDisk").is_some_and(|size| size > 0) && self.overriding_setting().is_none() {
-            self.add(self.at_key("TmpDisk").says(Verdict::Unchecked, "a report does not tell the size of TmpDisk"));
+            self.add(Place::Key("TmpDisk").says(Verdict::Unchecked, "a report does not tell the size of TmpDisk"));
         }
     }
 
@@ -99,8 +100,8 @@ impl Judge<'_> {
     }
 
     /// Apart from the other checks, since nodes that are otherwise alike differ in this.
-    pub fn check_memory(&self, total: u64, usable: u64) -> Option<Finding> {
-        let (at, settings) = (self.at_key("RealMemory"), &self.site.settings);
+    pub fn check_memory(&self, total: u64, usable: u64) -> Option<Finding<Place>> {
+        let (at, settings) = (Place::Key("RealMemory"), &self.site.settings);
         let Some(mib) = self.lines.node.number("RealMemory").map(|mib| mib as u64) else {
             let is_dealt = settings.list("SelectTypeParameters").any(|it| it.to_lowercase().ends_with("memory"));
             let is_dealt = is_dealt && self.overriding_setting() != Some("FastSchedule=0");

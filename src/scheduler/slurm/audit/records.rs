@@ -3,13 +3,14 @@
 use itertools::Itertools;
 
 use super::{
-    judge::{Cure, Judge},
+    detection::Setting,
+    judge::{Cure, Judge, Place},
     lines::FILE_KEYS,
 };
 use crate::{
     hardware::{Text, counted},
     scheduler::slurm::{
-        finding::{Effect, Verdict},
+        finding::{At, Effect, Verdict},
         lint::GPU_RESOURCES,
         pairs::{FILE_LIMIT, Pairs, count, is_among, items, paths},
         version::Version,
@@ -44,7 +45,7 @@ impl<'a> Judge<'a> {
         let records = (0..self.lines.gres.len()).filter_map(|index| self.read_record(index)).collect_vec();
         if records.iter().map(|record| record.devices.len() as u64).sum::<u64>() > 2 * FILE_LIMIT {
             let text = format!("gres.conf lists more than {} files for it", 2 * FILE_LIMIT);
-            self.mistake(self.line.at.wrong(STOPS, text), Cure::None);
+            self.mistake(Place::Node.wrong(STOPS, text), Cure::None);
         }
         self.check_flags(&records);
         let is_read = !self.findings[before..].iter().any(|finding| finding.is_wrong());
@@ -55,7 +56,7 @@ impl<'a> Judge<'a> {
     }
 
     fn check_declaration(&mut self) {
-        let (lines, at) = (self.lines, self.at_key("Gres"));
+        let (lines, at) = (self.lines, Place::Key("Gres"));
         let gres = lines.node.get("Gres").unwrap_or_default();
         for item in items(gres) {
             let (name, rest) = item.split_at(item.find(':').unwrap_or(item.len()));
@@ -81,7 +82,7 @@ impl<'a> Judge<'a> {
     }
 
     fn read_record(&mut self, index: usize) -> Option<Record<'a>> {
-        let (lines, at) = (self.lines, self.at_gres(index));
+        let (lines, at) = (self.lines, Place::Gres(index));
         let pairs = &lines.gres[index].pairs;
         let changed = |pairs: Pairs| Cure::Lines(lines.with_line(index, Some(pairs)));
         let Some(name) = pairs.get("Name") else {
@@ -90,9 +91,13 @@ impl<'a> Judge<'a> {
             }
             return None;
         };
-        if is_among(name, &GPU_RESOURCES) && !GPU_RESOURCES.contains(&name) {
-            let finding = at.wrong(Effect::Drained, format!("Name={name} is in capitals"));
-            self.mistake(finding, changed(pairs.and("Name", name.to_lowercase())));
+        let (written, name) =
+            (name, GPU_RESOURCES.into_iter().find(|it| it.eq_ignore_ascii_case(name)).unwrap_or(name));
+        // Detection puts its own record in the line's place.
+        let detects = name == "gpu" && Setting::of(lines, self.version).is_some_and(|it| it.detector.is_some());
+        if written != name && lines.declared_count(name) > 0 && !detects {
+            let finding = at.wrong(Effect::Drained, format!("Name={written} is in capitals"));
+            self.mistake(finding, changed(pairs.and("Name", name)));
         }
         let mut devices = Vec::new();
         if let Some((key, list)) = pairs.any_of(&FILE_KEYS) {
@@ -139,7 +144,7 @@ impl<'a> Judge<'a> {
             .filter_map(|it| Some((it.line?, it.name)))
             .sorted_by_key(|it| lines.gres[it.0].origin.unwrap_or(usize::MAX));
         for (index, name) in in_order.filter(|_| self.version >= since).collect_vec() {
-            let (text, at) = (lines.gres[index].pairs.get("Flags"), self.at_gres(index));
+            let (text, at) = (lines.gres[index].pairs.get("Flags"), Place::Gres(index));
             let flags =
                 text.map(|text| flags_of(&text.to_lowercase())).filter(|it| !it.is_empty() || !others.is_empty());
             let before = previous.as_ref().filter(|it| it.0 == name).map(|it| &it.1);
@@ -175,7 +180,7 @@ impl<'a> Judge<'a> {
     /// The lines of one resource must all have files or none, and all types or none.
     fn check_agreement(&mut self, name: &str, records: &[&Record]) {
         let first = records[0];
-        let at = self.at_gres(records[records.len() - 1].line.unwrap_or_default());
+        let at = Place::Gres(records[records.len() - 1].line.unwrap_or_default());
         let is_declared = self.lines.declared_count(name) > 0;
         if !self.site.settings.has("GresTypes", name) && !is_declared && !is_among(name, &GPU_RESOURCES) {
             return self.add(
@@ -191,8 +196,7 @@ impl<'a> Judge<'a> {
             }
             None => return,
         };
-        let finding = self
-            .at_gres(odd.line.unwrap_or_default())
+        let finding = Place::Gres(odd.line.unwrap_or_default())
             .wrong(STOPS, format!("some of the node's {} lines {text}", Text::from(name)));
         self.mistake(finding, if name == "gpu" { Cure::Relist } else { Cure::None });
     }

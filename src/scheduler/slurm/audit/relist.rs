@@ -79,13 +79,7 @@ pub fn relist<'a>(judge: &'a Judge<'a>, depth: Depth) -> Result<Lines, String> {
 
 impl<'a> Relister<'a> {
     fn gpu_lines(&self) -> impl Iterator<Item = (usize, &'a Pairs)> + use<'a> {
-        self.judge
-            .lines
-            .gres
-            .iter()
-            .map(|line| &line.pairs)
-            .enumerate()
-            .filter(|(_, pairs)| pairs.get("Name") == Some("gpu"))
+        self.judge.lines.gres.iter().map(|line| &line.pairs).enumerate().filter(|(_, pairs)| pairs.has("Name", "gpu"))
     }
 
     /// The GPUs that the lines list and the node has, each once.
@@ -274,9 +268,10 @@ impl<'a> Relister<'a> {
         let mut gres = Vec::new();
         for (index, line) in old.gres.iter().enumerate() {
             let first = gres.len();
-            match line.name() {
-                Some("gpu") => gres.extend(at(Some(index)).map(|pairs| GresLine { pairs, ..*line })),
-                _ => gres.push(line.clone()),
+            if line.pairs.has("Name", "gpu") {
+                gres.extend(at(Some(index)).map(|pairs| GresLine { pairs, ..*line }));
+            } else {
+                gres.push(line.clone());
             }
             // A line that goes may also have been the node's AutoDetect.
             let detection = line.pairs.only(&["AutoDetect"]);

@@ -4,13 +4,13 @@ use itertools::Itertools;
 
 use super::{
     gpus::Entry,
-    judge::{Cure, Judge},
+    judge::{Cure, Judge, Place},
     records::Record,
 };
 use crate::{
     hardware::Text,
     scheduler::slurm::{
-        finding::{Effect, Verdict},
+        finding::{At, Effect, Verdict},
         lint::GPU_RESOURCES,
         version::Version,
     },
@@ -25,13 +25,13 @@ impl<'a> Judge<'a> {
         }
         for record in records.iter().filter(|it| !GPU_RESOURCES.contains(&it.name) && !it.devices.is_empty()) {
             let text = format!("a report does not tell of the devices of {}", Text::from(record.name));
-            self.add(self.at_gres(record.line.unwrap_or_default()).says(Verdict::Unchecked, text));
+            self.add(Place::Gres(record.line.unwrap_or_default()).says(Verdict::Unchecked, text));
         }
     }
 
     fn check_share(&mut self, name: &str, merged: &[Record], gpus: &[Entry]) {
         let (lines, declared) = (self.lines, self.lines.declared_count(name));
-        let at = merged[0].line.map_or_else(|| self.at_key("Gres").clone(), |index| self.at_gres(index));
+        let at = merged[0].line.map_or_else(|| Place::Key("Gres"), |index| Place::Gres(index));
         if gpus.is_empty() {
             let without = lines.with_declared(name, &[]);
             let without = without.with_gres(|_, line| (line.name() != Some(name)).then(|| line.pairs.clone()));
