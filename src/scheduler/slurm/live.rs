@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{
-    pairs::{Pairs, fold, gpu_count, gpus_in, hosts},
+    pairs::{Pairs, fold, gpu_count, gpus_in, hostlist, hosts},
     shape::Grid,
     tools::Tools,
     version::Version,
@@ -52,6 +52,8 @@ pub struct Live {
     pub asked: Option<BTreeSet<String>>,
     /// The state of each partition.
     pub partitions: HashMap<String, String>,
+    /// The nodes of each partition, as hostlists.
+    members: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -90,6 +92,7 @@ impl Live {
             nodes: HashMap::new(),
             asked: None,
             partitions: HashMap::new(),
+            members: Vec::new(),
         })
     }
 
@@ -130,6 +133,7 @@ impl Live {
         let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
         let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
         self.partitions = partitions.lines().filter_map(state).collect();
+        self.members = partitions.lines().filter_map(|line| Some(field(line, "Nodes")?.to_owned())).collect();
         // From the job list, since a node with a suspended job looks idle.
         let jobs = tools.squeue(&["--states=RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED", "--format=%i %N"])?;
         for (job, list) in jobs.lines().filter_map(|line| line.split_once(' ')) {
@@ -152,6 +156,15 @@ impl Live {
         let port = node.values.get("Port").and_then(|port| port.parse().ok()).unwrap_or(self.slurmd_port);
         let mut addresses = (node.address.as_deref().unwrap_or(name), port).to_socket_addrs().into_iter().flatten();
         addresses.any(|address| TcpStream::connect_timeout(&address, KNOCK).is_ok())
+    }
+
+    /// Whether the controller has the node without a file. 22.05 hides a cloud node that is off, except in its partitions.
+    pub fn has_dynamic(&self, name: &str) -> bool {
+        let is_member = || {
+            name.parse()
+                .is_ok_and(|node| self.members.iter().any(|list| hostlist(list).is_ok_and(|it| it.contains(&node))))
+        };
+        self.nodes.get(name).map_or_else(is_member, LiveNode::is_dynamic)
     }
 
     /// Whether the controller was asked for this node and does not have it.

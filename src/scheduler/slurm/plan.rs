@@ -100,7 +100,8 @@ impl Cluster {
 
     /// What shows in the files alone, if ours were `managed`.
     pub fn lint(&self, managed: &Managed) -> Lint {
-        let is_dynamic = |name: &str| self.live_node(name).is_some_and(|node| node.is_dynamic());
+        let may_have_some = self.site.settings.get("MaxNodeCount").is_some();
+        let is_dynamic = |name: &str| may_have_some && self.live.as_ref().is_ok_and(|live| live.has_dynamic(name));
         let dynamic = if self.live.is_ok() { Dynamic::Are(&is_dynamic) } else { Dynamic::Unknown };
         lint::check(&self.site, managed, dynamic, self.dialect().version)
     }

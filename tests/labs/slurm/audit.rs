@@ -94,6 +94,7 @@ pub fn lines_that_slurm_takes_hold_up_no_write(release: &str) {
     host.write(CONF, host.read(CONF) + &lines);
     let mut slurm = Slurm::init(&host, RESTARTS);
     host.ok(&format!("scontrol create NodeName=n9 State=CLOUD; echo PartitionName=later Nodes=n9 >>{CONF}"));
+    slurm.daemons("restart", "controller");
     slurm.site.start();
     slurm.bring_up(&["n1"], GPU_NODE);
     slurm.fill_gpus("n1", "--cpus-per-gpu=2");

@@ -73,29 +73,38 @@ impl Affinity {
         };
         let sockets = grid.sockets_of(cores).len();
         let is_partial = cores.len() < sockets * grid.cores_per_socket;
-        let bounds = || format!("{} of {}", counted(grid.sockets, "socket"), counted(grid.cores_per_socket, "core"));
         if cores.is_empty() {
             return wrong(Effect::FarSocket, "keeps jobs on no socket".into());
-        } else if is_strict && is_partial {
-            return wrong(Effect::Drained, format!("is part of a socket, with {}", bounds()));
-        } else if version >= Version::ONE_SOCKET && (2..grid.sockets).contains(&sockets) {
-            return wrong(Effect::Drained, format!("is neither one socket nor the whole node, with {}", bounds()));
         }
-
-        let locality = locality?;
-        let given = grids.real_cores(grids.declared.sockets_of(cores).into_iter());
-        let real_sockets = |cores| grids.real.sockets_of(cores).into_iter().map(|it| it as u32).collect::<CpuSet>();
-        let is_far = !given.is_subset(&locality.packages) || !given.intersects(&locality.cores);
-        let (there, here) = (real_sockets(&given), real_sockets(&locality.cores));
-        if is_far && cores.len() == grid.cores() && given.intersects(&locality.cores) {
-            Some((Verdict::Advice, format!("is the whole node, so jobs are not kept on socket {here}")))
-        } else if is_far && there == here {
-            wrong(Effect::FarSocket, format!("has none of the cores {} that are local to its GPUs", locality.cores))
-        } else if is_far {
-            wrong(Effect::FarSocket, format!("puts its GPUs on socket {there}, and they are on socket {here}"))
+        let distance = locality.and_then(|locality| distance(cores, locality, grids));
+        let refusal = if is_strict && is_partial {
+            "is part of a socket"
+        } else if version >= Version::ONE_SOCKET && (2..grid.sockets).contains(&sockets) {
+            "is neither one socket nor the whole node"
         } else {
             let text = format!("is part of a socket, for which Slurm drains the node from {}", Version::WHOLE_SOCKETS);
-            is_partial.then_some((Verdict::Advice, text))
-        }
+            return distance.or(is_partial.then_some((Verdict::Advice, text)));
+        };
+        let far = distance.filter(|it| it.0.effect().is_some()).map(|it| it.1 + ", and ").unwrap_or_default();
+        let bounds = format!("{} of {}", counted(grid.sockets, "socket"), counted(grid.cores_per_socket, "core"));
+        wrong(Effect::Drained, format!("{far}{refusal}, with {bounds}"))
     }
+}
+
+/// Slurm places a job anywhere on the sockets that the cores are in.
+fn distance(cores: &CpuSet, locality: &Locality, grids: Grids) -> Option<(Verdict, String)> {
+    let given = grids.real_cores(grids.declared.sockets_of(cores).into_iter());
+    let has_local = given.intersects(&locality.cores);
+    if has_local && given.is_subset(&locality.packages) {
+        return None;
+    }
+    let real_sockets = |cores| grids.real.sockets_of(cores).into_iter().map(|it| it as u32).collect::<CpuSet>();
+    let (there, here, far) = (real_sockets(&given), real_sockets(&locality.cores), Verdict::Wrong(Effect::FarSocket));
+    Some(if has_local && cores.len() == grids.registered.cores() {
+        (Verdict::Advice, format!("is the whole node, so jobs are not kept on socket {here}"))
+    } else if there == here {
+        (far, format!("has none of the cores {} that are local to its GPUs", locality.cores))
+    } else {
+        (far, format!("puts its GPUs on socket {there}, and they are on socket {here}"))
+    })
 }

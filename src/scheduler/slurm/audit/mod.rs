@@ -138,8 +138,9 @@ impl Located {
         let unread = positions.iter().enumerate().filter(|it| gres.iter().all(|line| line.origin != Some(it.0)));
         let has_gpu_files = |it: &&Line| it.pairs.has("Name", "gpu") && it.pairs.any_of(&FILE_KEYS).is_some();
         let common = unread.map(|(_, &position)| &site.gres.lines[position]).find(has_gpu_files);
-        if let Some(common) = common.filter(|_| node.is_some_and(|node| node.hardware.gpus.is_empty())) {
-            let text = "the line names no node, so slurmd stops on any node without these GPUs that has this file";
+        if let Some(common) = common.filter(|_| node.is_some()) {
+            let text = "the line names no node. If one that declares no GPU has this file too, its slurmd still reads \
+                        the line, and stops if a file is missing";
             let next_step = "Give it a NodeName=, unless only GPU nodes get the file";
             findings.push(common.at.says(Verdict::Unchecked, text).then(next_step));
         }

@@ -98,13 +98,17 @@ impl Trial<'_> {
         }
         let outcome = self.host.ok("timeout 60 /labs/slurm/outcome.sh");
         let failure = FAILURES.into_iter().find(|failure| outcome.starts_with(failure));
-        let is_unbound =
-            findings.iter().any(|it| it["verdict"] == "advice" && it["message"].as_str().unwrap().contains("not kept"));
+        let says = |verdict, text| {
+            findings.iter().any(|it| it["verdict"] == verdict && it["message"].as_str().unwrap().contains(text))
+        };
+        let is_unbound = says("advice", "not kept");
         let harm = if failure.is_none() { self.harm_to_jobs(is_unbound) } else { None };
         let agreed = match (failure, &harm) {
             (Some(failure), _) if foretold == Some(failure) => failure,
             // One mistake can hide another's effect.
             (Some(_), _) if !effects.is_empty() => "fails in another way",
+            // The audit cannot know that the nodes share one gres.conf.
+            (Some("slurmd-stops"), _) if says("unchecked", "names no node") => "unchecked",
             (None, _) if effects.contains(&"misread") => "misread",
             (None, None) if effects.is_empty() => "works",
             (None, Some(_)) if !effects.is_empty() && foretold.is_none() => "harms jobs",
