@@ -37,8 +37,10 @@ simulate:
 bench:
 	scripts/bench.sh $(ONLY)
 
+# `make fuzz ONLY=slurm` picks targets by a part of their name.
 fuzz:
-	HWMUSTER_FUZZ_CASES=$${HWMUSTER_FUZZ_CASES:-100000} cargo test --locked --lib fuzz
+	@scripts/deps.sh build fuzz
+	scripts/fuzz.sh $(ONLY)
 
 fault-run:
 	HWMUSTER_FAULT_ROUNDS=$${HWMUSTER_FAULT_ROUNDS:-48} scripts/test.sh --test labs -- storm

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that are missing for a purpose. None of them is a service.
-#   deps.sh bench|build|lint|package|test...
+#   deps.sh bench|build|fuzz|lint|package|test...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -49,6 +49,7 @@ for purpose in "$@"; do
     install ca-certificates gcc libc6-dev make pkg-config libhwloc-dev libhwloc-plugins libudev-dev
     command -v cargo >/dev/null || install_rust
     ;;
+  fuzz) install g++ ;;
   lint) install git shellcheck ;;
   package)
     mapfile -t more < <(listed packaging/build-packages)
@@ -59,6 +60,6 @@ for purpose in "$@"; do
     install chromium fonts-liberation curl iproute2 mmdebstrap openssl patch debian-archive-keyring "${more[@]}"
     type prometheus promtool &>/dev/null || unpack_prometheus
     ;;
-  *) echo "usage: deps.sh bench|build|lint|package|test..." >&2 && exit 2 ;;
+  *) echo "usage: deps.sh bench|build|fuzz|lint|package|test..." >&2 && exit 2 ;;
   esac
 done

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Installs what the tests need and runs them all. Arguments go to `cargo test`.
+# Installs what the tests need and runs them all. Arguments go to `cargo test`; without any, a
+# short, seeded fuzz run follows.
 # The labs need root: without it, their tests are reported as ignored, and so are those over real machines'
 # topologies without HWMUSTER_MACHINES. With CI=true, an ignored test is a failure.
 set -euo pipefail
@@ -18,4 +19,8 @@ RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) * 2))} cargo test --locked --
 if [ "${CI:-}" = true ] && grep -E '^test result: .* [1-9][0-9]* ignored' "$log"; then
   echo "Tests were ignored, which CI does not allow." >&2
   exit 1
+fi
+if [ $# = 0 ]; then
+  scripts/deps.sh fuzz
+  HWMUSTER_FUZZ_SEED=1 HWMUSTER_FUZZ_RUNS=500 HWMUSTER_FUZZ_OPT_LEVEL=0 scripts/fuzz.sh
 fi

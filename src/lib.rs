@@ -2,6 +2,9 @@
 //!
 //! The interfaces that stay stable are the command line, the report and the HTTP API; see `docs/architecture.md`.
 
+// libFuzzer brings its own `main`.
+#![cfg_attr(fuzzing, no_main)]
+
 mod advice;
 mod affinity;
 mod agent;

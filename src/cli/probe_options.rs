@@ -69,3 +69,10 @@ impl From<PolicyOptions> for Policy {
         Self { cores_per_gpu, reserved_cores, spread_far_cores, memory_headroom, properties, ..Self::default() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzz_property_options, "rack=r 1", |text| property(text).is_ok());
+}

@@ -283,3 +283,62 @@ fn procfs_names_a_whole_gpu_that_a_cgroup_hides() {
     assert_eq!(procfs::mig_instances(root.0.path()), ["gpu3/mig/gi1/ci0"]);
     assert_eq!(completed(true), (GpuState::Lost, None, None));
 }
+
+crate::fuzz::target!(fuzz_hwloc_xml, include_str!("../../tests/data/2-cores-2-gpus.xml"), |text| {
+    super::xml::plain(text).map(|plain| plain.refusal()).is_ok()
+});
+
+/// The files of a GPU at 0000:10:00.0 and a network card at 0000:11:00.0, each with a good text.
+const DEVICE_FILES: [(&str, &str); 19] = [
+    ("10:00.0/vendor", "0x1002"),
+    ("10:00.0/device", "0x74a1"),
+    ("10:00.0/class", "0x120000"),
+    ("10:00.0/numa_node", "1"),
+    ("10:00.0/local_cpulist", "4-7,12-15"),
+    ("10:00.0/product_name", "AMD Instinct MI300X"),
+    ("10:00.0/unique_id", "5d0c"),
+    ("10:00.0/mem_info_vram_total", "206158430208"),
+    ("10:00.0/current_link_speed", "2.5 GT/s PCIe"),
+    ("10:00.0/max_link_speed", "32.0 GT/s PCIe"),
+    ("10:00.0/current_link_width", "8"),
+    ("10:00.0/max_link_width", "16"),
+    ("10:00.0/config", "ab"),
+    ("11:00.0/vendor", "0x15b3"),
+    ("11:00.0/device", "0x101b"),
+    ("11:00.0/class", "0x020700"),
+    ("11:00.0/net/ib0/address", "00:11:22"),
+    ("11:00.0/net/ib0/operstate", "down"),
+    ("11:00.0/infiniband/mlx5_0/ports/1/state", "4: ACTIVE"),
+];
+
+crate::fuzz::target!(fuzz_sysfs, DEVICE_FILES.map(|(_, text)| text).join("\n"), |text| {
+    let root = Root::new().with("0000:10:00.0", &["drm/renderD128/dev= driver>drivers/amdgpu"]);
+    for ((file, _), contents) in DEVICE_FILES.iter().zip(text.lines()) {
+        root.write(format!("sys/bus/pci/devices/0000:{file}"), contents);
+    }
+    let machine = root.machine();
+    join::wiring(&machine);
+    let (hardware, findings) = join(&machine, Some(&no_library()), &[]);
+    !hardware.gpus.is_empty() & Report { hardware, findings, ..sample::report("n", 1, &[0]) }.check().is_ok()
+});
+
+const DRIVER_FILES: &str = "simd_count 4\nlocation_id 1282\ndomain 1\ndrm_render_minor 130\nunique_id 255\n\n\
+    GPU UUID: \t GPU-a\nDevice Minor: \t 3\n\ngpu3/gi1/access 12\ngpu3/gi1/ci0/access 13";
+
+crate::fuzz::target!(fuzz_kfd_and_procfs, DRIVER_FILES, |text| {
+    let ([properties, information, minors], root) = (crate::fuzz::parts(text), Root::new());
+    let mut gpu = Gpu { state: GpuState::Lost, minor: None, ..sample::report("n", 1, &[1]).hardware.gpus.remove(0) };
+    root.write("sys/class/kfd/kfd/topology/nodes/1/properties", properties);
+    root.write(format!("proc/driver/nvidia/gpus/{}/information", gpu.pci), information);
+    procfs::complete(root.0.path(), &mut gpu, &[], |_| true);
+    let instance = MigInstance {
+        profile: "1g.5gb".into(),
+        uuid: None,
+        gpu_instance: 1,
+        compute_instance: 0,
+        memory_mib: None,
+        devices: Vec::new(),
+    };
+    let devices = gpu.minor.and_then(|minor| super::mig::Capabilities::Table(minors.into()).devices(minor, &instance));
+    devices.is_some() & (Kfd::read(root.0.path()).count() == 1)
+});

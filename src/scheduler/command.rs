@@ -31,6 +31,10 @@ pub fn run(command: &mut Command, deadline: Duration) -> Result<Finished> {
 }
 
 pub fn run_with_input(command: &mut Command, input: &str, deadline: Duration) -> Result<Finished> {
+    #[cfg(test)]
+    if let Some(finished) = crate::fuzz::commands::answer(command) {
+        return Ok(finished);
+    }
     let program = command.get_program().to_string_lossy().into_owned();
     // Files rather than pipes: a daemon that the command leaves behind would hold a pipe open.
     let file = || memfd_create("stream", MemfdFlags::CLOEXEC).map(File::from);

@@ -1,6 +1,7 @@
 //! Made-up jobs on made-up nodes.
 
 mod cpus;
+mod fuzz;
 mod gpus;
 mod launchers;
 mod properties;

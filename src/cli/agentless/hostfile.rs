@@ -39,10 +39,9 @@ mod tests {
 
     use super::parse;
 
-    #[test]
-    fn fuzz_host_files() {
-        crate::fuzz::each("# rack 1\r\nn[01-12],login1.example # two\n\ngpu3 gpu4\n", 1, |text| parse(text).is_ok());
-    }
+    crate::fuzz::target!(fuzz_host_files, "# rack 1\r\nn[01-12],login1.example # two\n\ngpu3 gpu4\n", |text| {
+        parse(text).is_ok()
+    });
 
     #[test]
     fn reads_the_file_as_people_write_it() {

@@ -98,3 +98,16 @@ fn text_of(mut file: File) -> Result<String> {
     file.take(OUTPUT_LIMIT_MIB << 20).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzz_ssh_commands, r#"sudo -n '/opt/a b/hwmuster' "x\"y""#, |text| {
+        let Ok(words) = text.parse::<Words>() else { return false };
+        let remote = Remote { ssh: words.clone(), hwmuster: words, deadline: Duration::ZERO };
+        let Ok(script) = remote.script(&"n1".parse().unwrap()) else { return false };
+        assert_eq!(shlex::split(&script).unwrap().len(), 3, "the script is one word");
+        true
+    });
+}

@@ -146,3 +146,13 @@ async fn health(State(shared): Site) -> Response {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzz_authorization, "Basic dXNlcjp0b2tlbg==", |text| {
+        let headers = HeaderMap::from_iter(text.parse().ok().map(|value| (AUTHORIZATION, value)));
+        bearer(&headers).or_else(|| password(&headers)).is_some()
+    });
+}

@@ -61,6 +61,11 @@ fn search(overview: &Overview, query: Query) -> String {
     html(overview, Vitals::default(), |context| list(context, &query))
 }
 
+crate::fuzz::target!(fuzz_page_search, "n[1-2],n3", {
+    let overview = fleet(3, |_, _| ());
+    move |text| search(&overview, Query { q: Some(text.into()), ..Query::default() }).contains("n[1-3]")
+});
+
 #[test]
 fn the_most_urgent_comes_first_and_what_is_held_or_retired_is_no_news() {
     let overview = fleet(9, |number, node| match number {

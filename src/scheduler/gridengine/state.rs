@@ -270,3 +270,34 @@ fn configurations_with_hooks(text: &str) -> Vec<String> {
     }
     hooked
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{GridEngine, jobs::read_host},
+        *,
+    };
+    use crate::{
+        hardware::sample,
+        scheduler::{DesiredNode, Scheduler},
+    };
+
+    crate::fuzz::target!(fuzz_gridengine_commands, include_str!("../../fuzz/gridengine.txt"), {
+        let settings: Settings = toml::from_str("hooks = true\nwhole_nodes = true").unwrap();
+        let reports = ["n1", "n4"].map(|name| sample::report(name, 2, &[1, 1]));
+        let fleet = reports.map(|it| DesiredNode::new(it.node, it.hardware, Default::default()));
+        move |text| {
+            crate::fuzz::commands::play(text);
+            let client = Client::new(&settings);
+            // As `State::read`, in the one thread that has the transcript.
+            let state = client.names("-sel").and_then(|it| State::read_configuration(&client, &settings, &it, false));
+            let (Ok(mut state), Ok(activity)) = (state, read_activity(&client, None)) else { return false };
+            for (name, activity) in activity {
+                state.hosts.entry(name).and_modify(|host| host.activity = activity);
+            }
+            let cell = GridEngine::new(&settings, state);
+            cell.fence_differs(&fleet[0], None);
+            cell.handover().is_ok() & cell.stranded_jobs(&fleet).is_ok() & read_host(&client, "n1").is_ok()
+        }
+    });
+}

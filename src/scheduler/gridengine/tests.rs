@@ -315,17 +315,23 @@ fn a_cell_is_read_with_its_flavour_whole_or_in_part() {
     assert_eq!(narrow.state.hosts.len(), 1);
 }
 
-#[test]
-fn fuzz_what_qconf_prints() {
-    let values = "slots=8,gpu=2(GPU-a[x=1,y=2] GPU-b),gpu_mem=40G,hwmuster_fence=hwmuster_fault:_x,\
-                  hwmuster_faulty=0000:10:00.0,hwmuster_gpus=nvidia/0000:10:00.0/0-3+8-11/GPU-a_nvidia/0000:11:00.0/4/1";
-    let complexes = "gpu g RSMAP <= YES HOST 0 0\ngpu_mem gm MEMORY <= YES NO 0 0";
-    let fence = Fence { gpus: vec![node("n1").hardware.gpus[0].pci], ..Fence::of_node(FenceKind::Fault, "x") };
-    crate::fuzz::each(&[values, complexes, HOOKED_QUEUE].join("\n\n"), 1, |text| {
-        let mut parts = text.splitn(3, "\n\n").chain(std::iter::repeat(""));
-        let [values, complexes, queues] = [(); 3].map(|()| parts.next().unwrap());
-        let cell = cell("hooks = true\nwhole_nodes = true\nwhole_node_queues = ['all.q']", complexes, values, queues);
-        cell.fence_differs(&node("n1"), Some(&fence));
-        cell.plan_of(&node("n1")).refusal.is_none()
-    });
-}
+const VALUES: &str = "slots=8,gpu=2(GPU-a[x=1,y=2] GPU-b),gpu_mem=40G,hwmuster_fence=hwmuster_fault:_x,\
+    hwmuster_faulty=0000:10:00.0,hwmuster_gpus=nvidia/0000:10:00.0/0-3+8-11/GPU-a_nvidia/0000:11:00.0/4/1";
+const COMPLEXES: &str = "gpu g RSMAP <= YES HOST 0 0\ngpu_mem gm MEMORY <= YES NO 0 0";
+
+crate::fuzz::target!(fuzz_gridengine_values, [VALUES, COMPLEXES, HOOKED_QUEUE].join("\n\n"), |text| {
+    let [values, complexes, queues] = crate::fuzz::parts(text);
+    let cell = cell("hooks = true\nwhole_nodes = true\nwhole_node_queues = ['all.q']", complexes, values, queues);
+    let node = node("n1");
+    cell.fence_differs(
+        &node,
+        Some(&Fence { gpus: vec![node.hardware.gpus[0].pci], ..Fence::of_node(FenceKind::Fault, "x") }),
+    );
+    cell.plan_of(&node).refusal.is_none()
+});
+
+crate::fuzz::target!(fuzz_gridengine_devices, "nvidia/0000:10:00.0/0-3+8-11/GPU-a_amd/0000:11:00.0/4/1", |text| {
+    let Ok(list) = devices::read_list(text) else { return false };
+    assert_eq!(devices::read_list(&devices::write_list(&list)).unwrap(), list);
+    true
+});

@@ -119,11 +119,13 @@ impl OarConf {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzz_oar_conf() {
-        let text = "DB_PORT=\"5432\"\nDB_BASE_NAME='oar' # x\nDB_BASE_LOGIN=oar\nSERVER_PORT=6666\n";
-        crate::fuzz::each(text, 1, |text| OarConf::parse(text).login(Mode::Write).is_ok());
-    }
+    const CONF: &str =
+        "DB_PORT=\"5432\"\nDB_BASE_NAME='oar' # x\nDB_BASE_LOGIN=oar\nSERVER_PORT=6666\nHIERARCHY_LABELS=a,b";
+
+    crate::fuzz::target!(fuzz_oar_conf, CONF, |text| {
+        let conf = OarConf::parse(text);
+        conf.login(Mode::Audit).is_ok() & conf.server().is_ok() & !conf.oar3_levels().is_empty()
+    });
 
     #[test]
     fn reads_the_file_as_people_write_it() {

@@ -134,12 +134,11 @@ impl Parser {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzz_conditions() {
-        crate::fuzz::each("(a LIKE 'x%' OR NOT b IN (1, -2)) AND c IS NOT NULL AND d >= 4.5", 1, |text| {
-            Filter::parse(text).map(|filter| filter.holds(&|_| Some("1".into()))).is_some()
-        });
-    }
+    crate::fuzz::target!(
+        fuzz_oar_conditions,
+        "(a LIKE 'x%' OR NOT b IN (1, -2)) AND c IS NOT NULL AND d >= 4.5",
+        |text| { Filter::parse(text).map(|filter| filter.holds(&|_| Some("1".into()))).is_some() }
+    );
 
     #[test]
     fn conditions_follow_sql() {

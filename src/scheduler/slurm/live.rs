@@ -152,6 +152,11 @@ impl Live {
 
     /// The controller does not call on a node that is down, so it cannot tell.
     pub fn slurmd_listens(&self, name: &str) -> bool {
+        // The fuzzer makes up addresses.
+        #[cfg(test)]
+        if crate::fuzz::commands::are_played() {
+            return false;
+        }
         let Some(node) = self.nodes.get(name).filter(|node| !node.is_silent()) else { return false };
         let port = node.values.get("Port").and_then(|port| port.parse().ok()).unwrap_or(self.slurmd_port);
         let mut addresses = (node.address.as_deref().unwrap_or(name), port).to_socket_addrs().into_iter().flatten();

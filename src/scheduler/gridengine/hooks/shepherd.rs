@@ -62,7 +62,10 @@ struct Status {
 
 impl Status {
     fn of(pid: i32) -> Option<Self> {
-        let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+        Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    fn parse(pid: i32, stat: &str) -> Option<Self> {
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let fields = rest.split(' ').collect_vec();
         Some(Self {
@@ -142,4 +145,18 @@ impl Shepherd {
         };
         append().with_context(|| format!("cannot add to the environment file of job {}", self.job))
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(
+        fuzz_gridengine_shepherds,
+        "active_jobs/12.1\n\n9 (a) b) S 1 2 3 4 5 6 7 8 9 0 1 2 3 4 5 6 7 8 9",
+        |text| {
+            let [directory, stat] = crate::fuzz::parts(text);
+            JobId::of_directory(directory.as_ref()).is_some() & Status::parse(9, stat).is_some()
+        }
+    );
 }

@@ -162,3 +162,39 @@ impl Generator {
         Ok((extra, ""))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(
+        fuzz_oar_generator_options,
+        "0,2 1,3\n\n/dev/nvidia1,0\n\nnode-\n\n-p a='b c' --property=d=1",
+        |text| {
+            let [cpus, gpus, prefix, append] = crate::fuzz::parts(text);
+            let (cpu_order, gpu_order) = (cpus.parse().ok(), gpus.parse().ok());
+            let shape = Shape {
+                cpus: 2,
+                cores_per_cpu: 1,
+                threads_per_core: 2,
+                gpus: 2,
+                cpusets: None,
+                gpudevices: None,
+                cpu_order,
+                gpu_order,
+            };
+            let generator = Generator {
+                model: Model::Counted(shape),
+                use_threads: false,
+                hosts: 1,
+                host_prefix: prefix.into(),
+                host_suffix: String::new(),
+                gpudevice_prefix: String::new(),
+                append: append.into(),
+                create_properties: false,
+                output: Output::Yaml,
+            };
+            generator.print(&Offsets::new(None, [None; 4], prefix, None).unwrap()).is_ok()
+        }
+    );
+}

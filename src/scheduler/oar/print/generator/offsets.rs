@@ -67,6 +67,11 @@ fn next_host(hosts: &[&str], prefix: &str) -> i64 {
 mod tests {
     use super::next_host;
 
+    crate::fuzz::target!(fuzz_oar_host_numbers, "node-\n\nnode-9.r1\n\nr2n07", |text| {
+        let [prefix, hosts @ ..] = crate::fuzz::parts::<3>(text);
+        next_host(&hosts, prefix) > 1
+    });
+
     #[test]
     fn hosts_are_compared_by_number_within_their_series() {
         let hosts = ["node-9.r1", "node-10.r1", "r2n07", "login"];
