@@ -76,11 +76,16 @@ impl State {
 
     /// Whether a host is in a group, directly or through others.
     pub fn is_member(&self, host: &str, group: &str) -> bool {
+        self.is_within(host, group, &mut BTreeSet::new())
+    }
+
+    /// Each group is searched once, so groups that list each other end the search.
+    fn is_within<'a>(&'a self, host: &str, group: &'a str, searched: &mut BTreeSet<&'a str>) -> bool {
         let Some(members) = self.site_groups.get(group) else {
             return self.hosts.get(host).is_some_and(|host| host.groups.contains(group));
         };
         let mut groups = members.range("@".to_owned().."A".to_owned());
-        members.contains(host) || groups.any(|inner| self.is_member(host, inner))
+        members.contains(host) || groups.any(|inner| searched.insert(inner) && self.is_within(host, inner, searched))
     }
 
     pub fn has(&self, object: &Object) -> bool {
@@ -300,4 +305,12 @@ mod tests {
             cell.handover().is_ok() & cell.stranded_jobs(&fleet).is_ok() & read_host(&client, "n1").is_ok()
         }
     });
+
+    #[test]
+    fn groups_may_list_each_other() {
+        let groups = [("@a", ["@b", "@c"]), ("@b", ["@a", "@b"]), ("@c", ["@a", "n1"])];
+        let site_groups = groups.map(|(name, members)| (name.into(), members.map(String::from).into())).into();
+        let state = State { site_groups, ..State::default() };
+        assert!(state.is_member("n1", "@b") && !state.is_member("n2", "@b"));
+    }
 }
