@@ -22,5 +22,5 @@ if [ "${CI:-}" = true ] && grep -E '^test result: .* [1-9][0-9]* ignored' "$log"
 fi
 if [ $# = 0 ]; then
   scripts/deps.sh fuzz
-  HWMUSTER_FUZZ_SEED=1 HWMUSTER_FUZZ_RUNS=500 HWMUSTER_FUZZ_OPT_LEVEL=0 scripts/fuzz.sh
+  HWMUSTER_FUZZ_SEED=1 HWMUSTER_FUZZ_RUNS=500 HWMUSTER_FUZZ_OPT_LEVEL=0 HWMUSTER_FUZZ_TIMEOUT=120 scripts/fuzz.sh
 fi
