@@ -27,7 +27,10 @@ else
   corpora=$work/corpus
   options+=(-max_total_time="${HWMUSTER_FUZZ_SECONDS:-30}")
 fi
-fuzz() { env -i RUST_BACKTRACE=1 TMPDIR="$work/tmp" HWMUSTER_FUZZ_TARGET="$name" "$binary" "${options[@]}" "$@" </dev/null; }
+# Some of our hash maps have addresses for keys. A container may forbid fixing those.
+launch=(env -i RUST_BACKTRACE=1 TMPDIR="$work/tmp")
+if setarch -R true 2>/dev/null; then launch=(setarch -R "${launch[@]}"); fi
+fuzz() { "${launch[@]}" HWMUSTER_FUZZ_TARGET="$name" "$binary" "${options[@]}" "$@" </dev/null; }
 
 status=0
 for good in "$work"/good/*"${1:-}"*; do
