@@ -2,6 +2,7 @@
 
 use super::{
     super::{
+        Offline, Reported,
         journal::{FENCES_FILE, JOURNAL_FILE},
         pairs::Pairs,
     },
@@ -18,6 +19,11 @@ const FILES: &str = "GresTypes=gpu\nSlurmdParameters=l3cache_as_socket\nNodeName
     NodeName=n1 Name=gpu Type=a File=/dev/nvidia[0-1] Cores=0-7 Links=-1,2,0,0\n\
     Name=gpu Type=a Count=2 File=/dev/nvidia2,/dev/nvidia3 CPUs=8,9\n\n\
     NodeName=n3 CPUs=32 Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=9 Gres=gpu:a:4 CpuSpecList=0-1";
+const MISTAKES: &str = "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=DEFAULT CPUs=64 \\\n RealMemory=200000 # c\n\
+    NodeName=n[1-3] NodeAddr=a[1-3] Gres=gpu:a100:4,shard:8\nNodeName=n4\nPartitionName=p Nodes=n[1-5]\n\n\
+    AutoDetect=nvml\nNodeName=n[1,3] AutoDetect=off Name=gpu Type=A100 File=/dev/nvidia[0-1] Cores=0-7 Count=3\n\
+    NodeName=n[1,3] Name=gpu Type=v100 File=/dev/nvidia2 Links=0,0,-1,0,0 Flags=CountOnly\nName=shard\u{a0}Count=4\n\n\
+    ConstrainDevices=yes\nTaskAffinity=no";
 const OUR_NODES: &str = "NodeName=n[1-2] CPUs=32 Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=9 \
     Gres=gpu:a:4 Features=f State=DRAIN Reason=\"hwmuster fault: x\" # cores_per_gpu=2\n\
     # Partitions for {\"gpu\":\"p\"}\nPartitionName=p Nodes=n[1-2] MaxCPUsPerNode=24";
@@ -56,6 +62,18 @@ target!(fuzz_slurm_conf_and_gres_conf, FILES, |text| {
     let [slurm_conf, gres_conf, ours] = parts(text);
     let cluster = read(&Folder::new(slurm_conf, gres_conf).with(NODES_FILE, ours), "");
     cluster.map(|cluster| cluster.compare(&[gpu_node("n1"), gpu_node("n3")])).is_some()
+});
+
+target!(fuzz_slurm_audit_and_patch, MISTAKES, |text| {
+    let [slurm_conf, gres_conf, cgroup_conf] = parts(text);
+    let folder = Folder::new(slurm_conf, gres_conf).with("cgroup.conf", cgroup_conf);
+    let settings =
+        Settings { conf: Some(folder.0.path().into()), version: "24.11".parse().ok(), ..Settings::default() };
+    let fleet =
+        [gpu_node("n1"), with_minors("n2", [1, 0, 3, 2], true), with_minors("n3", [2, 3, 0, 1], false), cpu_node("n4")];
+    let reports = fleet.map(|node| Reported { node, name: None });
+    let audit = Offline::new(&settings, &reports).unwrap();
+    audit.findings().is_ok() && audit.patch().is_ok_and(|patch| patch.is_ok())
 });
 
 target!(fuzz_slurm_own_files, [OUR_NODES, OUR_GRES, JOURNAL, FENCES].join("\n\n"), |text| {
