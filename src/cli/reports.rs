@@ -23,7 +23,8 @@ pub struct Fleet {
 }
 
 type Models = Mutex<HashSet<Arc<Hardware>>>;
-type Read = Result<(NodeName, Machine, Option<String>), String>;
+/// With [`Reported::name`] and [`Reported::is_blind`].
+type Read = Result<(NodeName, Machine, Option<String>, bool), String>;
 
 pub fn read(paths: &[PathBuf], name_by_file: bool) -> Result<Fleet> {
     let (models, threads) = (Models::default(), std::thread::available_parallelism().map_or(1, usize::from));
@@ -40,7 +41,11 @@ pub fn read(paths: &[PathBuf], name_by_file: bool) -> Result<Fleet> {
     let (sound, left_out): (Vec<_>, Vec<_>) = all.into_iter().partition_result();
     ensure!(!sound.is_empty(), "no report could be used: {}", left_out.join("; "));
     let mut dealer = Dealer::default();
-    let reported = |(own, machine, name)| Reported { node: dealer.node(own, &machine, Policy::default()), name };
+    let reported = |(own, machine, name, is_blind)| Reported {
+        node: dealer.node(own, &machine, Policy::default()),
+        name,
+        is_blind,
+    };
     Ok(Fleet { sound: sound.into_iter().map(reported).collect(), left_out })
 }
 
@@ -50,13 +55,14 @@ fn read_file(path: &Path, name_by_file: bool, models: &Models) -> Vec<Read> {
         if let Some(fault) = report.faults().next() {
             return Err(format!("{}: its report was not used, since it has a fault: {}", report.node, fault.message));
         }
+        let is_blind = report.findings.iter().any(|finding| finding.code.as_str() == "no-pci-devices");
         let mut machine = Machine::from(report.hardware);
         let mut models = models.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         match models.get(&machine.model) {
             Some(model) => machine.model = model.clone(),
             None => drop(models.insert(machine.model.clone())),
         }
-        Ok((report.node, machine, name_by_file.then(|| saved::stem_of(path))))
+        Ok((report.node, machine, name_by_file.then(|| saved::stem_of(path)), is_blind))
     };
     // Slurm's name for a node may be an address, which is no report's.
     let by_file = saved::name_of(path).ok();

@@ -25,6 +25,12 @@ fn each_kind_gets_its_verdict() {
     let saved = |gres, lines: &str| topology(site(gres, lines), "minors-unknown");
     let amd = |gres, lines| topology(site(gres, lines), "unknown-value");
     let larger = |cpus, setting| Site::new(&format!("NodeName=n1 CPUs={cpus} RealMemory=68000\n{setting}"), "");
+    let more = |lines: &str, gres| Site::new(&format!("NodeName=n1 {NODE}\n{lines}"), gres);
+    let display = |report: &mut Value| report["gpus"][0]["model"] = "NVIDIA T400".into();
+    let blind = |report: &mut Value| {
+        report["gpus"] = json!([]);
+        report["findings"] = json!([{ "severity": "info", "code": "no-pci-devices", "message": "none" }]);
+    };
     let instances = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap2,/dev/nvidia-caps/nvidia-cap3\n\
                      Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[4-5]\nName=gpu File=/dev/nvidia[1-3]\n";
     let swapped = GPUS.replace("0-7", "x").replace("8-15", "0-7").replace('x', "8-15");
@@ -63,6 +69,30 @@ fn each_kind_gets_its_verdict() {
         ("no minors, and no cgroup", "24.11", saved("gpu:4", &swapped)),
         ("no minors, too many files", "24.11", saved("gpu:5", "Name=gpu File=/dev/nvidia[0-4]\n")),
         ("a name of the site's", "24.11", site("gpu:gen3:4", "Name=gpu Type=gen3 File=/dev/nvidia[0-3]\n")),
+        ("a year in the name", "24.11", site("gpu:a100_2024:4", "Name=gpu Type=a100_2024 File=/dev/nvidia[0-3]\n")),
+        ("no PCI devices", "24.11", site("gpu:4", GPUS).report("n1", blind)),
+        (
+            "a lost GPU beside a display",
+            "24.11",
+            site("gpu:4", "Name=gpu File=/dev/nvidia[1-4]\n").report("n1", display).confined(),
+        ),
+        (
+            "a lost GPU with shards",
+            "24.11",
+            site("gpu:5,shard:50", "Name=gpu File=/dev/nvidia[0-4]\nName=shard Count=50 File=/dev/nvidia[0-4]\n"),
+        ),
+        ("MIG, listed twice", "24.11", mig("gpu:5", &instances.replace("cap[4-5]", "cap[2-3]")).confined()),
+        (
+            "another resource",
+            "24.11",
+            more("GresTypes=nic\nNodeName=n2 CPUs=8 CoresPerSocket=8 Gres=nic:1", "Name=nic File=/dev/null Cores=0-3"),
+        ),
+        ("a wrapped line", "24.11", more("PartitionName=p Nodes=n1\n  Default=YES MaxTime=INFINITE", "")),
+        ("a mistyped partition", "24.11", more("PartitionName=p Nodes=n01", "")),
+        ("a node to come", "24.11", more("NodeName=f1 State=FUTURE Gres=gpu:4", "")),
+        ("a plugin that is gone", "23.11", more("", "").with("slurm.conf", "SelectType=select/cons_res\nNodeName=n1")),
+        ("cgroups of old", "22.05", more("", "").with("cgroup.conf", "CgroupReleaseAgentDir=/etc\n")),
+        ("cgroups with units", "22.05", more("", "").with("cgroup.conf", "AllowedRAMSpace=100%\nCgroupPlugin=v2")),
         ("a gap", "24.11", site("gpu:3", "Name=gpu File=/dev/nvidia[0,2-3]\n")),
         ("minors for numbers", "20.11", renumbered(site("gpu:4", &swapped))),
         ("threads for cores", "19.05", site("gpu:4", &GPUS.replace("8-15", "16-31").replace("0-7", "0-15"))),
@@ -73,9 +103,11 @@ fn each_kind_gets_its_verdict() {
         ("less memory is allowed", "24.11", larger(32, "SlurmctldParameters=node_reg_mem_percent=95")),
     ];
     let verdict = |(name, version, site): (&str, &str, Site)| {
-        let options = format!("--slurm-version {version}");
+        let options = format!("--partial --slurm-version {version}");
         let run = site.audit(&options);
-        let said = run.stdout.lines().filter(|line| !line.contains(": right: ") && !line.contains(" compared for "));
+        let said = run.stdout.lines().filter(|line| {
+            !line.contains(": right: ") && !line.contains(" compared for ") && !line.contains("no report, so")
+        });
         let patch = site.audit(&format!("{options} --format patch"));
         let cure = if patch.stdout.is_empty() { patch.stderr } else { site.cure(&options) };
         let is_change =

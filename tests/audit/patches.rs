@@ -37,6 +37,13 @@ fn bytes_that_are_not_wrong_stay() {
 }
 
 #[test]
+fn a_default_that_is_included_twice_changes_only_for_those_that_need_it() {
+    let site = Site::new("Include d.conf\nNodeName=n1\nInclude d.conf\nNodeName=n2", "");
+    let patch = site.with("d.conf", "NodeName=DEFAULT RealMemory=250000\n").cure("--partial");
+    assert!(patch.contains("+NodeName=n1 RealMemory=62259") && !patch.contains("a/d.conf"), "{patch}");
+}
+
+#[test]
 fn what_is_missing_is_added() {
     let site = Site::new("", "").with("slurm.conf", format!("NodeName=n1 {NODE} Gres=gpu:ampere:4"));
     site.0.ok("rm gres.conf");
@@ -52,6 +59,7 @@ fn without_a_safe_patch_there_is_none() {
     let linked = Site::new(&nodes, &far);
     linked.0.ok("mv gres.conf real; ln -s real gres.conf");
     for (site, cause) in [
+        (Site::new(&format!("{nodes}\nNodeName=n2 {NODE} Gres=gpu:4\nMaxNodeCount=9"), &far), "dynamic nodes"),
         (linked, "gres.conf is a symbolic link"),
         (Site::new(&format!("{nodes} Wieght=1"), &far), "Slurm has no key Wieght"),
         (Site::new(&nodes.replace("gpu:4", "gpu:3"), "Name=gpu File=/dev/nvidia[1-3]"), "Set ConstrainDevices=yes"),

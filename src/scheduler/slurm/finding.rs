@@ -123,7 +123,7 @@ impl Finding {
             Verdict::Wrong(Effect::SlurmdStops) => format!(". slurmd {version} stops when it loads that"),
             Verdict::Wrong(Effect::Drained) => format!(". Slurm {version} drains the node"),
             Verdict::Wrong(Effect::Misread) => format!(". Slurm {version} takes it for part of a word"),
-            Verdict::Wrong(Effect::JobsRefused) => format!(". Slurm {version} runs no job that asks for that"),
+            Verdict::Wrong(Effect::JobsRefused) => format!(". Slurm {version} refuses jobs that ask for the resource"),
             Verdict::Wrong(Effect::OtherHardware) => format!(". Under Slurm {version}, jobs get other hardware"),
             Verdict::Wrong(Effect::FarSocket) => format!(". Under Slurm {version}, jobs get cores far from their GPU"),
         };

@@ -6,9 +6,9 @@ use itertools::Itertools;
 
 use super::{
     finding::{At, Effect, Finding, Location, Rewrite, Verdict},
-    keys::{CGROUP_KEYS, GRES_KEYS, Keys, NODE_KEYS, REMOVED_CGROUP_KEYS, bad_keys, too_new},
+    keys::{CGROUP_KEYS, GRES_KEYS, Keys, NODE_KEYS, PARTITION_KEYS, REMOVED_CGROUP_KEYS, bad_keys, too_new},
     managed::{Managed, POSITIONAL_KEYS},
-    pairs::{Pairs, count, fold, hostlist, hosts, is_among, items, number},
+    pairs::{Pairs, count, fold, hosts, is_among, items, number, positional},
     shape::{GRID_KEYS, Grid},
     site::{NodeLine, Site},
     source::{GRES_FILE, Line, NODES_FILE, Source},
@@ -67,6 +67,12 @@ pub fn check(site: &Site, managed: &Managed, dynamic: Dynamic, version: Version)
     }
     site.slurm.starting("NodeName").for_each(|(list, line)| linter.node_values(list, line));
     site.node_lines.iter().enumerate().for_each(|(index, line)| linter.node_line(index, line));
+    site.slurm
+        .lines
+        .iter()
+        .chain(&site.cgroup.lines)
+        .filter(|it| it.is_setting())
+        .for_each(|it| linter.setting_line(it));
     site.cgroup.lines.iter().for_each(|line| linter.cgroup_line(line));
     linter.node_lists(dynamic);
     linter.partitions();
@@ -94,18 +100,21 @@ impl<'a> Linter<'a> {
         for at in &source.globs {
             self.add(at.says(verdict, "Include takes no wildcard, and reads nothing here").then("Name each file"));
         }
-        for line in source.lines.iter().filter(|line| line.is_setting() && line.pairs.keys().count() > 1) {
-            let first = Text::from(line.pairs.keys().next().unwrap_or_default());
-            let finding = line.at.wrong(effect, format!("nothing may follow {first}= on its line"));
-            let (first, rest) = (line.pairs.iter().take(1).collect(), line.pairs.iter().skip(1).collect::<Pairs>());
-            if effect == STOPS && !line.pairs.keys().any(|key| NODE_KEYS.iter().any(|it| is_among(key, it.1))) {
-                let lines = line.pairs.iter().map(|(key, value)| Pairs::of(key, value));
-                self.cure(finding.then("Give each setting a line"), lines.collect());
-            } else if line.pairs.head("AutoDetect").is_some() && rest.any_of(&["Name", "NodeName"]).is_some() {
-                self.cure(finding.then("Give it a line of its own"), vec![first, rest]);
-            } else {
-                self.add(finding.then("Start the line with NodeName=, or with whatever else it is about"));
-            }
+    }
+
+    /// A line that is about no one thing has one setting.
+    fn setting_line(&mut self, line: &Line) {
+        let is_orphan = |key: &&str| {
+            !is_among(key, &["SuspendTime"]) && NODE_KEYS.iter().chain(PARTITION_KEYS).any(|it| is_among(key, it.1))
+        };
+        if let Some(key) = line.pairs.keys().find(is_orphan) {
+            let finding = line
+                .at
+                .wrong(STOPS, format!("{key}= is on a line that does not start with NodeName= or PartitionName="));
+            self.add(finding.then("Join it to the line before, or end that with a backslash"));
+        } else if line.pairs.keys().count() > 1 {
+            let lines = line.pairs.iter().map(|(key, value)| Pairs::of(key, value));
+            self.cure(line.at.wrong(STOPS, "the line has several settings").then("Give each a line"), lines.collect());
         }
     }
 
@@ -127,8 +136,19 @@ impl<'a> Linter<'a> {
                 line.at.wrong(Effect::SlurmdStops, "NodeName= is not first on its line").then("Move it"),
                 vec![right],
             );
-        } else if line.is_setting() && line.pairs.keys().count() == 1 && line.pairs.head("AutoDetect").is_none() {
-            self.add(line.at.wrong(Effect::SlurmdStops, "the line has no Name=").then("Join it to the one before"));
+        } else if line.is_setting() && line.pairs.without(&["AutoDetect"]) != Pairs::default() {
+            let finding = line.at.wrong(Effect::SlurmdStops, "the line starts with neither Name= nor NodeName=");
+            let (first, rest) = (line.pairs.only(&["AutoDetect"]), line.pairs.without(&["AutoDetect"]));
+            match rest.any_of(&["NodeName", "Name"]) {
+                Some((key, _)) if key == "NodeName" || first == Pairs::default() => {
+                    self.cure(
+                        finding.then(format!("Move {key}= to the front")),
+                        vec![rest.only(&[key]).with(&line.pairs)],
+                    );
+                }
+                Some(_) => self.cure(finding.then("Give AutoDetect= a line of its own"), vec![first, rest]),
+                None => self.add(finding.then("Join it to the line before, or end that with a backslash")),
+            }
         }
     }
 
@@ -176,8 +196,8 @@ impl<'a> Linter<'a> {
             let list = Text::from(fold(twice.into_iter().map(String::as_str)));
             self.add(line.at.wrong(STOPS, format!("{list} is also defined in {first}")).then("Keep one definition"));
         }
-        for key in POSITIONAL_KEYS {
-            let size = line.written.get(key).and_then(|list| Some(hostlist(list).ok()?.size() as usize));
+        for key in POSITIONAL_KEYS.into_iter().chain(["Port"]) {
+            let size = line.effective.get(key).and_then(|list| Some(positional(key, list).ok()?.size() as usize));
             if let Some(size) = size.filter(|&size| size > 1 && size != line.names.len() && !line.names.is_empty()) {
                 let text = format!("it has {} and {size} in {key}", counted(line.names.len(), "name"));
                 self.add(line.at.wrong(STOPS, text).then("Give each node one"));
@@ -200,11 +220,30 @@ impl<'a> Linter<'a> {
             return self.cure(line.at.wrong(STOPS, text).then("Remove the line"), Vec::new());
         }
         self.unknown_keys(line, &line.pairs, CGROUP_KEYS, STOPS);
-        let truths = ["yes", "true", "up", "1", "no", "false", "down", "0"];
-        let is_switch = |key: &str| key.to_ascii_lowercase().starts_with("constrain");
-        for (key, value) in line.pairs.iter().filter(|&(key, value)| is_switch(key) && !is_among(value, &truths)) {
-            let text = format!("{} is {}", Text::from(key), Text::excerpt(value));
-            self.add(line.at.wrong(STOPS, text).then("Write yes or no"));
+        for (key, value) in line.pairs.iter() {
+            let is = |parts: &[&str]| parts.iter().any(|part| key.to_lowercase().contains(part));
+            let (fits, form) = if is(&["constrain", "ignore", "automount"]) {
+                (is_among(value, &["yes", "true", "up", "1", "no", "false", "down", "0"]), "yes or no")
+            } else if is(&["space", "percent", "swappiness"]) {
+                (value.parse::<f64>().is_ok() || number(value).is_some(), "a number, without a unit")
+            } else {
+                continue;
+            };
+            if !fits {
+                let text = format!("{} is {}", Text::from(key), Text::excerpt(value));
+                self.add(line.at.wrong(STOPS, text).then(format!("Write {form}")));
+            }
+        }
+        let needs_cgroups = ["TaskPlugin", "ProctrackType", "JobAcctGatherType"];
+        let needs_cgroups =
+            needs_cgroups.iter().any(|key| self.site.settings.list(key).any(|it| it.ends_with("cgroup")));
+        let may_be_off = self.version >= Version::CGROUPS_OFF && !needs_cgroups;
+        let is_plugin =
+            |it: &&str| it.starts_with("cgroup/") || is_among(it, &["autodetect"]) || (*it == "disabled" && may_be_off);
+        if let Some(plugin) = line.pairs.get("CgroupPlugin").filter(|it| !is_plugin(it)) {
+            let finding =
+                line.at.wrong(Effect::SlurmdStops, format!("CgroupPlugin={} is of no use here", Text::from(plugin)));
+            self.add(finding.then("Write autodetect, cgroup/v1 or cgroup/v2"));
         }
     }
 
@@ -237,7 +276,8 @@ impl<'a> Linter<'a> {
                 }
             };
             let is_dynamic = |name: &str| matches!(dynamic, Dynamic::Are(is_dynamic) if is_dynamic(name));
-            let is_known = |name: &&str| is_node(name) || sets.contains_key(name) || is_dynamic(name);
+            let is_set = |name: &str| sets.contains_key(name) && line.pairs.head("NodeSet").is_none();
+            let is_known = |name: &&str| is_node(name) || is_set(name) || is_dynamic(name);
             let (known, unknown): (Vec<_>, Vec<_>) = names.iter().map(String::as_str).partition(is_known);
             if unknown.is_empty() {
                 continue;
@@ -258,6 +298,8 @@ impl<'a> Linter<'a> {
                 let unless =
                     if may_be_dynamic { "its saved state has that as a dynamic node" } else { "an unread file does" };
                 self.add(line.at.says(Verdict::Unchecked, format!("{text}. slurmctld stops, unless {unless}")));
+            } else if right.get(key) == Some("") {
+                self.add(line.at.says(grave, text).then("Define it, or correct the name"));
             } else {
                 let next_step = format!("Define it, or use the line: {}", Text::from(right.to_string()));
                 self.cure(line.at.says(grave, text).then(next_step), vec![right]);
@@ -334,6 +376,17 @@ impl<'a> Linter<'a> {
         let site = self.site;
         if let Some(line) = site.asks_to_constrain().filter(|_| !site.constrains_devices) {
             self.add(line.at.says(Verdict::Advice, "ConstrainDevices does nothing without task/cgroup in TaskPlugin"));
+        }
+        let is_gone =
+            |line: &&Line| self.version >= Version::NO_CONS_RES && line.pairs.has("SelectType", "select/cons_res");
+        if let Some(line) = site.slurm.setting("SelectType").filter(is_gone) {
+            let finding = line.at.wrong(STOPS, format!("select/cons_res is gone since Slurm {}", Version::NO_CONS_RES));
+            self.cure(finding.then("Write select/cons_tres"), vec![line.pairs.and("SelectType", "select/cons_tres")]);
+        }
+        let is_too_low = |line: &&Line| line.pairs.number("MaxNodeCount").is_some_and(|most| most < site.nodes.len());
+        if let Some(line) = site.slurm.setting("MaxNodeCount").filter(is_too_low) {
+            let text = format!("MaxNodeCount is less than the {} that are defined", counted(site.nodes.len(), "node"));
+            self.add(line.at.wrong(STOPS, text).then("Raise it"));
         }
         let Some(line) = site.slurm.setting("FastSchedule").filter(|_| self.version >= Version::CONFIG_OVERRIDES)
         else {

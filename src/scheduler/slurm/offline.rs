@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 use similar::TextDiff;
 
@@ -39,6 +39,8 @@ type Texts = BTreeMap<Arc<str>, Vec<u8>>;
 pub struct Reported {
     pub node: DesiredNode,
     pub name: Option<String>,
+    /// Its topology had no PCI devices.
+    pub is_blind: bool,
 }
 
 pub struct Offline<'a> {
@@ -88,14 +90,13 @@ impl<'a> Offline<'a> {
     /// Each node that the site defines with its report, and the names of the reports that are left.
     fn subjects<'s>(&'s self, site: &'s Site) -> Result<(Vec<Subject<'s>>, Vec<String>)> {
         let (names, mut reports, mut left) = (Names::new(site, [].into_iter()), HashMap::new(), Vec::new());
-        for Reported { node, name } in self.reports {
+        for report @ Reported { node, name, .. } in self.reports {
             let own = name.clone().filter(|name| site.nodes.contains_key(name));
-            let name = own
-                .map_or_else(|| names.of(&node.name), Ok)
-                .map_err(|clash| anyhow::anyhow!("{}: {clash}", node.name))?;
+            let name =
+                own.map_or_else(|| names.of(&node.name), Ok).map_err(|clash| anyhow!("{}: {clash}", node.name))?;
             if !site.nodes.contains_key(&name) {
-                left.push(node);
-            } else if reports.insert(name.clone(), node).is_some() {
+                left.push(report);
+            } else if reports.insert(name.clone(), report).is_some() {
                 bail!("two reports are of {}. Leave one out, or use --name-by-file", Text::from(name));
             }
         }
@@ -103,10 +104,16 @@ impl<'a> Offline<'a> {
         let local =
             "localhost".parse().ok().and_then(|it| names.of(&it).ok()).filter(|name| site.nodes.contains_key(name));
         if let Some(name) = local.filter(|name| left.len() == 1 && !reports.contains_key(name)) {
-            reports.extend(left.pop().map(|node| (name, node)));
+            reports.extend(left.pop().map(|report| (name, report)));
         }
-        let subjects = site.nodes.keys().map(|name| (name.as_str(), reports.get(name).copied())).collect();
-        Ok((subjects, left.iter().map(|node| node.name.to_string()).collect()))
+        let subject = |(name, &index): (&'s String, &usize)| {
+            // Several slurmd may run on one host.
+            let line = &site.node_lines[index];
+            let has_one_host = || line.written.get("NodeHostname").is_some_and(|list| !list.contains(['[', ',']));
+            let report = reports.get(name).or_else(|| has_one_host().then(|| reports.get(line.names.first()?))?);
+            Subject { name, node: report.map(|it| &it.node), is_blind: report.is_some_and(|it| it.is_blind) }
+        };
+        Ok((site.nodes.iter().map(subject).collect(), left.iter().map(|report| report.node.name.to_string()).collect()))
     }
 
     fn audits(&self, site: &Site, subjects: &[Subject]) -> Vec<Audit> {
@@ -119,7 +126,7 @@ impl<'a> Offline<'a> {
         let audits = self.audits(&site, &subjects);
         let is_loadable = lint.findings.iter().all(|finding| !finding.is_wrong());
         let (mut about, mut nodes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-        for (&(name, node), audit) in subjects.iter().zip(&audits) {
+        for (&Subject { name, node, .. }, audit) in subjects.iter().zip(&audits) {
             let findings = audit.findings().filter(|finding| is_loadable || finding.verdict != Verdict::Right);
             findings.for_each(|finding| about.entry(finding).or_default().push(name));
             let best = if is_loadable { Verdict::Right } else { Verdict::Unchecked };
@@ -135,7 +142,7 @@ impl<'a> Offline<'a> {
                 && site.line_of(name).is_some_and(|it| it.written.get("NodeHostname").is_none())
         };
         let (nameless, unreported) =
-            subjects.iter().filter(|it| it.1.is_none()).map(|it| it.0).partition::<Vec<_>, _>(is_nameless);
+            subjects.iter().filter(|it| it.node.is_none()).map(|it| it.name).partition::<Vec<_>, _>(is_nameless);
         let [nameless, unreported] = [nameless, unreported].map(|names| names.into_iter().map(String::from).collect());
         let is_incomplete = site.is_incomplete();
         Ok(Findings { all, nodes, unreported, nameless, undefined, is_incomplete })
@@ -187,7 +194,7 @@ impl<'a> Offline<'a> {
         let audits = self.audits(&site, &subjects);
         if obstacles.is_empty() {
             let stuck =
-                subjects.iter().zip(&audits).filter_map(|(subject, audit)| Some((audit.obstacle()?, subject.0)));
+                subjects.iter().zip(&audits).filter_map(|(subject, audit)| Some((audit.obstacle()?, subject.name)));
             let stuck = stuck.into_group_map().into_iter().sorted();
             obstacles.extend(stuck.map(|(cause, names)| format!("{}: {cause}", Text::line(&fold(names), usize::MAX))));
         }
@@ -195,9 +202,7 @@ impl<'a> Offline<'a> {
         if !obstacles.is_empty() || is_right {
             return Ok(if obstacles.is_empty() { Ok(Vec::new()) } else { Err(obstacles) });
         }
-        let rewrites = patch::rewrites(&site, &subjects, &audits);
-        ensure!(!rewrites.is_empty(), "the cures change no line");
-        Ok(Ok(rewrites))
+        Ok(patch::rewrites(&site, &subjects, &audits).map_err(|obstacle| vec![obstacle]))
     }
 }
 

@@ -180,6 +180,11 @@ pub fn hostlist(list: &str) -> Result<Hostlist> {
     Hostlist::of_words(list).map_err(|cause| anyhow!("{} is not a hostlist: {cause}", Text::excerpt(list)))
 }
 
+/// The list of a key that has a value for each node. That of ports needs no brackets.
+pub fn positional(key: &str, list: &str) -> Result<Hostlist> {
+    if key == "Port" && !list.starts_with('[') { hostlist(&format!("[{list}]")) } else { hostlist(list) }
+}
+
 /// The names in a hostlist.
 pub fn hosts(list: &str) -> Result<Vec<String>> {
     let names = hostlist(list)?;

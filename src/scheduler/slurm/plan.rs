@@ -67,7 +67,7 @@ impl Cluster {
                 target.apply(&name, next);
             }
             if let Some((name, _)) = self.site.nodes.get_key_value(&name).filter(|_| node.intent == Intent::Define) {
-                subjects.push((name.as_str(), Some(node)));
+                subjects.push(Subject { name, node: Some(node), is_blind: false });
             }
             plan.nodes.insert(node.name.clone(), entry);
         }
@@ -82,10 +82,10 @@ impl Cluster {
         let (version, audits) = (self.dialect().version, audit::of(subjects, &self.site, self.dialect()));
         let is_wrong = |(_, audit): &(&Subject, &Audit)| audit.findings().any(Finding::is_wrong);
         let wrong = subjects.iter().zip(&audits).filter(is_wrong);
-        let lists = folded(wrong.map(|(subject, audit)| (audit.cure_key(), subject.0)));
+        let lists = folded(wrong.map(|(subject, audit)| (audit.cure_key(), subject.name)));
         let lists: HashMap<_, _> = lists.into_iter().map(|(list, key)| (key, list)).collect();
         let mut remedies = HashMap::new();
-        for ((_, node), audit) in subjects.iter().zip(&audits) {
+        for (Subject { node, .. }, audit) in subjects.iter().zip(&audits) {
             let Some(entry) = node.and_then(|node| plan.nodes.get_mut(&node.name)) else { continue };
             let (mistakes, others): (Vec<_>, Vec<_>) = audit.findings().partition(|finding| finding.is_wrong());
             if let Some(list) = lists.get(&audit.cure_key()).filter(|_| !mistakes.is_empty()) {

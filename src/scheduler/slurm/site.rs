@@ -138,6 +138,10 @@ impl Site {
                 self.slurm.mistakes.push(at.wrong(Effect::ControllerStops, cause.to_string()).then("Correct it"));
                 Vec::new()
             });
+            ensure!(
+                effective.list("Gres").count() <= PAIR_LIMIT,
+                "{at} is past the limit of {PAIR_LIMIT} items in Gres="
+            );
             // The defaults are copied for each line, and the audit goes through Gres= for each node.
             let again = weight(&effective.only(&["Gres"])) * names.len() as u64;
             spent = within_limit(spent + weight(&inherited) * 10 + inherited.keys().count() as u64 + again, at)?;

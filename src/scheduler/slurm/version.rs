@@ -72,6 +72,8 @@ impl Version {
     /// All of `Flags=` must agree among a resource's lines, and not only the flags for variables.
     pub const FLAGS_MUST_AGREE: Self = Self(23, 2);
     pub const SKIPS_GLOBS: Self = Self(23, 11);
+    pub const NO_CONS_RES: Self = Self(23, 11);
+    pub const CGROUPS_OFF: Self = Self(24, 5);
     pub const HOSTLIST_FUNCTIONS: Self = Self(24, 11);
 
     /// For a table that is ordered by release.

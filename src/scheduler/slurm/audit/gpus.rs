@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{
     detection::{Setting, give_types, has_detected_name},
     judge::{Cure, Judge, Place},
-    lines::{FILE_KEYS, Lines},
+    lines::{FILE_KEYS, Lines, file_list},
     probed::{Identity, Probed},
     records::Record,
     types::is_profile,
@@ -74,6 +74,7 @@ impl<'a> Judge<'a> {
         self.check_files(&listed, &entries);
         self.check_spelling(&entries);
         self.check_count_only(&entries);
+        self.check_variables(&entries);
         match (Setting::of(self.lines, self.version), self.probed) {
             (Some(setting @ Setting { detector: Some(detector), .. }), Some(probed)) if !entries.is_empty() => {
                 self.detect(setting, detector.on(probed.hardware), probed, &mut entries);
@@ -94,10 +95,19 @@ impl<'a> Judge<'a> {
             let text = format!("{} is listed twice", Text::from(entry.files.concat()));
             self.mistake(entry.place().wrong(Effect::SlurmdStops, text), Cure::Relist);
         }
+        for entry in entries
+            .iter()
+            .filter(|entry| entry.files.len() > 1)
+            .duplicates_by(|it| it.files.iter().sorted().collect_vec())
+        {
+            let text = "it lists a device again, so that two jobs get it";
+            self.mistake(entry.place().wrong(Effect::OtherHardware, text), Cure::Relist);
+        }
         let Some(probed) = self.probed else { return };
-        for entry in listed.iter().filter(|entry| entry.identity == Identity::Absent) {
-            let text = format!("the node has no {}", Text::from(entry.files[0].as_str()));
-            self.mistake(entry.place().wrong(Effect::SlurmdStops, text), Cure::Relist);
+        let absent = listed.iter().filter(|entry| entry.identity == Identity::Absent).collect_vec();
+        for line in absent.chunk_by(|a, b| a.line == b.line) {
+            let text = format!("the node has no {}", Text::from(file_list(line.iter().map(|entry| &entry.files[0]))));
+            self.mistake(line[0].place().wrong(Effect::SlurmdStops, text), Cure::Relist);
         }
         let unsure = listed.iter().filter(|entry| matches!(entry.identity, Identity::AnyOf(_)));
         let unsure = unsure.unique_by(|entry| &entry.files).collect_vec();
@@ -163,12 +173,13 @@ impl<'a> Judge<'a> {
         }
         let Some(entry) = missing else { return };
         let with_file = |it: &&Entry| !it.files.is_empty() && it.kind == entry.kind;
-        let (has, wants) =
-            (entries.iter().filter(with_file).count(), entries.iter().filter(|it| it.kind == entry.kind).count());
+        let has = entries.iter().filter(with_file).count();
+        let wants = self.lines.declared("gpu").iter().find(|it| it.0 == entry.kind).map_or(has + 1, |it| it.1);
         let of_type = entry.kind.map(|kind| format!(" of type {}", Text::from(kind))).unwrap_or_default();
         let text = format!("Gres= declares {}{of_type}, and gres.conf has a File= for {has}", counted(wants, "GPU"));
         let at = entry.place();
-        let surplus = self.probed.map(|it| it.devices.len()).filter(|&found| found < entries.len());
+        let surplus =
+            self.probed.filter(|it| !it.is_blind).map(|it| it.devices.len()).filter(|&found| found < entries.len());
         if self.version < Version::GPUS_NEED_FILES && surplus.is_none() && listed.iter().all(|it| it.files.is_empty()) {
             return self.add(at.says(Verdict::Advice, text + ", so jobs are not told which is theirs"));
         }
@@ -205,9 +216,9 @@ impl<'a> Judge<'a> {
     /// An entry with a file is the device that has it. One without takes any device of its type, or is dropped.
     fn detect(&mut self, setting: Setting, detector: Detector, probed: &Probed, entries: &mut [Entry<'a>]) {
         let (at, at_gres) = (Place::Key("Gres"), Place::Gres(setting.line));
-        let Some(vendor) = detector.vendor() else {
+        let Some(vendor) = detector.vendor().filter(|_| !probed.is_blind) else {
             return self
-                .add(at_gres.says(Verdict::Unchecked, "a report does not tell of the devices that this detects"));
+                .add(at_gres.says(Verdict::Unchecked, "the report does not tell of the devices that this detects"));
         };
         let mut found = probed.of_vendor(vendor).collect_vec();
         if detector != Detector::Nvml && found.iter().any(|&it| probed.devices[it].profile.is_some()) {
@@ -293,6 +304,28 @@ impl<'a> Judge<'a> {
         let probed = self.probed?;
         let gpu = probed.devices[entry.device()?].gpu;
         probed.hardware.gpus.iter().filter(|other| other.vendor == gpu.vendor).position(|other| other.pci == gpu.pci)
+    }
+
+    /// Without a device cgroup, only `CUDA_VISIBLE_DEVICES` keeps a job on its own GPU.
+    fn check_variables(&mut self, entries: &[Entry]) {
+        let (lines, is_nvidia) =
+            (self.lines, |entry: &&Entry| entry.files.first().is_some_and(|it| it.starts_with("/dev/nvidia")));
+        let is_foreign = |pairs: &Pairs| {
+            let has = |flag| pairs.has("Flags", flag);
+            pairs.get("Name") == Some("gpu") && !has("nvidia_gpu_env") && (has("amd_gpu_env") || has("intel_gpu_env"))
+        };
+        let Some(entry) = entries.iter().filter(is_nvidia).find(|entry| entry.pairs(lines).is_some_and(is_foreign))
+        else {
+            return;
+        };
+        if entries.len() > 1 && !self.site.constrains_devices && self.version >= Version::VENDOR_FLAGS {
+            let with_own = |pairs: &Pairs| pairs.and("Flags", pairs.list("Flags").chain(["nvidia_gpu_env"]).join(","));
+            let cure = lines.with_gres(|_, line| {
+                Some(if is_foreign(&line.pairs) { with_own(&line.pairs) } else { line.pairs.clone() })
+            });
+            let text = "its Flags= are another vendor's, so CUDA is not told which GPU a job has";
+            self.mistake(entry.place().wrong(Effect::OtherHardware, text), Cure::Lines(cure));
+        }
     }
 
     /// With this flag, slurmd loads no plugin for GPUs.

@@ -8,7 +8,7 @@ use crate::scheduler::slurm::{
 };
 
 /// Where in a node's [`Lines`] a finding is. So it holds for all nodes with such lines, wherever those stand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Node,
     /// The line from which the node has this key.

@@ -12,7 +12,7 @@ const JUDGED_KEYS: [&str; 5] = ["Gres", "Parameters", "RestrictedCoresPerGPU", "
 pub const FILE_KEYS: [&str; 3] = ["MultipleFiles", "File", "Files"];
 pub const CORE_KEYS: [&str; 2] = ["Cores", "CPUs"];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lines {
     /// The keys that matter here, with the defaults that hold for them.
     pub node: Pairs,

@@ -45,8 +45,16 @@ use crate::{
 /// Nodes on one line whose memory is within this share of the least get one `RealMemory`.
 const MEMORY_SPREAD: u64 = 20;
 
-/// A node that the site defines, by Slurm's name for it, with its hardware if that is known.
-pub type Subject<'a> = (&'a str, Option<&'a DesiredNode>);
+/// A node that the site defines.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    /// Slurm's.
+    pub name: &'a str,
+    /// `None` without a report.
+    pub node: Option<&'a DesiredNode>,
+    /// Its report is from a topology without PCI devices, and so says nothing of GPUs.
+    pub is_blind: bool,
+}
 
 /// One node's. Nothing in it names the node, so that nodes with the same mistakes get one set of right lines.
 #[derive(Clone)]
@@ -68,16 +76,20 @@ struct Located {
 pub fn of(subjects: &[Subject], site: &Site, dialect: Dialect) -> Vec<Audit> {
     let (mut models, mut judgements, mut located) = (HashMap::new(), HashMap::new(), HashMap::new());
     let (version, mut audits) = (dialect.version, Vec::new());
-    for &(name, node) in subjects {
-        let (index, model) = (site.nodes[name], node.map(|node| ModelKey::of(&node.hardware)));
+    for &Subject { name, node, is_blind } in subjects {
+        let (index, model) = (site.nodes[name], node.map(|node| (ModelKey::of(&node.hardware), is_blind)));
         let line = &site.node_lines[index];
         let alike = located.entry((model, index, site.gres_positions(name).collect_vec())).or_insert_with_key(|key| {
-            let lines =
+            let mut lines =
                 Lines::of(site, line, &key.2.iter().map(|&position| &site.gres.lines[position].pairs).collect_vec());
+            // No slurmd reads the lines of a node that is yet to come.
+            if node.is_none() && line.effective.has("State", "FUTURE") {
+                lines = Lines::default();
+            }
             let judgement = judgements.entry((model, lines)).or_insert_with_key(|(_, lines)| {
                 let probed = node.map(|node| {
                     let key = (model, line.effective.get("Parameters"));
-                    &*models.entry(key).or_insert_with(|| Probed::of(node, &line.effective, dialect))
+                    &*models.entry(key).or_insert_with(|| Probed::of(node, is_blind, &line.effective, dialect))
                 });
                 Rc::new(Judgement::of(site, version, lines, probed))
             });
@@ -100,7 +112,7 @@ fn at_key<'a>(site: &'a Site, line: &'a NodeLine, key: &str) -> &'a Location {
 
 /// Memory differs a little between like nodes, and that is no reason to split their line.
 fn share_real_memory(subjects: &[Subject], site: &Site, audits: &mut [Audit]) {
-    let size = |(index, &(name, node)): (usize, &Subject)| {
+    let size = |(index, &Subject { name, node, .. }): (usize, &Subject)| {
         let line = &site.node_lines[site.nodes[name]];
         Some((line.inherits("RealMemory").unwrap_or(line.position), node?.usable_memory_mib()?, index))
     };

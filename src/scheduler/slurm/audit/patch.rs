@@ -8,16 +8,16 @@ use super::{Audit, Subject};
 use crate::scheduler::slurm::{
     finding::{Location, Rewrite},
     managed::POSITIONAL_KEYS,
-    pairs::{Pairs, fold, hosts},
+    pairs::{Pairs, fold, hosts, positional},
     site::{NodeLine, Site},
 };
 
 /// `subjects` are all the nodes that the site defines, and each has its entry in `audits`.
-pub fn rewrites(site: &Site, subjects: &[Subject], audits: &[Audit]) -> Vec<Rewrite> {
-    let audits: HashMap<_, _> = subjects.iter().map(|subject| subject.0).zip(audits).collect();
-    let mut rewrites = node_lines(site, &audits);
-    rewrites.extend(gres_lines(site, &audits));
-    rewrites
+/// `Err` says why the cures cannot be made.
+pub fn rewrites(site: &Site, subjects: &[Subject], audits: &[Audit]) -> Result<Vec<Rewrite>, String> {
+    let audits: HashMap<_, _> = subjects.iter().map(|subject| subject.name).zip(audits).collect();
+    let rewrites = [node_lines(site, &audits), gres_lines(site, &audits)?].concat();
+    if rewrites.is_empty() { Err("no line can take the cure".into()) } else { Ok(rewrites) }
 }
 
 /// The names that have each value, in order of first appearance.
@@ -33,16 +33,23 @@ fn node_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
     let changes = site.node_lines.iter().map(changes_of).collect_vec();
 
     // A default changes where it stands, if all nodes that take it need the same.
-    let mut wishes: BTreeMap<(usize, &str), HashSet<Option<&str>>> = BTreeMap::new();
+    let places: HashMap<_, _> =
+        site.slurm.lines.iter().enumerate().map(|(position, line)| (&line.at, position)).collect();
+    // A file may be included twice.
+    let source = |line: &NodeLine, key: &str| Some(places[&site.slurm.lines[line.inherits(key)?].at]);
+    let mut wishes: BTreeMap<(usize, String), HashSet<Option<&str>>> = BTreeMap::new();
     for (line, changes) in site.node_lines.iter().zip(&changes) {
-        for (position, key) in line.effective.keys().filter_map(|key| Some((line.inherits(key)?, key))) {
-            wishes.entry((position, key)).or_default().extend(changes.iter().map(|changes| changes.get(key)));
+        for (position, key) in line.effective.keys().filter_map(|key| Some((source(line, key)?, key))) {
+            wishes
+                .entry((position, key.to_lowercase()))
+                .or_default()
+                .extend(changes.iter().map(|changes| changes.get(key)));
         }
     }
     let mut defaults: BTreeMap<usize, Pairs> = BTreeMap::new();
-    for (&(position, key), values) in &wishes {
+    for ((position, key), values) in &wishes {
         if let Ok(Some(value)) = values.iter().exactly_one() {
-            defaults.entry(position).or_default().set(key, value);
+            defaults.entry(*position).or_default().set(key, value);
         }
     }
 
@@ -50,7 +57,7 @@ fn node_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
     for (line, changes) in site.node_lines.iter().zip(&changes) {
         let has_memory_mistake = line.names.iter().any(|name| audits[name.as_str()].has_memory_mistake());
         let is_own = |&(key, _): &(&str, &str)| {
-            let is_by_default = line.inherits(key).and_then(|it| defaults.get(&it)?.get(key)).is_some();
+            let is_by_default = source(line, key).and_then(|it| defaults.get(&it)?.get(key)).is_some();
             !is_by_default && (key != "RealMemory" || has_memory_mistake)
         };
         let own = changes.iter().map(|changes| changes.iter().filter(is_own).collect::<Pairs>());
@@ -77,11 +84,9 @@ fn narrowed(written: &Pairs, line: &NodeLine, names: &[&str]) -> Pairs {
     let (mut pairs, kept) =
         (written.and("NodeName", fold(names.iter().copied())), names.iter().collect::<HashSet<_>>());
     for key in POSITIONAL_KEYS.into_iter().chain(["Port"]) {
-        let list = line
-            .effective
-            .get(key)
-            .map(|list| if key == "Port" && !list.starts_with('[') { format!("[{list}]") } else { list.into() });
-        let Some(values) = list.and_then(|list| hosts(&list).ok()).filter(|values| values.len() > 1) else { continue };
+        let list = line.effective.get(key).and_then(|list| positional(key, list).ok());
+        let Some(list) = list.filter(|list| list.size() == line.names.len() as u64) else { continue };
+        let values = list.words().collect_vec();
         let own = line.names.iter().zip(&values).filter(|(name, _)| kept.contains(&name.as_str()));
         // Folding would sort them.
         pairs.set("NodeName", in_order(names));
@@ -95,7 +100,7 @@ fn in_order(names: &[&str]) -> String {
     if hosts(&folded).is_ok_and(|again| again == names) { folded } else { names.join(",") }
 }
 
-fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
+fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Result<Vec<Rewrite>, String> {
     // For each place, what each node that reads it wants there. `None` is the end of the file.
     let mut wishes: BTreeMap<Option<usize>, Vec<(&str, Vec<Pairs>)>> = BTreeMap::new();
     for name in site.node_lines.iter().flat_map(|line| &line.names).map(String::as_str) {
@@ -122,6 +127,11 @@ fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
     let is_common = |position: usize| site.gres.lines[position].pairs.get("NodeName").is_none();
     let parted: HashSet<_> =
         groups.iter().filter(|it| is_common(*it.0) && it.1.len() > 1).map(|it| name_of(*it.0)).collect();
+    if !parted.is_empty() && site.settings.get("MaxNodeCount").is_some() {
+        return Err(
+            "the nodes need different lines in gres.conf, and dynamic nodes may need those that name none".into()
+        );
+    }
     let named = |(lines, names): &(Vec<Pairs>, Vec<&str>)| {
         let list = Pairs::of("NodeName", fold(names.iter().copied()));
         lines.iter().map(|pairs| list.clone().with(pairs)).collect_vec()
@@ -141,5 +151,5 @@ fn gres_lines(site: &Site, audits: &HashMap<&str, &Audit>) -> Vec<Rewrite> {
     }
     let added = added.iter().flat_map(named).collect_vec();
     rewrites.extend((!added.is_empty()).then(|| Rewrite::Lines(Location::of_file("gres.conf"), added)));
-    rewrites
+    Ok(rewrites)
 }

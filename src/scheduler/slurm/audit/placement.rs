@@ -9,6 +9,7 @@ use super::{
     detection::Setting,
     gpus::Entry,
     judge::{Cure, Judge, Place},
+    lines::file_list,
     probed::{Identity, Probed},
     processors::Grids,
     types::{Truth, truth},
@@ -40,17 +41,22 @@ impl Judge<'_> {
         }
         // Cores are counted by the node's line, so that has to be true first.
         let untrue = self.probed.filter(|it| it.shape_like(grids.declared).is_none());
-        for (entry, &device) in entries.iter().zip(&devices) {
-            for finding in self.remarks(entry, device, entries) {
-                let is_of_cores = finding.verdict != Verdict::Wrong(Effect::OtherHardware);
-                match untrue.filter(|_| is_of_cores && finding.is_wrong()) {
-                    _ if !finding.is_wrong() => self.add(finding),
-                    Some(probed) => {
-                        let text = format!("{}. Cores count by the node's line, which is not true", finding.text);
-                        self.mistake(Finding { text, ..finding }, Cure::Lines(self.with_real_grid(probed)));
-                    }
-                    None => self.mistake(finding, Cure::Relist),
+        let of_entry = |(entry, &device)| self.remarks(entry, device, entries).into_iter().map(move |it| (it, entry));
+        let remarks = entries.iter().zip(&devices).flat_map(of_entry).collect_vec();
+        for (mut finding, entry) in remarks.iter().cloned().unique_by(|it| it.0.clone()) {
+            let concerned =
+                remarks.iter().filter(|it| it.0 == finding).filter_map(|it| it.1.files.first()).collect_vec();
+            let is_of_some = concerned.len() < entries.iter().filter(|it| it.line == entry.line).count();
+            if finding.is_wrong() && is_of_some && entry.device().is_some() && finding.at == entry.place() {
+                finding.text = format!("for {}, {}", Text::from(file_list(concerned)), finding.text);
+            }
+            match untrue.filter(|_| finding.verdict != Verdict::Wrong(Effect::OtherHardware)) {
+                _ if !finding.is_wrong() => self.add(finding),
+                Some(probed) => {
+                    finding.text += ". Slurm counts cores by the sockets in slurm.conf, which the node does not have";
+                    self.mistake(finding, Cure::Lines(self.with_real_grid(probed)));
                 }
+                None => self.mistake(finding, Cure::Relist),
             }
         }
         if let Some(probed) = self.probed.filter(|_| is_by_position && !self.has_mistakes()) {
@@ -84,8 +90,8 @@ impl Judge<'_> {
             let text = |verb| format!("the type {} {verb} {}", Text::from(kind), model());
             let is_on_two = others.clone().any(|(_, theirs)| theirs == Some(kind));
             remarks.extend(match truth(kind, own, others) {
-                Truth::False => Some(at.wrong(Effect::OtherHardware, text("is false of its"))),
-                Truth::Unclear => Some(at.says(Verdict::Unchecked, text("may or may not be true of its"))),
+                Truth::False => Some(at.wrong(Effect::OtherHardware, text("does not name its"))),
+                Truth::Unclear => Some(at.says(Verdict::Unchecked, text("may or may not name its"))),
                 Truth::Fits => is_on_two.then(|| {
                     at.says(Verdict::Advice, format!("the type {} stands for several models", Text::from(kind)))
                 }),

@@ -16,6 +16,8 @@ use crate::{
 
 pub struct Probed<'a> {
     pub hardware: &'a Hardware,
+    /// The report says nothing of GPUs.
+    pub is_blind: bool,
     pub shape: Shape,
     /// The other true ways to divide its cores into sockets.
     splits: Vec<Shape>,
@@ -51,7 +53,7 @@ pub enum Identity {
 
 impl<'a> Probed<'a> {
     /// `Err` says why Slurm cannot express the node.
-    pub fn of(node: &'a DesiredNode, line: &Pairs, dialect: Dialect) -> Result<Self, String> {
+    pub fn of(node: &'a DesiredNode, is_blind: bool, line: &Pairs, dialect: Dialect) -> Result<Self, String> {
         let (hardware, mut shape) = (&*node.hardware, dialect.shape(node, line)?);
         let advice = shape.better_binding(hardware, dialect.version).into_iter().chain(shape.notes.drain(..)).collect();
         let splits = [Socket::Numa, Socket::L3].iter().filter_map(|&socket| shape.split_by(socket, hardware)).collect();
@@ -70,7 +72,7 @@ impl<'a> Probed<'a> {
             }
         };
         let localities = devices.iter().map(locality).collect();
-        Ok(Self { hardware, shape, splits, devices, localities, advice })
+        Ok(Self { hardware, is_blind, shape, splits, devices, localities, advice })
     }
 
     /// The shape with the sockets of this grid, if the hardware has such.
@@ -96,6 +98,9 @@ impl<'a> Probed<'a> {
     }
 
     pub fn identify(&self, files: &[String]) -> Identity {
+        if self.is_blind {
+            return Identity::Unmodelled;
+        }
         let numbered =
             |stem| files.iter().find(|file| file.strip_prefix(stem).is_some_and(|it: &str| it.parse::<u16>().is_ok()));
         let has = |device: &Device, file: &String| device.files.contains(file);

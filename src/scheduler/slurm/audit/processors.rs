@@ -105,7 +105,16 @@ impl Judge<'_> {
         let Some(mib) = self.lines.node.number("RealMemory").map(|mib| mib as u64) else {
             let is_dealt = settings.list("SelectTypeParameters").any(|it| it.to_lowercase().ends_with("memory"));
             let is_dealt = is_dealt && self.overriding_setting() != Some("FastSchedule=0");
-            return is_dealt.then(|| at.wrong(Effect::JobsRefused, "RealMemory is not set, so the node has 1 MiB"));
+            let has_default = settings.any_of(&["DefMemPerCPU", "DefMemPerNode"]).is_some_and(|it| it.1 != "0");
+            let is_enforced = self
+                .site
+                .cgroup
+                .setting("ConstrainRAMSpace")
+                .is_some_and(|it| it.pairs.has("ConstrainRAMSpace", "yes"));
+            let verdict =
+                if has_default || is_enforced { Verdict::Wrong(Effect::JobsRefused) } else { Verdict::Advice };
+            return is_dealt
+                .then(|| at.says(verdict, "RealMemory is not set, so the node has 1 MiB of memory to give"));
         };
         let percent = |it: &str| it.to_lowercase().strip_prefix("node_reg_mem_percent=")?.parse::<f64>().ok();
         let usual = if self.lines.node.has("State", "CLOUD") { 90.0 } else { 100.0 };

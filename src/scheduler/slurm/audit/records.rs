@@ -72,10 +72,11 @@ impl<'a> Judge<'a> {
                 self.mistake(finding.then("Write gpu:TYPE:COUNT"), Cure::None);
             }
         }
-        for name in GPU_RESOURCES {
+        let names = items(gres).filter_map(|item| item.split(':').next()).unique();
+        for name in names.filter(|name| GPU_RESOURCES.contains(name) || self.site.settings.has("GresTypes", name)) {
             let declared = lines.declared(name);
             if declared.len() > 1 && declared.iter().any(|it| it.0.is_none() && it.1 > 0) {
-                let finding = at.wrong(STOPS, format!("Gres= has {name} both with and without a type"));
+                let finding = at.wrong(STOPS, format!("Gres= has {} both with and without a type", Text::from(name)));
                 self.mistake(finding, if name == "gpu" { Cure::Relist } else { Cure::None });
             }
         }

@@ -58,7 +58,7 @@ struct Relister<'a> {
 
 /// `Err` says why that cannot be done safely.
 pub fn relist<'a>(judge: &'a Judge<'a>, depth: Depth) -> Result<Lines, String> {
-    let probed = judge.probed.ok_or("it has no report")?;
+    let probed = judge.probed.filter(|probed| !probed.is_blind).ok_or("no report tells of its GPUs")?;
     let replaces_detection = depth == Depth::WithoutDetection && judge.detector().is_some();
     let relister =
         Relister { judge, probed, detects: judge.detector().is_some() && !replaces_detection, replaces_detection };
@@ -127,7 +127,22 @@ impl<'a> Relister<'a> {
         let wanted = self.judge.lines.declared_count("gpu");
         let is_declared = |device: usize| declared.iter().any(|it| it.0.is_none_or(|kind| self.fits(kind, device)));
         let free = (0..probed.devices.len()).filter(|&device| items.iter().all(|item| item.device != Some(device)));
-        for device in free.sorted_by_key(|&device| !is_declared(device)).collect_vec() {
+        // The site may have left a GPU of another model out on purpose, such as one for a display.
+        let kinds = items.iter().filter_map(|item| Some(&probed.devices[item.device?].kind)).collect_vec();
+        let is_named = |device: usize| {
+            declared.iter().any(|it| {
+                it.0.is_some_and(|kind| is_part_of_name(kind, &probed.devices[device]) && self.fits(kind, device))
+            })
+        };
+        let is_meant = |&device: &usize| match kinds.is_empty() {
+            true => is_declared(device) || !(0..probed.devices.len()).any(is_declared),
+            false => {
+                kinds.contains(&&probed.devices[device].kind)
+                    || is_named(device)
+                    || declared.len() > kinds.iter().unique().count()
+            }
+        };
+        for device in free.filter(is_meant).sorted_by_key(|&device| !is_declared(device)).collect_vec() {
             if items.len() >= wanted {
                 break;
             }

@@ -38,15 +38,25 @@ pub fn truth<'a>(
     let is_size = |part: &String| {
         ["gb", "g"].iter().any(|unit| part.strip_suffix(unit).is_some_and(|it| it.parse::<u8>().is_ok()))
     };
-    let claims = parts.iter().filter(|part| is_model(part) || is_size(part)).join("_");
+    // Beside the model's name, a bare number may be a year.
+    let has_series = parts.iter().any(|part| is_model(part) && part.starts_with(char::is_alphabetic));
+    let is_claim = |part: &&String| is_size(part) || (is_model(part) && !(has_series && part.parse::<u16>().is_ok()));
+    let claims = parts.iter().filter(is_claim).join("_");
+    // `v100l` may be the site's word for a large V100, and `l40s` is another model than the L40.
+    let has_suffix =
+        |part: &&String| is_model(part) && part.ends_with(char::is_alphabetic) && !own.concat().contains(*part);
+    let suffixed = parts.iter().find(has_suffix);
+    let is_variant = suffixed.is_some_and(|part| part.ends_with("0ti") || ["l40s", "v100s"].contains(&part.as_str()));
     // Grace Hopper's GPU is an H100 or an H200.
     let is_known = own.iter().any(|part| is_model(part)) && !own.iter().any(|part| part == "gh200");
     // A saved topology shows no MIG instances.
     let may_be_instance = device.assumed && is_profile(kind);
-    match is_true {
-        true => Truth::Fits,
-        false if is_known && !may_be_instance && !is_true_of(&claims, device) => Truth::False,
-        false => Truth::Unclear,
+    if is_known && !may_be_instance && (!is_true_of(&claims, device) || (is_variant && !device.assumed)) {
+        Truth::False
+    } else if is_true && suffixed.is_none() {
+        Truth::Fits
+    } else {
+        Truth::Unclear
     }
 }
 

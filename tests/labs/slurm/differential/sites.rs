@@ -61,9 +61,22 @@ const MORE_SLURM_CONF: &[&str] = &[
     "NodeName=192.0.2.7",
     "NodeName=localhost",
     "KillWait=30 Waittime=0",
+    "Gres=gpu:4",
+    "MaxTime=INFINITE",
+    "SelectType=select/cons_res",
+    "MaxNodeCount=2",
+    "NodeName=n[3-4] Port=[7001-7003]",
+    "NodeName=n3 State=FUTURE Gres=gpu:4",
 ];
-const MORE_CGROUP_CONF: &[&str] =
-    &["TaskAffinity=no", "ConstrainKmemSpace=no", "CgroupAutomount=yes", "ConstrainCores=off"];
+const MORE_CGROUP_CONF: &[&str] = &[
+    "TaskAffinity=no",
+    "ConstrainKmemSpace=no",
+    "CgroupAutomount=yes",
+    "ConstrainCores=off",
+    "CgroupReleaseAgentDir=/etc",
+    "MinRAMSpace=30M",
+    "CgroupPlugin=disabled",
+];
 
 type Line = Vec<(String, String)>;
 
