@@ -3,8 +3,11 @@
 //! The checks follow slurmd: `records` reads gres.conf, `gpus` and `detection` make its list of GPUs, and `placement`
 //! with `cores` and `types` says what a job gets. `relist` corrects the list, and `patch` the files.
 
+mod autodetect;
 mod cores;
 mod detection;
+mod entry;
+mod extras;
 mod gpus;
 mod judge;
 mod judgement;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{
+    autodetect::Setting,
     cores::Affinity,
-    detection::Setting,
-    gpus::Entry,
+    entry::Entry,
     judge::{Cure, Judge, Place},
     lines::file_list,
     probed::{Identity, Probed},

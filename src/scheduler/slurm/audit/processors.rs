@@ -79,7 +79,7 @@ impl Judge<'_> {
     pub fn with_real_grid(&self, probed: &Probed) -> Lines {
         let (mut node, declared) = (self.lines.node.clone(), Grid::of_line(&self.lines.node));
         let real = probed.shape_like(declared).unwrap_or(&probed.shape).grid;
-        let boards = node.number("Boards").filter(|&boards| boards > 0 && real.sockets % boards == 0).unwrap_or(1);
+        let boards = node.number("Boards").filter(|&boards| real.sockets.is_multiple_of(boards)).unwrap_or(1);
         let counts_cores = declared.threads > 1 && declared.cpus == declared.cores();
         let cpus = if counts_cores { real.cores() } else { real.cpus };
         let by_boards = node.get("SocketsPerBoard").is_some();

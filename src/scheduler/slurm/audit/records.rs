@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    detection::Setting,
+    autodetect::Setting,
     judge::{Cure, Judge, Place},
     lines::FILE_KEYS,
 };

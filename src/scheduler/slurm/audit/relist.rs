@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::{
+    autodetect::Setting,
     cores::Affinity,
-    detection::{Setting, is_part_of_name},
-    gpus::Entry,
+    detection::is_part_of_name,
+    entry::Entry,
     judge::Judge,
     lines::{CORE_KEYS, FILE_KEYS, GresLine, Lines, file_list},
     probed::{Identity, Probed},

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     cores::Affinity,
-    gpus::Entry,
+    entry::Entry,
     judge::{Cure, Judge, Place},
     lines::{FILE_KEYS, Lines, file_list},
     probed::Identity,
