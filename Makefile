@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: bench build deps demo fault-run fuzz lint newest-slurm quick screenshot simulate test
+.PHONY: audit-agreement bench build deps demo fault-run fuzz lint newest-slurm quick screenshot simulate test
 
 build: deps
 	cargo build --release --locked
@@ -41,6 +41,10 @@ bench:
 fuzz:
 	@scripts/deps.sh build fuzz
 	scripts/fuzz.sh $(ONLY)
+
+# Compares the audit with the real Slurm, on many more made-up sites than CI does.
+audit-agreement:
+	HWMUSTER_AUDITED_SITES=$${HWMUSTER_AUDITED_SITES:-2000} scripts/test.sh --test labs -- differential --nocapture
 
 fault-run:
 	HWMUSTER_FAULT_ROUNDS=$${HWMUSTER_FAULT_ROUNDS:-48} scripts/test.sh --test labs -- storm

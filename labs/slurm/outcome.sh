@@ -2,6 +2,7 @@
 # Starts slurmctld and n1's slurmd afresh on /etc/slurm, and prints what comes of it: controller-stops, slurmd-stops,
 # drained and the reason, or idle. The daemons are left running.
 set -euo pipefail
+[ "$0" = /labs/slurm/outcome.sh ] || { echo "This runs only inside a lab." >&2 && exit 2; }
 
 pkill -9 ^slurm || true
 while pgrep ^slurm >/dev/null; do sleep 0.01; done

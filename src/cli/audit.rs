@@ -94,9 +94,8 @@ impl Audit {
 
     /// The mistakes come last, where a terminal still shows them.
     fn text(&self, found: &Findings, remarks: &[String], version: Version) -> String {
-        let rank = |verdict: Verdict| {
-            verdict.effect().map_or(Some(verdict), |_| None).map_or((true, None), |it| (false, Some(it)))
-        };
+        // All mistakes rank alike, and so stay in the order of the files.
+        let rank = |verdict: Verdict| verdict.effect().map_or(Ok(verdict), |_| Err(()));
         let line = |(finding, nodes): &(Finding, Option<String>)| {
             let nodes = nodes.as_ref().map(|list| format!("{}: ", Text::line(list, usize::MAX))).unwrap_or_default();
             format!("{}: {}: {nodes}{}.\n", finding.at, finding.verdict.word(), finding.message(version))

@@ -81,11 +81,6 @@ impl<'a> Probed<'a> {
         [&self.shape].into_iter().chain(&self.splits).find(is_like)
     }
 
-    /// Whether no job could tell the two devices apart.
-    pub fn are_alike(&self, a: usize, b: usize) -> bool {
-        self.localities[a] == self.localities[b] && self.devices[a].kind == self.devices[b].kind
-    }
-
     pub fn of_vendor(&self, vendor: Vendor) -> impl Iterator<Item = usize> + Clone + '_ {
         (0..self.devices.len()).filter(move |&index| self.devices[index].gpu.vendor == vendor)
     }

@@ -1,5 +1,7 @@
 //! Makes a node's GPU lines and its `Gres=` true, and changes no more of them than that takes.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use super::{
@@ -25,7 +27,7 @@ use crate::{
 };
 
 const LINK_KEYS: [&str; 2] = ["Links", "Link"];
-pub const NEEDS_MINORS: &str = "the report does not tell which device file is which GPU. One from `hwmuster --probe \
+const NEEDS_MINORS: &str = "the report does not tell which device file is which GPU. One from `hwmuster --probe \
                                 --format json` on the node does";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +83,14 @@ pub fn relist<'a>(judge: &'a Judge<'a>, depth: Depth) -> Result<Lines, String> {
 impl<'a> Relister<'a> {
     fn gpu_lines(&self) -> impl Iterator<Item = (usize, &'a Pairs)> + use<'a> {
         self.judge.lines.gres.iter().map(|line| &line.pairs).enumerate().filter(|(_, pairs)| pairs.has("Name", "gpu"))
+    }
+
+    fn pairs_of(&self, item: &Item) -> Option<&'a Pairs> {
+        Some(&self.judge.lines.gres[item.line?].pairs)
+    }
+
+    fn was_listed(&self, item: &Item) -> bool {
+        self.pairs_of(item).is_some_and(|pairs| device_files(pairs).contains(&item.files))
     }
 
     /// The GPUs that the lines list and the node has, each once.
@@ -191,11 +201,10 @@ impl<'a> Relister<'a> {
         let own = &self.probed.devices[device];
         let same = declared.iter().copied().filter(|it| item.kind.is_some_and(|kind| kind.eq_ignore_ascii_case(it)));
         let detected =
-            declared.iter().copied().filter(|kind| is_part_of_name(kind, own)).sorted_by_key(|it| !0 - it.len());
+            declared.iter().copied().filter(|kind| is_part_of_name(kind, own)).sorted_by_key(|it| Reverse(it.len()));
         let names = same.chain(detected).chain(declared.iter().copied()).chain(item.kind).chain(listed());
         // A job that asks for a model expects the whole GPU, unless the site has called its instances so.
-        let was_listed =
-            item.line.is_some_and(|it| device_files(&self.judge.lines.gres[it].pairs).contains(&item.files));
+        let was_listed = self.was_listed(item);
         let is_apt = |kind: &str| own.profile.is_none() || is_profile(kind) || (was_listed && item.kind == Some(kind));
         names.into_iter().find(|kind| is_apt(kind) && self.fits(kind, device)).or(own.kind.as_deref())
     }
@@ -203,7 +212,7 @@ impl<'a> Relister<'a> {
     /// A line that is true of the GPU as it stands, where its own has another type.
     fn line_of_its_type(&self, item: &Item) -> Option<usize> {
         let is_plain = |pairs: &Pairs| pairs.any_of(&["MultipleFiles", "Links", "Link"]).is_none();
-        let own = &self.judge.lines.gres[item.line?].pairs;
+        let own = self.pairs_of(item)?;
         let device = item.device.filter(|_| own.get("Type") != item.kind && is_plain(own))?;
         let is_it = |pairs: &Pairs| pairs.get("Type") == item.kind && is_plain(pairs) && self.are_near(pairs, device);
         self.gpu_lines().find(|(_, pairs)| is_it(pairs)).map(|(index, _)| index)
@@ -220,7 +229,7 @@ impl<'a> Relister<'a> {
     fn cores(&self, item: &Item) -> Option<String> {
         let (device, version, grids) = (item.device?, self.judge.version, Grids::of(self.judge));
         let has_cores = |pairs: &Pairs| pairs.any_of(&CORE_KEYS).is_some();
-        let wants_some = match item.line.map(|index| &self.judge.lines.gres[index].pairs) {
+        let wants_some = match self.pairs_of(item) {
             Some(pairs) if has_cores(pairs) => !self.are_near(pairs, device),
             Some(_) => self.replaces_detection,
             None => !self.detects && (self.gpu_lines().next().is_none() || self.gpu_lines().any(|it| has_cores(it.1))),
@@ -240,32 +249,20 @@ impl<'a> Relister<'a> {
     /// Under a device cgroup a job gets the GPU that has the file, so assumed files may carry only what holds for all.
     fn check_certain(&self, items: &[Item]) -> Result<(), String> {
         let probed = self.probed;
-        let is_changed = |item: &&Item| {
-            let Some(pairs) = item.line.map(|index| &self.judge.lines.gres[index].pairs) else { return true };
-            item.cores.is_some() || item.kind != pairs.get("Type") || !device_files(pairs).contains(&item.files)
-        };
-        let has_cores = |item: &Item| {
-            item.cores.is_some()
-                || item.line.is_some_and(|it| self.judge.lines.gres[it].pairs.any_of(&CORE_KEYS).is_some())
-        };
         let is_guess = |item: &Item| {
-            item.device.filter(|&device| probed.devices[device].assumed && !item.files.is_empty()).is_some_and(
-                |device| {
-                    let mut others = probed.of_vendor(probed.devices[device].gpu.vendor);
-                    let keeps_cores = item.cores.is_none()
-                        && item
-                            .line
-                            .is_some_and(|it| device_files(&self.judge.lines.gres[it].pairs).contains(&item.files));
-                    others.any(|other| {
-                        let is_other_model = probed.devices[other].kind != probed.devices[device].kind;
-                        (item.kind.is_some() && is_other_model)
-                            || (has_cores(item) && !keeps_cores && !probed.are_alike(device, other))
-                    })
-                },
-            )
+            let is_assumed = |&device: &usize| probed.devices[device].assumed && !item.files.is_empty();
+            let Some(device) = item.device.filter(is_assumed) else { return false };
+            let (pairs, is_new) = (self.pairs_of(item), !self.was_listed(item));
+            let gets_type = item.kind.is_some() && (is_new || item.kind != pairs.and_then(|it| it.get("Type")));
+            let gets_cores =
+                item.cores.is_some() || (is_new && pairs.is_some_and(|it| it.any_of(&CORE_KEYS).is_some()));
+            probed.of_vendor(probed.devices[device].gpu.vendor).any(|other| {
+                (gets_type && probed.devices[other].kind != probed.devices[device].kind)
+                    || (gets_cores && probed.localities[other] != probed.localities[device])
+            })
         };
         let goes_by_file = self.judge.site.constrains_devices || self.detects;
-        if goes_by_file && items.iter().filter(is_changed).any(is_guess) { Err(NEEDS_MINORS.into()) } else { Ok(()) }
+        if goes_by_file && items.iter().any(is_guess) { Err(NEEDS_MINORS.into()) } else { Ok(()) }
     }
 
     fn lines(&self, items: &[Item], depth: Depth) -> Lines {
