@@ -1,9 +1,9 @@
-//! Reads the saved reports of a whole fleet, and keeps one copy of each hardware model.
+//! Reads the saved reports of a whole fleet, and lets like nodes share their hardware model.
 
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,14 +22,16 @@ pub struct Fleet {
     pub left_out: Vec<String>,
 }
 
-type Models = Mutex<HashSet<Arc<Hardware>>>;
+type Models = HashSet<Arc<Hardware>>;
 /// With [`Reported::name`] and [`Reported::is_blind`].
 type Read = Result<(NodeName, Machine, Option<String>, bool), String>;
 
 pub fn read(paths: &[PathBuf], name_by_file: bool) -> Result<Fleet> {
-    let (models, threads) = (Models::default(), std::thread::available_parallelism().map_or(1, usize::from));
-    let read_all =
-        |paths: &[PathBuf]| paths.iter().flat_map(|path| read_file(path, name_by_file, &models)).collect_vec();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let read_all = |paths: &[PathBuf]| {
+        let mut models = Models::new();
+        paths.iter().flat_map(|path| read_file(path, name_by_file, &mut models)).collect_vec()
+    };
     let all = std::thread::scope(|scope| {
         let workers =
             paths.chunks(paths.len().div_ceil(threads)).map(|part| scope.spawn(|| read_all(part))).collect_vec();
@@ -49,7 +51,7 @@ pub fn read(paths: &[PathBuf], name_by_file: bool) -> Result<Fleet> {
     Ok(Fleet { sound: sound.into_iter().map(reported).collect(), left_out })
 }
 
-fn read_file(path: &Path, name_by_file: bool, models: &Models) -> Vec<Read> {
+fn read_file(path: &Path, name_by_file: bool, models: &mut Models) -> Vec<Read> {
     let keep = |report: Report| {
         // What a sick GPU or driver hides must not be taken for the node's hardware.
         if let Some(fault) = report.faults().next() {
@@ -57,7 +59,6 @@ fn read_file(path: &Path, name_by_file: bool, models: &Models) -> Vec<Read> {
         }
         let is_blind = report.findings.iter().any(|finding| finding.code.as_str() == "no-pci-devices");
         let mut machine = Machine::from(report.hardware);
-        let mut models = models.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         match models.get(&machine.model) {
             Some(model) => machine.model = model.clone(),
             None => drop(models.insert(machine.model.clone())),

@@ -18,7 +18,8 @@ pub const SIZE_LIMIT_MIB: u64 = 64;
 /// The text of a file, or of standard input for `-`.
 pub fn text_of(path: &Path) -> Result<String> {
     let source: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
+    // Most reports fit, and so take one read.
+    let mut bytes = Vec::with_capacity(64 << 10);
     source.take((SIZE_LIMIT_MIB << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= SIZE_LIMIT_MIB << 20, "it is larger than the limit of {SIZE_LIMIT_MIB} MiB");
     let text = String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as that")?;

@@ -32,7 +32,9 @@ fn cost(host: &Host, script: &str) -> (Figure, Figure) {
 }
 
 pub fn offline() -> Vec<Row> {
-    let audit = |format| format!("hwmuster audit --slurm-conf slurm.conf --format {format} *.json || [ $? = 3 ]");
+    let audit = |format| {
+        format!("hwmuster audit --slurm-conf slurm.conf --slurm-version 24.11 --format {format} *.json || [ $? = 3 ]")
+    };
     let [(full, peer), (tenth, _)] = [NODES, NODES / 10].map(|nodes| {
         let (host, reports) = (Host::local(), Reports::new());
         (0..nodes).for_each(|number| host.write(&format!("{number}.json"), reports.report(number)));

@@ -76,7 +76,11 @@ impl Judge<'_> {
                 None => self.add(
                     at.says(Verdict::Advice, "Links= is ignored: it needs numbers, and one -1 for the GPU itself"),
                 ),
-                Some(links) if links.len() > entries.len() && self.version >= Version::LINKS_MUST_FIT => {
+                Some(links)
+                    if links.len() > entries.len()
+                        && self.version >= Version::LINKS_MUST_FIT
+                        && self.tracks_each(entries) =>
+                {
                     let text = format!("Links= has {} numbers, for {}", links.len(), counted(entries.len(), "GPU"));
                     self.mistake(at.wrong(Effect::Drained, text), Cure::Relist);
                 }

@@ -6,7 +6,7 @@ use super::{
     autodetect::Setting,
     entry::Entry,
     judge::{Cure, Judge, Place},
-    lines::file_list,
+    lines::{CORE_KEYS, file_list},
     probed::Identity,
     records::Record,
 };
@@ -43,6 +43,15 @@ impl<'a> Judge<'a> {
             self.check_unused(&listed, &entries);
         }
         entries
+    }
+
+    /// The controller keeps a record of each GPU only if some have cores or a type, or may get them, or are shared.
+    pub fn tracks_each(&self, entries: &[Entry]) -> bool {
+        let has_cores = |entry: &Entry| entry.pairs(self.lines).is_some_and(|pairs| pairs.any_of(&CORE_KEYS).is_some());
+        entries
+            .iter()
+            .any(|entry| entry.kind.is_some() || entry.is_detected || entry.files.is_empty() || has_cores(entry))
+            || ["mps", "shard"].iter().any(|name| self.lines.declared_count(name) > 0)
     }
 
     /// slurmd waits for each file of each line, also beyond what `Gres=` declares.

@@ -225,14 +225,9 @@ impl Judge<'_> {
         let kept = node.get("CpuSpecList").and_then(core_list).unwrap_or_default();
         let mut taken: BTreeSet<_> = kept.iter().map(|cpu| cpu / grids.declared.threads as u32).collect();
         let mut fits = |cores: CpuSet| cores.iter().filter(|&core| taken.insert(core)).take(count).count() == count;
-        let may_be_detected = |entry: &Entry| entry.is_detected || entry.files.is_empty();
-        // Slurm only misses the cores where it has nothing else to note of each GPU.
-        let is_shared = ["mps", "shard"].iter().any(|name| self.lines.declared_count(name) > 0);
         let text = if entries.is_empty() {
             "the node has no GPU"
-        } else if !is_shared
-            && entries.iter().all(|entry| entry.kind.is_none() && cores_of(entry).is_none() && !may_be_detected(entry))
-        {
+        } else if !self.tracks_each(entries) {
             "its GPUs have no Cores="
         } else if !entries.iter().filter_map(cores_of).all(&mut fits) {
             "its GPUs do not have that many cores each"
