@@ -66,17 +66,15 @@ impl Cluster {
             self.journal.fallback = None;
             return Ok(());
         }
-        let mut added = Vec::new();
-        if self.is_unloaded() || !self.at_stage(Stage::Controller).is_empty() {
-            let is_added = |name: &String| self.journal.pending.get(name).is_some_and(|it| it.effect == Effect::Added);
-            added = self.at_stage(Stage::Controller).into_iter().filter(is_added).collect();
-            if !self.load(outcome)? {
-                return Ok(());
-            }
+        if (self.is_unloaded() || !self.at_stage(Stage::Controller).is_empty()) && !self.load(outcome)? {
+            return Ok(());
         }
         let Some(command) = self.settings.restart_slurmd.clone() else { return Ok(()) };
         let stale = self.at_stage(Stage::Slurmd).into_iter().filter(|name| ordered.contains_key(name)).collect_vec();
         // The slurmd of a new node cannot have been running, since it stops if it finds no line for itself.
+        let is_loaded = |name: &str| self.stage(name).is_none_or(|stage| stage > Stage::Controller);
+        let added = self.journal.pending.iter().filter(|(name, it)| it.needs_start && is_loaded(name));
+        let added = added.map(|(name, _)| name.clone()).collect_vec();
         let list = fold(stale.iter().chain(&added).map(String::as_str));
         if !list.is_empty() {
             let restarted = self.tools.configured("restart_slurmd", &command, &[("HWMUSTER_NODES", &list)]);
@@ -84,6 +82,9 @@ impl Cluster {
                 Ok(()) => format!("restarted slurmd on {list}"),
                 Err(cause) => format!("could not restart slurmd on {list}: {cause:#}"),
             });
+            for name in added {
+                self.journal.pending.entry(name).and_modify(|pending| pending.needs_start = false);
+            }
             self.await_registration(&stale);
             // As failures, so that the command is not run again at every pass.
             let silent = stale.iter().filter(|name| self.stage(name) == Some(Stage::Slurmd));

@@ -85,6 +85,9 @@ pub struct Pending {
     pub before: Option<Definition>,
     /// The reason of a person's drain, to put back if Slurm overwrites it on the way.
     pub reason: Option<String>,
+    /// The node is new, and `restart_slurmd` has yet to run for it.
+    #[serde(default)]
+    pub needs_start: bool,
 }
 
 /// The start times of the daemons that ran when a change was delivered, or 0 for one that did not. Each is by its own

@@ -49,7 +49,9 @@ impl Cluster {
             // 22.05 calls a wrong type invalid only once, and from then on shows the slurmd's.
             Some(Stage::Rejected)
         } else {
-            (definition.drained.is_some() || self.lost_reason(name).is_some()).then_some(Stage::Tidying)
+            let may_start =
+                pending.needs_start && self.settings.restart_slurmd.is_some() && node.slurmd_started.is_none();
+            (may_start || definition.drained.is_some() || self.lost_reason(name).is_some()).then_some(Stage::Tidying)
         }
     }
 

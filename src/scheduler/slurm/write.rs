@@ -210,7 +210,9 @@ impl Cluster {
         // Going back is no use to a node that was invalid before.
         let before = earlier
             .map_or_else(|| old.filter(|_| node.is_some_and(|it| !it.is_invalid())).cloned(), |it| it.before.clone());
-        Some(Pending { effect, delivered: None, starts: None, before, reason })
+        let is_new = effect == Effect::Added || (effect == Effect::Shallow && earlier.is_some_and(|it| it.needs_start));
+        let needs_start = is_new && self.deployed.is_none();
+        Some(Pending { effect, delivered: None, starts: None, before, reason, needs_start })
     }
 
     /// The journal goes first, so that a crash between the two files is finished by the next run.

@@ -123,3 +123,15 @@ pub fn nothing_is_loaded_that_would_undo_a_persons_work(release: &str) {
     slurm.wait_for_state("n1", "IDLE");
     slurm.fill_gpus("n1", "--cpus-per-gpu=2");
 }
+
+pub fn a_new_nodes_slurmd_is_started_after_a_kill(release: &str) {
+    let host = lab(release, &[]);
+    let once = "[ -e /scratch/killed ] || { touch /scratch/killed; kill -9 $PPID; exit; }; slurm-lab restart";
+    let mut slurm = Slurm::init(&host, &RESTARTS.replace("'slurm-lab restart \"", &format!("'{once} \"")));
+    slurm.site.start();
+    slurm.plug_in("n1", GPU_NODE);
+    wait_until("the collector is killed", || host.file("killed").exists());
+    slurm.site.start();
+    slurm.wait_for_state("n1", "IDLE");
+    slurm.site.wait_synced(&["n1"]);
+}

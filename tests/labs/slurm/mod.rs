@@ -44,6 +44,7 @@ pub fn trials() -> Vec<Trial> {
         handing_over::typed_jobs_still_run,
         failures::a_rejected_change_leaves_a_working_cluster,
         failures::a_killed_write_is_finished,
+        failures::a_new_nodes_slurmd_is_started_after_a_kill,
         failures::nothing_is_loaded_that_would_undo_a_persons_work,
         delivery::configless_nodes,
         delivery::by_command,
