@@ -17,6 +17,7 @@ mod drift;
 #[cfg(test)]
 mod fuzz;
 mod hardware;
+mod health;
 mod picture;
 mod policy;
 mod probe;

@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use crate::{
     hardware::{NodeName, Report, Text},
+    health::{Action, Occasion, Ratings},
     protocol::{self, Address, Credential, Envelope, Heartbeat, Receipt, Refusal},
 };
 
@@ -95,7 +96,8 @@ impl Client {
 
     /// Sends a heartbeat that matches no report: it passes every check that a report would, and is not recorded.
     pub async fn contact(&self, node: &NodeName) -> Result<Contact> {
-        let heartbeat = Heartbeat { node: node.clone(), digest: "doctor".into(), boot_id: None };
+        let heartbeat =
+            Heartbeat { node: node.clone(), digest: "doctor".into(), boot_id: None, occasion: Occasion::Timer };
         let response = self.send(protocol::HEARTBEAT_ROUTE, &heartbeat).await?;
         let date = response.headers().get(DATE).and_then(|value| value.to_str().ok());
         let clock = date.and_then(|date| httpdate::parse_http_date(date).ok());
@@ -105,18 +107,24 @@ impl Client {
         Ok(Contact { clock, certificate, refusal })
     }
 
-    pub async fn push(&mut self, report: Report) -> Result<Delivery> {
+    pub async fn push(&mut self, mut report: Report, occasion: Occasion) -> Result<Delivery> {
+        // A collector from before the health checks would fence for any fault. One that knows them goes by the code.
+        Ratings::new(Action::Warn).rate(&mut report.findings);
         let digest = protocol::digest(&report)?;
         if self.acknowledged.as_ref() == Some(&digest) {
-            let heartbeat =
-                Heartbeat { node: report.node.clone(), digest: digest.clone(), boot_id: self.boot_id.clone() };
+            let heartbeat = Heartbeat {
+                node: report.node.clone(),
+                digest: digest.clone(),
+                boot_id: self.boot_id.clone(),
+                occasion,
+            };
             let unknown = |refused: &Refused| refused.refusal.code.as_str() == Refusal::UNKNOWN_DIGEST;
             match self.post(protocol::HEARTBEAT_ROUTE, &heartbeat).await {
                 Err(error) if error.downcast_ref().is_some_and(unknown) => {}
                 answer => return Ok(Delivery { receipt: answer?, in_full: false }),
             }
         }
-        let envelope = Envelope { digest, boot_id: self.boot_id.clone(), report };
+        let envelope = Envelope { digest, boot_id: self.boot_id.clone(), occasion, report };
         let receipt = self.post(protocol::REPORT_ROUTE, &envelope).await?;
         self.acknowledged = Some(envelope.digest);
         Ok(Delivery { receipt, in_full: true })

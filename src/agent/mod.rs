@@ -23,6 +23,7 @@ use tracing::{info, warn};
 use crate::{
     affinity,
     hardware::{Finding, Report, Severity, Text},
+    health::Occasion,
     policy::Policy,
     probe::{
         self, Prober, Survey,
@@ -176,7 +177,7 @@ impl Agent {
         }
         self.findings.clone_from(&report.findings);
         let faults = report.faults().map(|fault| format!("; fault: {}", fault.code)).unique().join("");
-        let delivery = self.client.push(report).await?;
+        let delivery = self.client.push(report, Occasion::Timer).await?;
         let time = humantime::format_rfc3339_seconds(SystemTime::now());
         service::status(&format!("{node}: {summary}{faults}; acknowledged by {} at {time}", self.client.address));
         if delivery.in_full {

@@ -89,7 +89,7 @@ pub fn take(
                 head.last_seen
             ))));
         } else if is_older {
-            return Ok(Ok(Receipt { synced: false }));
+            return Ok(Ok(Receipt { synced: false, released_event: None }));
         }
     }
     let at_rest = match (&report, &head) {
@@ -142,5 +142,8 @@ pub fn take(
         aftermath.heard.push(name.clone());
     }
     let is_settled = |it: Head| config.scheduler.is_none() || Status::is_settled(&it.watch, &it.ledger, &it.fencing);
-    Ok(Ok(Receipt { synced: counts && (head.is_some_and(is_settled) || store.departure()?.is_some()) }))
+    Ok(Ok(Receipt {
+        synced: counts && (head.is_some_and(is_settled) || store.departure()?.is_some()),
+        released_event: None,
+    }))
 }

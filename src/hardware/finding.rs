@@ -23,6 +23,28 @@ pub struct Finding {
     /// The one GPU that this is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<PciAddress>,
+    /// The one network port that this is about: `mlx5_0/1`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cure: Option<Cure>,
+    /// For something that happened and cannot be measured again: the number of its record in this boot's kernel log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<u64>,
+    /// For a query that failed: the codes that it could have shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hides: Vec<Text>,
+}
+
+/// The least that is likely to mend a fault. We never apply one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cure {
+    Reset,
+    Reboot,
+    Replace,
+    #[serde(other)]
+    Other,
 }
 
 impl Finding {
@@ -32,7 +54,12 @@ impl Finding {
     pub const DRIVER_NOT_READY: &str = "driver-not-ready";
 
     pub fn new(severity: Severity, code: &str, message: impl Into<Text>) -> Self {
-        Self { code: code.into(), severity, message: message.into(), gpu: None }
+        let (code, message) = (code.into(), message.into());
+        Self { code, severity, message, gpu: None, port: None, cure: None, event: None, hides: Vec::new() }
+    }
+
+    pub fn cured_by(self, cure: Cure) -> Self {
+        Self { cure: Some(cure), ..self }
     }
 
     pub fn about(self, gpu: PciAddress) -> Self {

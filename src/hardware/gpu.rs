@@ -15,6 +15,18 @@ pub struct Gpu {
     pub pci_id: Option<Text>,
     pub model: Text,
     pub uuid: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_number: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vbios: Option<Text>,
+    /// The firmware's name for its PCIe slot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Text>,
+    /// Its place on a baseboard.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<u32>,
     pub minor: Option<Minor>,
     /// No driver was asked: `minor` and `device` follow from PCI order.
     #[serde(default)]
@@ -50,6 +62,11 @@ impl Gpu {
             pci_id: None,
             model,
             uuid: None,
+            serial: None,
+            part_number: None,
+            vbios: None,
+            slot: None,
+            module: None,
             minor: None,
             minor_assumed: false,
             device: None,
@@ -66,6 +83,19 @@ impl Gpu {
             local_cpus,
             assigned_cpus: CpuSet::default(),
         }
+    }
+
+    /// `GPU 0000:3b:00.0 (NVIDIA A100, slot 5, serial 1562821083903)`
+    pub fn name(&self) -> String {
+        format!("GPU {} ({})", self.pci, self.labels().join(", "))
+    }
+
+    /// What a person at the rack can tell it by.
+    pub fn labels(&self) -> Vec<String> {
+        let slot = self.slot.as_ref().map(|slot| format!("slot {slot}"));
+        let module = self.module.map(|module| format!("module {module}"));
+        let serial = self.serial.as_ref().map(|serial| format!("serial {serial}"));
+        [Some(self.model.to_string()), slot, module, serial].into_iter().flatten().collect()
     }
 
     pub fn is_healthy(&self) -> bool {

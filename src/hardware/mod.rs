@@ -15,7 +15,7 @@ mod text;
 mod wiring;
 
 pub use cpuset::CpuSet;
-pub use finding::{Finding, Severity};
+pub use finding::{Cure, Finding, Severity};
 pub use gpu::{Defect, DevicePath, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PcieLink, Vendor};
 pub use hostlist::Hostlist;
 pub use machine::{Machine, ModelKey, NodeIdentity};

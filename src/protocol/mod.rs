@@ -8,7 +8,10 @@ use aws_lc_rs::digest;
 use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{NodeName, Report, Text};
+use crate::{
+    hardware::{NodeName, Report, Text},
+    health::Occasion,
+};
 pub use credential::{Address, Credential, Token};
 
 pub const REPORT_ROUTE: &str = "/v1/report";
@@ -21,6 +24,8 @@ pub struct Envelope {
     /// Opaque to the collector, so that agents of any version can compute it in their own way.
     pub digest: Text,
     pub boot_id: Option<Text>,
+    #[serde(default, skip_serializing_if = "Occasion::is_timer")]
+    pub occasion: Occasion,
     pub report: Report,
 }
 
@@ -30,6 +35,8 @@ pub struct Heartbeat {
     pub node: NodeName,
     pub digest: Text,
     pub boot_id: Option<Text>,
+    #[serde(default, skip_serializing_if = "Occasion::is_timer")]
+    pub occasion: Occasion,
 }
 
 /// The answer to both. The report is on disk when this is sent.
@@ -37,6 +44,9 @@ pub struct Heartbeat {
 pub struct Receipt {
     /// The scheduler matches this boot's hardware, or the node is fenced.
     pub synced: bool,
+    /// `release` has ended this boot's events up to this one; see [`crate::hardware::Finding::event`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_event: Option<u64>,
 }
 
 /// The body of every other answer.

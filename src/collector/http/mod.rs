@@ -85,7 +85,7 @@ impl Message for Envelope {
     const KIND: &str = "full";
 
     fn check(self) -> Result<Submission, Refused> {
-        let Self { digest, boot_id, report } = self;
+        let Self { digest, boot_id, report, .. } = self;
         let inconsistent = |cause| format!("the report of {} is inconsistent: {cause}", report.node);
         report.check().map_err(|cause| Refused::new(Reason::Inconsistent, inconsistent(cause)))?;
         Ok(Submission { node: report.node.clone(), digest, boot_id, report: Some(report), allowed: None, saved: None })
@@ -96,7 +96,7 @@ impl Message for Heartbeat {
     const KIND: &str = "heartbeat";
 
     fn check(self) -> Result<Submission, Refused> {
-        let Self { node, digest, boot_id } = self;
+        let Self { node, digest, boot_id, .. } = self;
         Ok(Submission { node, digest, boot_id, report: None, allowed: None, saved: None })
     }
 }

@@ -1,0 +1,28 @@
+//! What counts as a sick GPU, link or port, and what a site makes of each finding. No I/O.
+
+mod codes;
+mod rating;
+pub mod xid;
+
+pub use codes::{Cause, Check, Code};
+pub use rating::{Action, Ratings};
+use serde::{Deserialize, Serialize};
+
+/// Why an agent reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Occasion {
+    /// An event of the kernel's. Such reports can come in a burst, so they prove no recovery.
+    Event,
+    /// The boot gate is about to give up, so a doubt cannot wait for the end of its grace period.
+    GateClosing,
+    #[default]
+    #[serde(other)]
+    Timer,
+}
+
+impl Occasion {
+    pub fn is_timer(&self) -> bool {
+        *self == Self::Timer
+    }
+}

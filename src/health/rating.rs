@@ -1,0 +1,78 @@
+//! What a site makes of each finding code.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use anyhow::{Result, bail};
+
+use super::{Check, Code};
+use crate::hardware::{Finding, Severity, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Ignore,
+    Warn,
+    Fence,
+}
+
+/// The choices in force for one node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ratings {
+    /// The most that a health check does unless its code is named.
+    pub health_checks: Action,
+    pub by_code: BTreeMap<Code, Action>,
+}
+
+impl Ratings {
+    pub const fn new(health_checks: Action) -> Self {
+        Self { health_checks, by_code: BTreeMap::new() }
+    }
+
+    /// `None` if the code is ignored. `found` is the severity that the probe gave it.
+    pub fn severity(&self, code: &str, found: Severity) -> Option<Severity> {
+        match (self.by_code.get(code), Check::of(code)) {
+            (Some(action), _) => action.severity(),
+            (None, Some(check)) => self.health_checks.severity().min(Some(check.severity)),
+            (None, None) => Some(found),
+        }
+    }
+
+    /// For a code that is a fault by default.
+    pub fn fences(&self, code: &str) -> bool {
+        self.severity(code, Severity::Fault) == Some(Severity::Fault)
+    }
+
+    pub fn rate(&self, findings: &mut Vec<Finding>) {
+        findings.retain_mut(|finding| {
+            self.severity(finding.code.as_str(), finding.severity).map(|rated| finding.severity = rated).is_some()
+        });
+    }
+}
+
+impl Action {
+    fn severity(self) -> Option<Severity> {
+        match self {
+            Self::Ignore => None,
+            Self::Warn => Some(Severity::Warning),
+            Self::Fence => Some(Severity::Fault),
+        }
+    }
+}
+
+impl FromStr for Action {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.trim().to_ascii_lowercase().as_str() {
+            "ignore" => Self::Ignore,
+            "warn" => Self::Warn,
+            "fence" => Self::Fence,
+            _ => bail!("{} is not ignore, warn or fence", Text::excerpt(text)),
+        })
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Action {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+    }
+}
