@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt, num::NonZeroUsize, str::FromStr};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::hardware::{Hostlist, NodeName, Text, serde_as_string};
+use crate::{
+    hardware::{Hostlist, NodeName, Text, serde_as_string},
+    health::{Action, Code, Ratings},
+};
 
 /// The choices in force for one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,13 +47,33 @@ pub struct Rule {
     burn_in_each_boot: Option<bool>,
     fence_whole_node: Option<bool>,
     unlike_others: Option<bool>,
+    health_checks: Option<Action>,
+    #[serde(default)]
+    findings: BTreeMap<Code, Action>,
+}
+
+impl Rule {
+    fn names(&self, node: &NodeName) -> bool {
+        self.hosts.as_ref().is_none_or(|hosts| hosts.contains(node))
+    }
+}
+
+/// What the rules make of a node's findings. `health_checks` holds where none of them says.
+pub fn ratings(node: &NodeName, rules: &[Rule], health_checks: Action) -> Ratings {
+    let mut ratings = Ratings::new(health_checks);
+    let rates = |rule: &&Rule| rule.health_checks.is_some() || !rule.findings.is_empty();
+    for rule in rules.iter().filter(rates).filter(|rule| rule.names(node)) {
+        ratings.health_checks = rule.health_checks.unwrap_or(ratings.health_checks);
+        ratings.by_code.extend(rule.findings.clone());
+    }
+    ratings
 }
 
 impl Policy {
     /// Applies the rules that name `node` in order, so that a later one overrides the keys it sets.
     pub fn of(node: &NodeName, rules: &[Rule]) -> Self {
         let mut policy = Self::default();
-        for rule in rules.iter().filter(|rule| rule.hosts.as_ref().is_none_or(|hosts| hosts.contains(node))) {
+        for rule in rules.iter().filter(|rule| rule.names(node)) {
             policy.cores_per_gpu = rule.cores_per_gpu.or(policy.cores_per_gpu);
             policy.reserved_cores = rule.reserved_cores.unwrap_or(policy.reserved_cores);
             policy.spread_far_cores = rule.spread_far_cores.unwrap_or(policy.spread_far_cores);

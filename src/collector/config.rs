@@ -10,9 +10,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::{
-    drift::Safety,
-    hardware::Text,
-    policy::Rule,
+    drift::{Safety, Terms},
+    hardware::{NodeName, Text},
+    health::Occasion,
+    policy::{self, Rule},
     protocol::Address,
     scheduler::{self, Kind, Mode},
 };
@@ -145,6 +146,11 @@ impl Config {
             policy,
             schedulers,
         })
+    }
+
+    pub fn terms(&self, node: &NodeName, occasion: Occasion) -> Terms<'_> {
+        let ratings = policy::ratings(node, &self.policy, self.safety.health_checks);
+        Terms { safety: &self.safety, ratings, occasion }
     }
 
     /// For the log: "OAR in write mode".

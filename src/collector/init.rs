@@ -33,10 +33,12 @@ pub struct Request {
 
 const OPTIONAL_TABLES: &str = r#"
 [safety]
-# grace = "5m"           how long a GPU driver may be absent or slow before its node is fenced
+# With "warn", or without this key, Xids, links, ports and the other health checks fence nothing.
+health_checks = "fence"
+# grace = "5m"           how long a GPU driver, a fabric or a port may take to come up before its node is fenced
 # stale_after = "10m"    silence after which a node is marked stale
 # flap_window = "24h"    a third fault within this time keeps a node fenced until `hwmuster release`
-# brake_percent = 10     fence at most this part of a hardware group for faults without `hwmuster apply`,
+# brake_percent = 10     fence at most this part of a hardware group for one cause without `hwmuster apply`,
 # brake_minimum = 5      or this many nodes if that is more
 # rolling_nodes = 16     nodes that may be fenced for a change at once
 
@@ -50,6 +52,7 @@ const OPTIONAL_TABLES: &str = r#"
 # burn_in = false
 # burn_in_each_boot = false
 # fence_whole_node = false
+# findings = { port-down = "warn", xid-94 = "fence", pcie-narrow = "ignore" }
 # properties = { rack = "b2" }
 "#;
 

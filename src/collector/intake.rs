@@ -11,6 +11,7 @@ use super::{
 use crate::{
     drift::{Event, EventKind, Node, Sender, Time},
     hardware::{Hostlist, NameMatch, NodeName, Report, Text},
+    health::Occasion,
     protocol::Receipt,
 };
 
@@ -18,6 +19,7 @@ pub struct Submission {
     pub node: NodeName,
     pub digest: Text,
     pub boot_id: Option<Text>,
+    pub occasion: Occasion,
     /// A checked report, or `None` for a heartbeat.
     pub report: Option<Report>,
     /// The nodes that the sender speaks for; `None` for the administrator.
@@ -54,7 +56,7 @@ pub fn take(
     config: &Config,
     aftermath: &mut Aftermath,
 ) -> Result<Result<Receipt, Rejection>> {
-    let Submission { node: name, digest, boot_id, report, allowed, saved } = submission;
+    let Submission { node: name, digest, boot_id, occasion, report, allowed, saved } = submission;
     let (head, safety) = (store.head(&name)?, &config.safety);
     let known = head.as_ref().map(|head| &head.watch.full_name);
     if let Some(known) = known.filter(|known| known.compare(name.as_str()) == NameMatch::Clash) {
@@ -92,8 +94,9 @@ pub fn take(
             return Ok(Ok(Receipt { synced: false, released_event: None }));
         }
     }
+    let terms = config.terms(known.filter(|known| known.domain().is_some()).unwrap_or(&name), occasion);
     let at_rest = match (&report, &head) {
-        (None, Some(head)) if digest == head.digest => head.watch.is_at_rest(boot_id.as_ref()),
+        (None, Some(head)) if digest == head.digest => head.watch.is_at_rest(boot_id.as_ref(), &terms.ratings),
         (None, _) => return Ok(Err(Rejection::UnknownDigest)),
         _ => false,
     };
@@ -102,7 +105,7 @@ pub fn take(
     match (head.as_mut(), node, report) {
         _ if at_rest => {}
         (Some(head), Some(mut node), report) => {
-            let (sender, mut events) = node.hear(report, boot_id, (head.last_seen, now), safety);
+            let (sender, mut events) = node.hear(report, boot_id, (head.last_seen, now), terms);
             if sender == Sender::Node && node.watch.has_rebooted_since(&head.watch) {
                 events.extend(burn_in::follow_reboot(&mut node.watch, config, store.departure()?.is_some()));
             }
@@ -120,10 +123,10 @@ pub fn take(
         }
         (.., None) => return Ok(Err(Rejection::UnknownDigest)),
         (.., Some(report)) => {
-            let (mut node, mut events) = Node::first(report, boot_id, now, safety);
+            let (mut node, mut events) = Node::first(report, boot_id, now, terms.clone());
             let old = store.take_old_name(&name)?.map(|old| store.sound_node(&old)).transpose()?.flatten();
             if let Some(old) = old.filter(|old| old.watch.is_retired() && node.may_succeed(old)) {
-                events.extend(node.succeed(&old, true, now, safety));
+                events.extend(node.succeed(&old, true, now, &terms));
             }
             let renewed = "its record in the store was damaged and is renewed, without any hold or approval";
             let renewed = store.admit(&name)?.then(|| EventKind::Failed.with(renewed));
@@ -141,9 +144,7 @@ pub fn take(
         note(name, back.into_iter().map(|text| EventKind::Reported.with(text)).collect())?;
         aftermath.heard.push(name.clone());
     }
+    let released_event = head.as_ref().filter(|_| counts).and_then(|head| head.watch.released_event);
     let is_settled = |it: Head| config.scheduler.is_none() || Status::is_settled(&it.watch, &it.ledger, &it.fencing);
-    Ok(Ok(Receipt {
-        synced: counts && (head.is_some_and(is_settled) || store.departure()?.is_some()),
-        released_event: None,
-    }))
+    Ok(Ok(Receipt { synced: counts && (head.is_some_and(is_settled) || store.departure()?.is_some()), released_event }))
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     advice,
     drift::{Node, Time, siblings},
-    hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report},
+    hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report, Severity},
     scheduler::{Change, DesiredNode, FenceKind, Intent},
 };
 
@@ -63,7 +63,7 @@ pub struct Listing {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct GpuStates {
     pub ok: usize,
-    /// They answer, but have a defect.
+    /// They answer, but have a defect or another fault.
     pub unhealthy: usize,
     /// Lost to the driver, or gone from the bus.
     pub lost: usize,
@@ -71,10 +71,11 @@ pub struct GpuStates {
 }
 
 impl GpuStates {
-    fn of(accepted: &Hardware, latest: &Hardware) -> Self {
+    fn of(accepted: &Hardware, latest: &Hardware, findings: &[Finding]) -> Self {
         let mut states = Self::default();
+        let has_fault = |pci| findings.iter().any(|it| it.severity == Severity::Fault && it.gpu == Some(pci));
         for gpu in accepted.gpus.iter().map(|gpu| latest.gpu(gpu.pci)) {
-            *match gpu.map(|gpu| (gpu.state, gpu.is_healthy())) {
+            *match gpu.map(|gpu| (gpu.state, gpu.is_healthy() && !has_fault(gpu.pci))) {
                 Some((_, true)) => &mut states.ok,
                 Some((GpuState::Ok, _)) => &mut states.unhealthy,
                 Some((GpuState::Unknown, _)) => &mut states.unknown,
@@ -107,7 +108,7 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
             cores: model.cores.len(),
             gpus: model.gpus.len(),
             gpus_ok: latest.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
-            gpu_states: GpuStates::of(model, latest),
+            gpu_states: GpuStates::of(model, latest, &findings),
             last_seen: last_seen.to_string(),
             stale: stale && ledger.tenure != Tenure::Dropped,
             accepted: watch.admitted,

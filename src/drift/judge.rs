@@ -1,41 +1,39 @@
 //! Compares one report with the accepted hardware: what is noise, a fault, a renumbering, or new.
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use super::{Event, EventKind};
-use crate::hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, counted};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
-    /// With `gpu`, tells one fault from another.
-    pub(super) subject: String,
-    /// `None` if the whole node is affected.
-    pub gpu: Option<PciAddress>,
-    pub(super) kind: EventKind,
-    pub reason: String,
-    pub(super) absent_reports: u32,
-}
-
-impl Fault {
-    fn new(subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) -> Self {
-        Self { subject: subject.into(), gpu, kind, reason, absent_reports: 0 }
-    }
-
-    pub(super) fn is(&self, other: &Self) -> bool {
-        (&self.subject, self.gpu) == (&other.subject, other.gpu)
-    }
-}
+use super::{
+    Event, EventKind,
+    faults::{DRIVER, Fault},
+};
+use crate::{
+    hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, counted},
+    health::{Check, Ratings},
+};
 
 #[derive(Debug, Default)]
 pub struct Judgement {
     pub faults: Vec<Fault>,
-    /// A fault that often passes by itself.
-    pub doubt: Option<Fault>,
+    /// Faults that often pass by themselves, each with whether it would only be a warning.
+    pub doubts: Vec<(Fault, bool)>,
+    /// A query has failed that could have shown a fault.
+    pub is_blind: bool,
+    /// A GPU cannot be described, be that a fault or not.
+    pub is_incomplete: bool,
     /// New or different hardware, which waits for `accept`.
     pub differences: Vec<String>,
     /// The accepted hardware as it is numbered now, if that is another way, and what changed.
     pub renumbered: Option<(Hardware, Vec<Event>)>,
+}
+
+impl Judgement {
+    pub fn doubts_driver(&self) -> bool {
+        self.doubts.iter().any(|(doubt, _)| doubt.subject == DRIVER)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.faults.is_empty() && !self.is_incomplete && self.doubts.iter().all(|(_, only_warns)| *only_warns)
+    }
 }
 
 /// Whether two readings of a node's memory differ by no more than kernels and firmware make them.
@@ -43,24 +41,28 @@ pub fn same_memory(a_mib: u64, b_mib: u64) -> bool {
     a_mib.abs_diff(b_mib) <= (a_mib.max(b_mib) * 3 / 100).min(4096)
 }
 
-/// `admitted` says that `accepted` is known to be complete.
-pub fn judge(accepted: &Hardware, admitted: bool, report: &Report) -> Judgement {
-    let mut case = Case { accepted, report, next: accepted.clone(), events: Vec::new(), found: Judgement::default() };
+/// `admitted` says that `accepted` is known to be complete. The report's findings have been rated.
+pub fn judge(accepted: &Hardware, admitted: bool, report: &Report, ratings: &Ratings) -> Judgement {
+    let (next, events, found) = (accepted.clone(), Vec::new(), Judgement::default());
+    let mut case = Case { accepted, report, ratings, next, events, found };
     let same_cores = case.cores();
     case.memory();
     case.driver(admitted);
     for index in 0..accepted.gpus.len() {
         case.gpu(index, same_cores);
     }
-    for gpu in report.hardware.gpus.iter().filter(|gpu| accepted.gpu(gpu.pci).is_none() && gpu.is_healthy()) {
+    let is_sound = |gpu: &&Gpu| gpu.is_healthy() && report.faults().all(|fault| fault.gpu != Some(gpu.pci));
+    for gpu in report.hardware.gpus.iter().filter(|gpu| accepted.gpu(gpu.pci).is_none()).filter(is_sound) {
         case.found.differences.push(format!("a new GPU at {} ({})", gpu.pci, gpu.model));
     }
+    case.health_checks();
     case.close()
 }
 
 struct Case<'a> {
     accepted: &'a Hardware,
     report: &'a Report,
+    ratings: &'a Ratings,
     /// `accepted`, with today's numbering.
     next: Hardware,
     events: Vec<Event>,
@@ -70,6 +72,24 @@ struct Case<'a> {
 impl Case<'_> {
     fn fault(&mut self, subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) {
         self.found.faults.push(Fault::new(subject, gpu, kind, reason));
+    }
+
+    /// Those that are not of a health check.
+    fn probe_faults(&self) -> impl Iterator<Item = &Finding> {
+        self.report.faults().filter(|finding| Check::of(finding.code.as_str()).is_none())
+    }
+
+    fn health_checks(&mut self) {
+        let is_offered = |finding: &&Finding| finding.gpu.is_none_or(|pci| self.accepted.gpu(pci).is_some());
+        for finding in self.report.findings.iter().filter(is_offered) {
+            self.found.is_blind |= finding.hides.iter().any(|code| self.ratings.fences(code.as_str()));
+            let (code, is_fault) = (finding.code.as_str(), finding.severity == Severity::Fault);
+            if Check::may_pass(code) {
+                self.found.doubts.push((Fault::of_check(finding), !is_fault));
+            } else if is_fault && Check::of(code).is_some() {
+                self.found.faults.push(Fault::of_check(finding));
+            }
+        }
     }
 
     /// Says whether the cores are the accepted ones, in whatever numbering.
@@ -136,38 +156,47 @@ impl Case<'_> {
             // A GPU that is lost without an address is one of the accepted ones, and found missing, or none of ours.
             None => !(admitted && finding.code.as_str() == Finding::GPU_LOST),
         };
-        let finding = self.report.faults().filter(general).min_by_key(|finding| finding.may_pass());
-        let fault =
-            |reason: &str| Fault::new("driver", None, EventKind::Fault, reason.trim_end_matches('.').to_owned());
+        let finding = self.probe_faults().filter(general).min_by_key(|finding| finding.may_pass()).cloned();
+        let is_tolerated = self.ratings.tolerates(Finding::OF_DRIVER);
+        let fault = |reason: &str| Fault::new(DRIVER, None, EventKind::Fault, reason.trim_end_matches('.').to_owned());
         match finding {
-            Some(finding) if finding.may_pass() => self.found.doubt = Some(fault(finding.message.as_str())),
+            Some(finding) if finding.may_pass() => self.found.doubts.push((fault(finding.message.as_str()), false)),
             Some(finding) => self.found.faults.push(fault(finding.message.as_str())),
-            None if offered => self.found.faults.push(fault("the GPU driver gives no answer")),
+            None if offered && !is_tolerated => self.found.faults.push(fault("the GPU driver gives no answer")),
             None => {}
         }
     }
 
     fn gpu(&mut self, index: usize, same_cores: bool) {
-        let (report, old, now) = (self.report, &self.accepted.gpus[index], &self.report.hardware);
+        let (old, now) = (&self.accepted.gpus[index], &self.report.hardware);
         let pci = old.pci;
-        let mut fault =
-            |kind, problem: &str| self.fault("gpu", Some(pci), kind, format!("GPU {pci} {problem}{}", identity(old)));
-        let Some(new) = now.gpu(pci) else {
+        let new = now.gpu(pci);
+        self.found.is_incomplete |= new.is_none_or(|new| new.state != GpuState::Ok);
+        let found = self.probe_faults().find(|finding| finding.gpu == Some(pci)).map(|finding| finding.code.clone());
+        let (ratings, faults) = (self.ratings, &mut self.found.faults);
+        let mut fault = |kind, problem: &str| {
+            faults.push(Fault::new("gpu", Some(pci), kind, format!("GPU {pci} {problem}{}", identity(old))));
+        };
+        let Some(new) = new else {
             return match now.gpus.iter().find(|gpu| gpu.uuid.is_some() && gpu.uuid == old.uuid) {
                 Some(moved) => fault(EventKind::Moved, &format!("has moved to {}", moved.pci)),
-                None => fault(EventKind::Lost, "is gone from the PCI bus"),
+                None if ratings.fences(Finding::GPU_LOST) => fault(EventKind::Lost, "is gone from the PCI bus"),
+                None => {}
             };
         };
         match new.state {
-            GpuState::Unknown => return,
-            GpuState::Lost => return fault(EventKind::Lost, "is on the PCI bus but lost to the driver"),
+            GpuState::Lost if found.is_some() || !ratings.tolerates(&[Finding::GPU_LOST, "gpu-other-driver"]) => {
+                return fault(EventKind::Lost, "is on the PCI bus but lost to the driver");
+            }
+            GpuState::Lost | GpuState::Unknown => return,
             GpuState::Ok => {}
         }
-        if !new.defects.is_empty() {
-            return fault(EventKind::Fault, &format!("has {}", new.defects.iter().join(" and ")));
+        let defects = new.defects.iter().filter(|defect| ratings.fences(defect.code())).join(" and ");
+        if !defects.is_empty() {
+            return fault(EventKind::Fault, &format!("has {defects}"));
         }
-        if let Some(finding) = report.faults().find(|finding| finding.gpu == Some(pci)) {
-            return fault(EventKind::Fault, &format!("has the fault {}", finding.code));
+        if let Some(code) = found {
+            return fault(EventKind::Fault, &format!("has the fault {code}"));
         }
         if old.mig.as_ref().is_some_and(|mig| !mig.is_empty()) && new.mig.as_ref().is_some_and(Vec::is_empty) {
             // MIG mode survives a reboot and its instances do not.
@@ -229,7 +258,7 @@ impl Case<'_> {
         }
         let device = |gpu: &Gpu| (gpu.minor, gpu.uuid.clone(), gpu.mig.clone());
         let devices = |hardware: &Hardware| hardware.gpus.iter().map(device).collect_vec();
-        if self.found.faults.is_empty() && self.found.doubt.is_none() {
+        if self.found.faults.is_empty() && !self.found.is_incomplete && !self.found.doubts_driver() {
             self.found.renumbered = Some((self.next, self.events));
         } else if devices(&self.next) != devices(self.accepted) || self.next.cores != self.accepted.cores {
             // A definition stays during a fault, so the healthy GPUs would be handed out under wrong numbers.
@@ -239,9 +268,9 @@ impl Case<'_> {
     }
 }
 
-/// ` (NVIDIA A100, GPU-8f3c...)`
+/// ` (NVIDIA A100, slot 5, serial 1562821083903, GPU-8f3c...)`
 fn identity(gpu: &Gpu) -> String {
-    format!(" ({})", [Some(&gpu.model), gpu.uuid.as_ref()].into_iter().flatten().join(", "))
+    format!(" ({})", gpu.labels().into_iter().chain(gpu.uuid.as_ref().map(ToString::to_string)).join(", "))
 }
 
 fn kind_of(gpu: &Gpu) -> String {

@@ -2,9 +2,11 @@
 
 mod boots;
 mod event;
+mod faults;
 mod judge;
 mod orders;
 mod rename;
+mod review;
 pub mod siblings;
 #[cfg(test)]
 mod tests;
@@ -14,10 +16,14 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{Hardware, Report};
+use crate::{
+    hardware::{Finding, Hardware, Report},
+    health::{Action, Occasion, Ratings},
+};
 pub use boots::Sender;
 pub use event::{Event, EventKind};
-pub use watch::{Health, Hold, IN_A_ROW, Service, Watch};
+pub use faults::IN_A_ROW;
+pub use watch::{Health, Hold, Service, Watch};
 
 /// Seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,7 +52,7 @@ impl std::fmt::Display for Time {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Safety {
-    /// How long a driver may be absent or slow before that is a fault.
+    /// How long a driver may be absent or slow, a fabric unregistered or a port down, before that is a fault.
     #[serde(with = "humantime_serde")]
     pub grace: Duration,
     #[serde(with = "humantime_serde")]
@@ -58,6 +64,22 @@ pub struct Safety {
     pub brake_minimum: usize,
     /// How many nodes may be fenced for a change at once.
     pub rolling_nodes: std::num::NonZeroUsize,
+    /// `init` turns them on, so a configuration without the key is from before there were any.
+    pub health_checks: Action,
+}
+
+/// How one report is to be taken.
+#[derive(Clone)]
+pub struct Terms<'a> {
+    pub safety: &'a Safety,
+    pub ratings: Ratings,
+    pub occasion: Occasion,
+}
+
+impl<'a> From<&'a Safety> for Terms<'a> {
+    fn from(safety: &'a Safety) -> Self {
+        Self { safety, ratings: Ratings::new(safety.health_checks), occasion: Occasion::Timer }
+    }
 }
 
 impl Default for Safety {
@@ -69,6 +91,7 @@ impl Default for Safety {
             brake_percent: 10,
             brake_minimum: 5,
             rolling_nodes: const { std::num::NonZeroUsize::new(16).unwrap() },
+            health_checks: Action::Warn,
         }
     }
 }
@@ -77,7 +100,10 @@ impl Default for Safety {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub watch: Watch,
+    /// Its findings are those that count.
     pub latest: Report,
+    /// The findings as the node has sent them, with this boot's earlier events.
+    pub sent: Vec<Finding>,
     /// What reports are judged against. Until [`Watch::admitted`], it is the faulty first report.
     pub accepted: Arc<Hardware>,
     /// What was accepted before, newest first, until the scheduler has caught up. A scheduler that matches one of

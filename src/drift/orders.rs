@@ -4,10 +4,13 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{Event, EventKind, Hold, Node, Service, boots::share_a_gpu};
-use crate::hardware::{GpuState, Hardware};
+use crate::{
+    hardware::{Gpu, GpuState, Hardware},
+    health::{Check, links},
+};
 
 impl Node {
-    /// Adopts the latest hardware, without its faulty GPUs, and brings back a retired node.
+    /// Adopts the latest hardware, without its faulty GPUs and with its links as they are, and brings back a retired node.
     pub fn accept(&mut self) -> Result<Event> {
         let latest = &self.latest;
         let is_newcomer = share_a_gpu(&self.accepted, &latest.hardware) == Some(false);
@@ -20,10 +23,23 @@ impl Node {
             "its driver gave no answer, so nobody knows which GPUs work. Repair the driver, or start the agent \
              with --ignore-gpu"
         );
-        let (mut gpus, dead): (Vec<_>, Vec<_>) = (latest.hardware.gpus.iter().cloned())
-            .partition(|gpu| gpu.is_healthy() && latest.faults().all(|fault| fault.gpu != Some(gpu.pci)));
+        ensure!(
+            latest.faults().all(|fault| fault.code.as_str() != Check::FABRIC_REGISTERING),
+            "its GPUs have not registered with their fabric, so nobody knows which links work. Start \
+             nvidia-fabricmanager, or set the finding {} to \"warn\"",
+            Check::FABRIC_REGISTERING
+        );
+        let is_faulty = |gpu: &Gpu| {
+            // A defect that the site tolerates is no fault.
+            let has_defect = !gpu.defects.is_empty() && self.watch.faults.iter().any(|it| it.is_of_gpu(gpu.pci));
+            has_defect || latest.faults().any(|fault| fault.gpu == Some(gpu.pci) && !links::is_about_links(fault))
+        };
+        let (mut gpus, dead): (Vec<_>, Vec<_>) =
+            latest.hardware.gpus.iter().cloned().partition(|gpu| gpu.state == GpuState::Ok && !is_faulty(gpu));
         for gpu in &mut gpus {
-            gpu.nvlinks.retain(|link| dead.iter().all(|dead| dead.pci != link.peer));
+            let stays = |peer| dead.iter().all(|dead| dead.pci != peer);
+            gpu.nvlinks_up = links::nvlinks_among(gpu, stays);
+            gpu.nvlinks.retain(|link| stays(link.peer));
             let measured = self.accepted.gpu(gpu.pci).is_some_and(|old| !old.minor_assumed && old.minor.is_some());
             ensure!(
                 !(gpu.minor_assumed && measured),
@@ -38,6 +54,8 @@ impl Node {
             self.earlier = vec![latest.hardware.clone().into()];
         }
         self.adopt(hardware);
+        self.latest.findings.retain(|finding| !links::is_about_links(finding));
+        self.watch.links_accepted = true;
         self.watch.clear_faults();
         self.watch.differences.clear();
         self.recall();
@@ -61,10 +79,11 @@ impl Node {
         EventKind::Ordered.with("released from its burn-in, if it had one")
     }
 
-    /// Ends a hold and a burn-in, and forgives flapping. A fault that lasts stays.
+    /// Ends a hold, a burn-in and the faults that were events, and forgives flapping. A fault that lasts stays.
     pub fn release(&mut self) -> Event {
         (self.watch.hold, self.watch.awaits_burn_in) = (None, false);
         self.watch.forget_flaps();
+        self.release_events();
         EventKind::Ordered.with(if self.watch.faults.is_empty() {
             "released"
         } else {

@@ -1,4 +1,4 @@
-//! Follows a node from report to report: faults that come and go, and doubts that last.
+//! Follows a node from report to report.
 
 use std::sync::Arc;
 
@@ -6,15 +6,15 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Event, EventKind, Node, Safety, Time,
+    Event, EventKind, IN_A_ROW, Node, Terms, Time,
     boots::{Boots, Sender, share_a_gpu},
-    judge::{Fault, Judgement, judge},
+    faults::{self, Doubt, Fault},
+    judge::{Judgement, judge},
 };
-use crate::hardware::{NodeName, Report, Severity, Text};
-
-/// Reports in a row that end a fault, or that turn a doubt into one.
-pub const IN_A_ROW: u32 = 3;
-const FLAPS: usize = 3;
+use crate::{
+    hardware::{Finding, NodeName, Report, Text},
+    health::{Cause, Ratings, links},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
@@ -28,7 +28,8 @@ pub struct Watch {
     /// It has had a healthy report or an `accept`, so it may be defined.
     pub admitted: bool,
     pub faults: Vec<Fault>,
-    pub(super) doubt: Option<Doubt>,
+    #[serde(default, alias = "doubt", deserialize_with = "faults::stored_doubts")]
+    pub(super) doubts: Vec<Doubt>,
     pub(super) healthy_reports: u32,
     pub(super) onsets: Vec<Time>,
     pub flapping: bool,
@@ -49,14 +50,15 @@ pub struct Watch {
     /// The name that it was retired for.
     #[serde(default)]
     pub successor: Option<NodeName>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Doubt {
-    since: Time,
-    reports: u32,
+    /// `release` has ended this boot's events up to this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_event: Option<u64>,
+    /// `accept` has vouched for its links, so they need not be as good as their like.
     #[serde(default)]
-    reason: String,
+    pub(super) links_accepted: bool,
+    /// The [`Ratings::fingerprint`] that its findings were last judged by; `None` if they have to be again.
+    #[serde(default)]
+    pub(super) rated_by: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,7 +101,7 @@ impl Watch {
         match self {
             _ if !self.faults.is_empty() => Health::Faulty,
             Self { contested: true, .. } => Health::Contested,
-            Self { doubt: Some(_), .. } => Health::Doubtful,
+            _ if self.doubts.iter().any(|doubt| !doubt.only_warns) => Health::Doubtful,
             Self { healthy_reports: IN_A_ROW.., .. } => Health::Healthy,
             _ => Health::Unproven,
         }
@@ -114,9 +116,15 @@ impl Watch {
         (!self.faults.is_empty()).then(|| self.faults.iter().map(|fault| &fault.reason).join("; "))
     }
 
+    /// What its faults count as for the brake.
+    pub fn causes(&self) -> Vec<Cause> {
+        self.faults.iter().map(Fault::cause).sorted().dedup().collect()
+    }
+
     /// What is wrong that does not count as a fault yet.
     pub fn doubt(&self) -> Option<&str> {
-        self.doubt.as_ref().filter(|_| self.health() == Health::Doubtful).map(|doubt| doubt.reason.as_str())
+        let doubt = self.doubts.iter().find(|doubt| !doubt.only_warns);
+        doubt.filter(|_| self.health() == Health::Doubtful).map(|doubt| doubt.reason.as_str())
     }
 
     /// Whatever the scheduler shows, the node may need a fence.
@@ -130,14 +138,16 @@ impl Watch {
     }
 
     /// One more of the same report, from this boot, would change nothing.
-    pub fn is_at_rest(&self, boot_id: Option<&Text>) -> bool {
+    pub fn is_at_rest(&self, boot_id: Option<&Text>, ratings: &Ratings) -> bool {
         let same_boot = boot_id.is_none() || boot_id == self.boots.present();
-        self.health() == Health::Healthy && self.boots.twin.is_none() && same_boot
+        let is_judged = self.rated_by == Some(ratings.fingerprint()) && self.doubts.is_empty();
+        self.health() == Health::Healthy && self.boots.twin.is_none() && same_boot && is_judged
     }
 
     pub(super) fn clear_faults(&mut self) {
         self.faults.clear();
-        (self.doubt, self.contested, self.healthy_reports) = (None, false, IN_A_ROW);
+        self.doubts.clear();
+        (self.contested, self.healthy_reports, self.rated_by) = (false, IN_A_ROW, None);
     }
 
     pub(super) fn forget_flaps(&mut self) {
@@ -154,7 +164,12 @@ impl Watch {
 }
 
 impl Node {
-    pub fn first(report: Report, boot_id: Option<Text>, now: Time, safety: &Safety) -> (Self, Vec<Event>) {
+    pub fn first<'a>(
+        report: Report,
+        boot_id: Option<Text>,
+        now: Time,
+        terms: impl Into<Terms<'a>>,
+    ) -> (Self, Vec<Event>) {
         let watch = Watch {
             name: report.node.clone(),
             full_name: report.node.clone(),
@@ -162,7 +177,7 @@ impl Node {
             revision: 1,
             admitted: false,
             faults: Vec::new(),
-            doubt: None,
+            doubts: Vec::new(),
             healthy_reports: 0,
             onsets: Vec::new(),
             flapping: false,
@@ -174,22 +189,28 @@ impl Node {
             service: Service::Active,
             predecessor: None,
             successor: None,
+            released_event: None,
+            links_accepted: false,
+            rated_by: None,
         };
         let mut events = vec![EventKind::Reported.with(format!("first report: {}", report.hardware.summary()))];
         let latest = Report { findings: Vec::new(), ..report.clone() };
-        let mut node = Self { watch, accepted: Arc::new(report.hardware.clone()), latest, earlier: Vec::new() };
-        events.extend(node.hear(Some(report), boot_id, (now, now), safety).1);
+        let accepted = Arc::new(report.hardware.clone());
+        let mut node = Self { watch, accepted, latest, sent: Vec::new(), earlier: Vec::new() };
+        events.extend(node.hear(Some(report), boot_id, (now, now), terms).1);
         (node, events)
     }
 
     /// Takes in a report, or with `None` a heartbeat, which repeats the latest one. That came at `last_seen`.
-    pub fn hear(
+    pub fn hear<'a>(
         &mut self,
         report: Option<Report>,
         boot_id: Option<Text>,
         (last_seen, now): (Time, Time),
-        safety: &Safety,
+        terms: impl Into<Terms<'a>>,
     ) -> (Sender, Vec<Event>) {
+        let (terms, boot) = (&terms.into(), self.watch.boots.present().cloned());
+        let safety = terms.safety;
         let (before, mut events) = ((self.watch.bearing(), self.accepted.clone()), Vec::new());
         let said = report.as_ref().unwrap_or(&self.latest);
         // A GPU that is lost or gone may be the one that the two have in common.
@@ -207,14 +228,32 @@ impl Node {
         );
         match sender {
             Sender::Node | Sender::Reclaiming => {
-                self.observe(report, now, safety, &mut events);
+                let is_new_boot = boot.as_ref() != self.watch.boots.present();
+                if is_new_boot {
+                    self.watch.renew_grace();
+                }
+                // A new boot can repeat the latest report, but not the events that we have added to it.
+                let sent = report.as_ref().map_or(&self.sent, |report| &report.findings);
+                let is_stale = |finding: &&Finding| is_new_boot && report.is_none() && finding.event.is_some();
+                let sent = sent.iter().filter(|finding| !is_stale(finding)).cloned().collect();
+                self.take_findings(sent, boot.is_some() && !is_new_boot);
+                if let Some(Report { node, hardware, .. }) = report {
+                    if node.domain().is_some() {
+                        self.watch.full_name = node.clone();
+                    }
+                    (self.latest.node, self.latest.hardware) = (node, hardware);
+                }
+                self.observe(now, terms, &mut events);
                 self.watch.contested |= sender == Sender::Reclaiming;
             }
             // We may have the order of the boots wrong, so bad news counts, and good news does not.
             Sender::EarlierBoot => {
-                let judgement = judge(&self.accepted, self.watch.admitted, said);
+                let mut said = said.clone();
+                said.findings.retain(|finding| finding.event.is_none() && !links::is_about_links(finding));
+                terms.ratings.rate(&mut said.findings);
+                let judgement = judge(&self.accepted, self.watch.admitted, &said, &terms.ratings);
                 self.watch.contested |= !judgement.faults.is_empty() || judgement.renumbered.is_some();
-                self.watch.add_faults(judgement.faults, !self.watch.faults.is_empty(), now, safety, &mut events);
+                self.watch.add_faults(judgement.faults, self.watch.has_proven_fault(), now, safety, &mut events);
             }
             Sender::Twin => {}
         }
@@ -222,34 +261,23 @@ impl Node {
         (sender, events)
     }
 
-    pub(super) fn observe(&mut self, report: Option<Report>, now: Time, safety: &Safety, events: &mut Vec<Event>) {
-        if let Some(report) = report {
-            let warnings = report.findings.iter().filter(|finding| finding.severity == Severity::Warning);
-            let news = warnings.filter(|finding| !self.latest.findings.contains(finding)).collect_vec();
-            if let Some(first) = news.first() {
-                let more = if news.len() > 1 { format!(" (and {} more)", news.len() - 1) } else { String::new() };
-                events.push(EventKind::Finding.with(format!("{first}{more}")));
-            }
-            if report.node.domain().is_some() {
-                self.watch.full_name = report.node.clone();
-            }
-            self.latest = report;
-        }
-        let mut judgement = judge(&self.accepted, self.watch.admitted, &self.latest);
-        let healthy = judgement.faults.is_empty() && judgement.doubt.is_none();
-        if healthy && !self.watch.admitted {
+    /// Judges the latest report.
+    pub(super) fn observe(&mut self, now: Time, terms: &Terms, events: &mut Vec<Event>) {
+        let (safety, before, first_event) = (terms.safety, self.review(&terms.ratings), events.len());
+        let mut judgement = judge(&self.accepted, self.watch.admitted, &self.latest, &terms.ratings);
+        if judgement.is_healthy() && !self.watch.admitted {
             if self.watch.health() < Health::Unproven {
                 events.push(EventKind::Recovered.with("is healthy now, so its hardware is accepted"));
             }
             self.watch.faults.clear();
             self.adopt(self.latest.hardware.clone());
-            judgement = Judgement::default();
+            judgement = Judgement { doubts: judgement.doubts, ..Judgement::default() };
         }
         // A new boot with none of the known GPUs is what a second machine under this name looks like too.
         let shares = share_a_gpu(&self.accepted, &self.latest.hardware);
         let is_stranger = shares == Some(false) && self.watch.boots.may_have_rival(now, safety);
         // A driver that does not answer settles nothing.
-        self.watch.contested = is_stranger || (self.watch.contested && judgement.doubt.is_some());
+        self.watch.contested = is_stranger || (self.watch.contested && judgement.doubts_driver());
         if is_stranger {
             let silence = humantime::format_duration(safety.stale_after);
             let doubt = format!("every GPU is another one, which counts once the earlier boot is silent for {silence}");
@@ -265,88 +293,10 @@ impl Node {
             );
         }
         self.watch.differences = std::mem::take(&mut judgement.differences);
-        self.watch.follow_faults(judgement, now, safety, events);
-    }
-}
-
-impl Watch {
-    fn follow_faults(&mut self, judgement: Judgement, now: Time, safety: &Safety, events: &mut Vec<Event>) {
-        let Judgement { faults: mut present, doubt, .. } = judgement;
-        let in_doubt = doubt.is_some() || self.contested;
-        self.healthy_reports = if present.is_empty() && !in_doubt { IN_A_ROW.min(self.healthy_reports + 1) } else { 0 };
-        present.extend(self.follow_doubt(doubt, now, safety, events));
-
-        let was_faulty = !self.faults.is_empty();
-        self.faults.retain_mut(|fault| {
-            // A driver that does not answer says nothing good about a GPU, and neither does another machine.
-            let cleared = !in_doubt && !present.iter().any(|other| other.is(fault) || other.subject == "driver");
-            fault.absent_reports = if cleared { fault.absent_reports + 1 } else { 0 };
-            if fault.absent_reports == IN_A_ROW {
-                events.push(
-                    EventKind::Recovered
-                        .with(format!("{IN_A_ROW} reports in a row without the fault: {}", fault.reason)),
-                );
-            }
-            fault.absent_reports < IN_A_ROW
-        });
-        self.add_faults(present, was_faulty, now, safety, events);
-    }
-
-    fn add_faults(
-        &mut self,
-        present: Vec<Fault>,
-        was_faulty: bool,
-        now: Time,
-        safety: &Safety,
-        events: &mut Vec<Event>,
-    ) {
-        for fault in present {
-            let known = self.faults.iter().position(|known| known.is(&fault));
-            if known.is_none_or(|known| self.faults[known].reason != fault.reason) {
-                let next = match fault.subject.as_str() {
-                    "driver" | "numbering" => String::new(),
-                    _ => format!(". Repair it, or run `hwmuster accept {}` to go on as it is", self.name),
-                };
-                events.push(fault.kind.with(format!("{}{next}", fault.reason)));
-            }
-            match known {
-                Some(known) => self.faults[known] = fault,
-                None => self.faults.push(fault),
-            }
+        self.watch.follow_faults(judgement, &self.latest.hardware, now, terms, events);
+        events.splice(first_event..first_event, self.new_warnings(&before));
+        if !self.watch.contested {
+            self.learn();
         }
-        if !was_faulty && !self.faults.is_empty() && !self.is_held(now) && !self.flapping {
-            self.onsets.retain(|onset| now < onset.after(safety.flap_window));
-            self.onsets.push(now);
-            self.flapping = self.onsets.len() >= FLAPS;
-            if self.flapping {
-                let (window, name) = (humantime::format_duration(safety.flap_window), &self.name);
-                events.push(EventKind::Fault.with(format!(
-                    "is flapping: {FLAPS} faults within {window}. It stays fenced until `hwmuster release {name}`"
-                )));
-            }
-        }
-    }
-
-    /// Gives the doubt back as a fault once it has lasted.
-    fn follow_doubt(
-        &mut self,
-        doubt: Option<Fault>,
-        now: Time,
-        safety: &Safety,
-        events: &mut Vec<Event>,
-    ) -> Option<Fault> {
-        let Some(fault) = doubt else {
-            self.doubt = None;
-            return None;
-        };
-        let doubt = self.doubt.get_or_insert_with(|| {
-            let grace = humantime::format_duration(safety.grace);
-            events
-                .push(EventKind::Doubt.with(format!("{}. It counts as a fault if it lasts for {grace}", fault.reason)));
-            Doubt { since: now, reports: 0, reason: String::new() }
-        });
-        doubt.reason.clone_from(&fault.reason);
-        doubt.reports = IN_A_ROW.min(doubt.reports + 1);
-        (doubt.reports == IN_A_ROW && now >= doubt.since.after(safety.grace)).then_some(fault)
     }
 }

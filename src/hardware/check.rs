@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{CpuSet, DevicePath, Gpu, GpuState, Hardware, Report, SCHEMA, Vendor};
+use super::{CpuSet, DevicePath, Gpu, GpuState, Hardware, Port, Report, SCHEMA, Vendor};
 
 const CORE_LIMIT: usize = 4096;
 const GPU_LIMIT: usize = 128;
@@ -21,6 +21,7 @@ impl Report {
             ("GPUs", hardware.gpus.len(), GPU_LIMIT),
             ("NUMA nodes", hardware.numa_nodes.len(), LIST_LIMIT),
             ("network cards", hardware.nics.len(), LIST_LIMIT),
+            ("ports", hardware.ports.as_ref().map_or(0, Vec::len), Port::LIMIT),
             ("findings", self.findings.len(), LIST_LIMIT),
         ] {
             ensure!(count <= limit, "it has {count} {what}; the limit is {limit}");

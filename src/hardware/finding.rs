@@ -52,6 +52,9 @@ impl Finding {
     /// Faults with these two codes often pass by themselves, so the collector fences only if they last.
     pub const NVML_TIMEOUT: &str = "nvml-timeout";
     pub const DRIVER_NOT_READY: &str = "driver-not-ready";
+    /// Those that leave GPUs in an unknown state.
+    pub const OF_DRIVER: &[&str] =
+        &[Self::NVML_TIMEOUT, Self::DRIVER_NOT_READY, "driver-mismatch", "nvml-denied", "nvml-crashed", "nvml-failed"];
 
     pub fn new(severity: Severity, code: &str, message: impl Into<Text>) -> Self {
         let (code, message) = (code.into(), message.into());

@@ -42,6 +42,11 @@ pub struct Gpu {
     pub pcie: Option<PcieLink>,
     #[serde(default)]
     pub nvlinks: Vec<NvLink>,
+    /// Those that are up or asleep, wherever they lead. `None` where that cannot be told, as in MIG mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvlinks_up: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xgmi_peers: Option<Vec<PciAddress>>,
     /// The name of an entry in the report's `nics`.
     pub nearest_nic: Option<Text>,
     /// Present in MIG mode, where jobs can use only these instances, and empty if none is configured.
@@ -77,6 +82,8 @@ impl Gpu {
             driver_version: None,
             pcie: None,
             nvlinks: Vec::new(),
+            nvlinks_up: None,
+            xgmi_peers: None,
             nearest_nic: None,
             mig: None,
             locality_source: LocalitySource::Hwloc,
@@ -121,12 +128,23 @@ pub enum GpuState {
     Unknown,
 }
 
-/// Why a GPU that still answers must not be trusted with a job.
+/// Why a GPU that still answers must not be trusted with a job. A released collector refuses any other value, so all
+/// further faults are findings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Defect {
     UncorrectableMemory,
     RowRemappingFailed,
+}
+
+impl Defect {
+    /// Of the finding that goes with it.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::UncorrectableMemory => "gpu-memory-errors",
+            Self::RowRemappingFailed => "gpu-remapping-failed",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -21,6 +21,9 @@ pub struct NodeIdentity {
     pub memory_mib: Option<u64>,
     /// One for each GPU.
     pub uuids: Box<[Option<Text>]>,
+    /// The same, or empty if no GPU has one.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    serials: Box<[Option<Text>]>,
     pcie_generations: Box<[Option<u32>]>,
     numa_memory_mib: Box<[Option<u64>]>,
 }
@@ -37,7 +40,9 @@ impl ModelKey {
 
 impl From<Hardware> for Machine {
     fn from(mut model: Hardware) -> Self {
+        let has_serials = model.gpus.iter().any(|gpu| gpu.serial.is_some());
         let identity = NodeIdentity {
+            serials: model.gpus.iter_mut().filter(|_| has_serials).map(|gpu| gpu.serial.take()).collect(),
             memory_mib: model.memory_mib.take(),
             uuids: model.gpus.iter_mut().map(|gpu| gpu.uuid.take()).collect(),
             pcie_generations: model.gpus.iter_mut().map(|gpu| gpu.pcie.as_mut()?.generation.take()).collect(),
@@ -58,6 +63,7 @@ impl Machine {
             gpu.uuid.clone_from(uuid);
             gpu.pcie.iter_mut().for_each(|link| link.generation = generation);
         }
+        hardware.gpus.iter_mut().zip(&identity.serials).for_each(|(gpu, serial)| gpu.serial.clone_from(serial));
         hardware.numa_nodes.iter_mut().zip(&identity.numa_memory_mib).for_each(|(numa, &mib)| numa.memory_mib = mib);
         hardware
     }
@@ -75,6 +81,7 @@ mod tests {
             hardware.memory_mib = Some(1000 + u64::from(number));
             hardware.numa_nodes = vec![NumaNode { id: 0, cpus: hardware.cpus(), memory_mib: Some(number.into()) }];
             hardware.gpus[1].uuid = Some(format!("GPU-{number}").into());
+            hardware.gpus[1].serial = Some(number.to_string().into());
             hardware.gpus[1].pcie = Some(PcieLink { generation: Some(number), ..PcieLink::default() });
             hardware
         };

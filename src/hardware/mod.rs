@@ -8,6 +8,7 @@ mod hostlist;
 mod machine;
 mod name;
 mod pci;
+mod port;
 mod report;
 #[cfg(test)]
 pub mod sample;
@@ -21,6 +22,7 @@ pub use hostlist::Hostlist;
 pub use machine::{Machine, ModelKey, NodeIdentity};
 pub use name::{NameMatch, NodeName};
 pub use pci::PciAddress;
+pub use port::{Port, PortState};
 pub use report::{Core, CoreIndex, CoreKind, Hardware, Nic, NicKind, NumaNode, Report, SCHEMA};
 pub use text::{Text, counted};
 pub use wiring::{Card, Link, Rdma, Wiring};

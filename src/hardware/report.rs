@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuSet, Finding, Gpu, NodeName, PciAddress, Severity, Text, counted};
+use super::{CpuSet, Finding, Gpu, NodeName, PciAddress, Port, Severity, Text, counted};
 
 pub const SCHEMA: u32 = 1;
 
@@ -34,14 +34,16 @@ struct Flat {
     gpus: Vec<Gpu>,
     #[serde(default)]
     nics: Vec<Nic>,
+    ports: Option<Vec<Port>>,
     #[serde(default)]
     findings: Vec<Finding>,
 }
 
 impl From<Flat> for Report {
     fn from(flat: Flat) -> Self {
-        let Flat { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, .. } = flat;
-        let hardware = Hardware { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics };
+        let Flat { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, ports, .. } = flat;
+        let hardware =
+            Hardware { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, ports };
         Self { schema: flat.schema, node: flat.node, hardware, findings: flat.findings }
     }
 }
@@ -63,6 +65,9 @@ pub struct Hardware {
     pub gpus: Vec<Gpu>,
     #[serde(default)]
     pub nics: Vec<Nic>,
+    /// `None` if they were not looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ports: Option<Vec<Port>>,
 }
 
 /// A position in [`Hardware::cores`]. It is not an OS processor number.

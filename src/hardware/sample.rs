@@ -45,6 +45,7 @@ pub fn report(name: &str, cores_per_socket: u32, gpus_by_socket: &[u8]) -> Repor
         numa_nodes: Vec::new(),
         gpus,
         nics: Vec::new(),
+        ports: None,
     };
     Report { schema: SCHEMA, node: name.parse().unwrap(), hardware, findings: Vec::new() }
 }

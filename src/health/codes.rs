@@ -28,6 +28,10 @@ pub enum Cause {
     Network,
 }
 
+impl Cause {
+    pub const ALL: [Self; 6] = [Self::Gpu, Self::Driver, Self::Host, Self::Xid, Self::GpuFabric, Self::Network];
+}
+
 /// A health check. Its findings only warn on a site that has not turned the checks on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Check {
@@ -164,18 +168,5 @@ serde_as_string!(Code);
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Gpu => "GPUs",
-            Self::Driver => "the driver",
-            Self::Host => "CPUs or memory",
-            Self::Xid => "Xids",
-            Self::GpuFabric => "links between GPUs",
-            Self::Network => "network ports",
-        })
     }
 }

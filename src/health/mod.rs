@@ -1,6 +1,7 @@
 //! What counts as a sick GPU, link or port, and what a site makes of each finding. No I/O.
 
 mod codes;
+pub mod links;
 mod rating;
 pub mod xid;
 

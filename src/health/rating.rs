@@ -1,6 +1,10 @@
 //! What a site makes of each finding code.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    str::FromStr,
+};
 
 use anyhow::{Result, bail};
 
@@ -39,6 +43,16 @@ impl Ratings {
     /// For a code that is a fault by default.
     pub fn fences(&self, code: &str) -> bool {
         self.severity(code, Severity::Fault) == Some(Severity::Fault)
+    }
+
+    /// Whether the site has turned down any of these faults.
+    pub fn tolerates(&self, codes: &[&str]) -> bool {
+        !codes.iter().all(|code| self.fences(code))
+    }
+
+    /// Differs if the ratings do, and may differ between releases.
+    pub fn fingerprint(&self) -> u32 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self) as u32
     }
 
     pub fn rate(&self, findings: &mut Vec<Finding>) {

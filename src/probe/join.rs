@@ -55,6 +55,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         numa_nodes,
         gpus,
         nics: wiring.cards.into_iter().map(|card| card.nic).collect(),
+        ports: None,
     };
     (hardware, findings)
 }

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     drift::{Event, EventKind, Hold, IN_A_ROW, Node, Service, Time},
     hardware::{Hostlist, NodeName, Report},
+    health::Occasion,
     protocol,
     scheduler::{Kind, Mode, Scope},
 };
@@ -143,7 +144,15 @@ impl Admin<'_> {
             store.remember(&[Entry::new(now, None, EventKind::Ordered.with(text))], false)?;
             for (report, saved) in reports {
                 let (node, digest) = (report.node.clone(), protocol::digest(&report)?);
-                let submission = Submission { node, digest, boot_id: None, report: Some(report), allowed: None, saved };
+                let submission = Submission {
+                    node,
+                    digest,
+                    boot_id: None,
+                    occasion: Occasion::Timer,
+                    report: Some(report),
+                    allowed: None,
+                    saved,
+                };
                 if let Err(Rejection::Clash(cause)) = intake::take(store, submission, now, &config, &mut aftermath)? {
                     refusals.push(cause);
                 }

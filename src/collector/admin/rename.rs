@@ -4,9 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Admin;
 use crate::{
+    collector::config::Config,
     collector::{Entry, lanes::Summary, reconcile::fleet},
-    drift::{EventKind, Safety, Time},
+    drift::{EventKind, Time},
     hardware::{NameMatch, NodeName, Text},
+    health::Occasion,
     scheduler::Mode,
 };
 
@@ -26,7 +28,7 @@ impl Admin<'_> {
             self.check_rename(old, new)?;
         }
         let entries = store.atomically(|| {
-            let mut entries = if same_record { Vec::new() } else { self.pass_on(old, new, now, &config.safety)? };
+            let mut entries = if same_record { Vec::new() } else { self.pass_on(old, new, now, &config)? };
             let entry = self.change(old, now, |node, _| {
                 if same_record {
                     (node.watch.name, node.watch.full_name) = (new.clone(), new.clone());
@@ -87,7 +89,7 @@ impl Admin<'_> {
     }
 
     /// Within the caller's transaction.
-    fn pass_on(&self, old: &NodeName, new: &NodeName, now: Time, safety: &Safety) -> Result<Vec<Entry>> {
+    fn pass_on(&self, old: &NodeName, new: &NodeName, now: Time, config: &Config) -> Result<Vec<Entry>> {
         let store = self.0.store;
         let (former, heard) = (store.node(old)?, store.head(old)?.context("its record is damaged")?);
         let Some(head) = store.head(new)? else {
@@ -100,7 +102,7 @@ impl Admin<'_> {
         store.copy_history(old, new)?;
         let (name, is_newer, mut events) = (&head.watch.name, head.last_seen >= heard.last_seen, Vec::new());
         let entry = self.change(name, now, |node, _| {
-            events = node.succeed(&former, is_newer, now, safety);
+            events = node.succeed(&former, is_newer, now, &config.terms(name, Occasion::Timer));
             Ok(EventKind::Ordered.with(format!("is the new name of {old}")))
         })?;
         if !is_newer {

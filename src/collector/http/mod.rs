@@ -85,10 +85,18 @@ impl Message for Envelope {
     const KIND: &str = "full";
 
     fn check(self) -> Result<Submission, Refused> {
-        let Self { digest, boot_id, report, .. } = self;
+        let Self { digest, boot_id, occasion, report } = self;
         let inconsistent = |cause| format!("the report of {} is inconsistent: {cause}", report.node);
         report.check().map_err(|cause| Refused::new(Reason::Inconsistent, inconsistent(cause)))?;
-        Ok(Submission { node: report.node.clone(), digest, boot_id, report: Some(report), allowed: None, saved: None })
+        Ok(Submission {
+            node: report.node.clone(),
+            digest,
+            boot_id,
+            occasion,
+            report: Some(report),
+            allowed: None,
+            saved: None,
+        })
     }
 }
 
@@ -96,8 +104,8 @@ impl Message for Heartbeat {
     const KIND: &str = "heartbeat";
 
     fn check(self) -> Result<Submission, Refused> {
-        let Self { node, digest, boot_id, .. } = self;
-        Ok(Submission { node, digest, boot_id, report: None, allowed: None, saved: None })
+        let Self { node, digest, boot_id, occasion } = self;
+        Ok(Submission { node, digest, boot_id, occasion, report: None, allowed: None, saved: None })
     }
 }
 

@@ -13,6 +13,7 @@ use super::inventory::{GpuStates, Listing};
 use crate::{
     drift::Time,
     hardware::{Finding, NameMatch, Severity},
+    health::Check,
 };
 pub use state::{Remark, State, remarks};
 
@@ -75,7 +76,10 @@ pub fn concerns(listing: &Listing) -> Vec<Remark> {
 
 /// One for each code. A fault that may pass is no more than a warning until it has lasted.
 pub fn warnings(listing: &Listing) -> impl Iterator<Item = &Finding> {
-    let is_warning = |it: &&Finding| it.severity == Severity::Warning || (it.may_pass() && listing.faults.is_empty());
+    let may_pass =
+        |it: &Finding| it.may_pass() || (it.severity == Severity::Fault && Check::may_pass(it.code.as_str()));
+    let is_warning =
+        move |it: &&Finding| it.severity == Severity::Warning || (may_pass(it) && listing.faults.is_empty());
     listing.findings.iter().filter(is_warning).unique_by(|finding| &finding.code)
 }
 

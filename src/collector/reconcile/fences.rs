@@ -194,7 +194,7 @@ impl Case {
         // One GPU can be fenced alone only where the scheduler ties the right cores and device to it.
         let alone =
             watch.admitted && plan.matches() && self.rollout().is_none() && !self.desired.policy.fence_whole_node;
-        let gpus = watch.faults.iter().map(|fault| fault.gpu).collect::<Option<Vec<_>>>().filter(|_| alone);
+        let gpus = watch.faults.iter().map(|fault| fault.gpu).unique().collect::<Option<Vec<_>>>().filter(|_| alone);
         let mut fence = Fence { kind: FenceKind::Fault, reason: reason.into(), gpus: gpus.unwrap_or_default() };
         let may_narrow = plan.fence != Some(FenceKind::Fault) || self.knows_faults(heard);
         if !may_narrow && scheduler.fence_differs(&self.desired, Some(&fence)) {

@@ -8,11 +8,12 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{
-    state::{Brake, Latch, Rollout},
+    state::{Brake, Fencing, Latch, Rollout},
     survey::Case,
 };
 use crate::{
     drift::{Safety, Time, siblings},
+    health::Cause,
     scheduler::{Fence, FenceKind, Scheduler},
 };
 
@@ -39,8 +40,25 @@ impl Case {
         self.node.watch.is_faulty_or_flapping() && !self.node.watch.is_retired() && !self.shows_fault_fence()
     }
 
+    /// It is undecided, or held only for other causes than one that it has now.
     fn is_new_to_brake(&self) -> bool {
-        self.is_in_trouble() && self.node.fencing.brake.is_none() && !self.plan.closed_by_others && !self.is_held()
+        let Fencing { brake, causes: held, .. } = &self.node.fencing;
+        let has_new_cause = !held.is_empty() && self.causes().iter().any(|cause| !held.contains(cause));
+        let is_undecided = brake.is_none() || (*brake == Some(Brake::Holding) && has_new_cause);
+        self.is_in_trouble() && is_undecided && !self.plan.closed_by_others && !self.is_held()
+    }
+
+    /// Between the faults of a node that flaps there is none to go by.
+    fn causes(&self) -> Vec<Cause> {
+        let (present, recorded) = (self.node.watch.causes(), &self.node.fencing.causes);
+        [present, recorded.clone()].into_iter().find(|causes| !causes.is_empty()).unwrap_or(vec![Cause::Gpu])
+    }
+
+    /// What its fence counts for: the cause that it passed for while that lasts, and all if none is known.
+    fn counted_causes(&self) -> Vec<Cause> {
+        let (present, recorded) = (self.node.watch.causes(), &self.node.fencing.causes);
+        let cause = recorded.iter().find(|it| present.contains(it)).or(present.first()).or(recorded.first());
+        cause.map_or(Cause::ALL.into(), |cause| vec![*cause])
     }
 
     /// A fence would close nothing, so there is nothing to bound.
@@ -59,7 +77,18 @@ impl Case {
     }
 }
 
-/// Lets each newly faulty node pass, or holds it. Once one is held, its group stays braked until `apply`.
+/// How much of one cause's room in a group is taken.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    fences: usize,
+    /// The fences that alone keep their node closed.
+    closed: usize,
+    /// Those on nodes that others have closed, and that may be booting.
+    opening: usize,
+    is_braked: bool,
+}
+
+/// Lets each newly faulty node pass, or holds it. Once one is held, its group stays braked for that cause until `apply`.
 pub(super) fn brake(
     cases: &mut [Case],
     rooms: &mut [Room],
@@ -81,31 +110,53 @@ pub(super) fn brake(
         };
         if (in_trouble && !room.for_fault) || case.shows_fault_fence() {
             involved.push((siblings::group(&case.node.accepted.model), (case, room)));
+        } else {
+            case.node.fencing.causes.clear();
         }
     }
     for (group, mut cases) in involved.into_iter().into_group_map() {
         let size = sizes.get(&group).copied().unwrap_or(0);
         let limit = (size * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
         let has_passed = |case: &Case| case.shows_fault_fence() || case.node.fencing.brake == Some(Brake::Passed);
-        let mut fences = cases.iter().filter(|(case, _)| has_passed(case)).count();
-        let mut closed = cases.iter().filter(|(case, _)| has_passed(case) && !case.plan.closed_by_others).count();
-        let braked = cases.iter().any(|(case, _)| case.node.fencing.brake == Some(Brake::Holding));
         // Those that are switched off for repair must leave room for one that is booting.
         let may_open = |case: &Case| case.plan.opens_at_boot && now < case.node.last_seen.after(safety.stale_after);
-        let mut opening = cases.iter().filter(|(case, _)| has_passed(case) && may_open(case)).count();
+        let mut counts = [Count::default(); Cause::ALL.len()];
+        let add = |count: &mut Count, case: &Case| {
+            count.fences += 1;
+            count.closed += usize::from(!case.plan.closed_by_others);
+            count.opening += usize::from(may_open(case));
+        };
+        for (case, _) in &mut cases {
+            if has_passed(case) {
+                let causes = case.counted_causes();
+                causes.iter().for_each(|&cause| add(&mut counts[cause as usize], case));
+                case.node.fencing.causes = if causes.len() == 1 { causes } else { Vec::new() };
+            } else if case.node.fencing.brake == Some(Brake::Holding) {
+                let held = &case.node.fencing.causes;
+                let causes = if case.is_new_to_brake() { held.clone() } else { case.causes() };
+                let lasting = causes.iter().filter(|cause| case.causes().contains(cause));
+                lasting.for_each(|&cause| counts[cause as usize].is_braked = true);
+                case.node.fencing.causes = causes;
+            }
+        }
         cases.sort_by_key(|(case, _)| case.plan.closed_by_others);
         for (case, room) in cases {
-            if has_passed(case) {
-                room.for_fault = true;
-            } else if case.is_new_to_brake() {
-                room.for_fault = !braked && closed < limit;
+            let is_new = case.is_new_to_brake();
+            room.for_fault = has_passed(case);
+            if room.for_fault || !(is_new || case.plan.closed_by_others) {
+                continue;
+            }
+            let has_room = |cause: &Cause| match counts[*cause as usize] {
+                Count { is_braked: true, .. } => false,
+                Count { closed, .. } if is_new => closed < limit,
+                Count { fences, closed, opening, .. } => fences < limit || (may_open(case) && closed + opening < limit),
+            };
+            let cause = case.causes().into_iter().find(has_room);
+            cause.into_iter().for_each(|cause| add(&mut counts[cause as usize], case));
+            room.for_fault = cause.is_some();
+            case.node.fencing.causes = cause.map_or_else(|| case.causes(), |cause| vec![cause]);
+            if is_new {
                 case.node.fencing.brake = Some(if room.for_fault { Brake::Passed } else { Brake::Holding });
-                (closed, fences) = (closed + usize::from(room.for_fault), fences + usize::from(room.for_fault));
-            } else if case.plan.closed_by_others
-                && !braked
-                && (fences < limit || (may_open(case) && closed + opening < limit))
-            {
-                (room.for_fault, fences, opening) = (true, fences + 1, opening + usize::from(may_open(case)));
             }
         }
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     drift::{Time, Watch},
     hardware::{Machine, NodeName},
+    health,
     scheduler::{Change, FenceKind},
 };
 
@@ -174,6 +175,9 @@ pub struct Fencing {
     pub(super) inherited_fault: bool,
     pub(super) latch: Option<Latch>,
     pub(super) brake: Option<Brake>,
+    /// What the brake has let it pass for, or holds it for. Empty if that is not known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) causes: Vec<health::Cause>,
     pub(super) slot: Option<Rollout>,
     /// The reservations on faulty hardware, which no fence stops.
     pub(super) at_risk: Vec<String>,

@@ -61,8 +61,8 @@ impl Status {
             (Closure::Braked, ..) => Self::new(
                 Standing::Braked,
                 Some(EventKind::Braked),
-                "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are. Look for a common \
-                 cause; `hwmuster apply HOSTLIST` fences it",
+                "BRAKE: it has a fault but is NOT fenced, because too many nodes of its kind are for such faults. Look \
+                 for a common cause; `hwmuster apply HOSTLIST` fences it",
             ),
             (Closure::Exposed, Progress::Unfinished(cause), _) => {
                 let text = format!("NOT fenced, for want of a slot (rolling_nodes), and not in effect yet: {cause}");
@@ -98,6 +98,10 @@ impl Status {
                 let text =
                     format!("faulty: {reason}. It is defined once the fault ends, or by `hwmuster accept HOSTLIST`");
                 Self::new(Standing::Faulty, Some(EventKind::Waits), text)
+            }
+            (Closure::Closed | Closure::Kept, _, Some(reason)) if !watch.has_proven_fault() && !watch.flapping => {
+                let text = format!("fenced while it starts, since the boot gate could not wait: {reason}");
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }
             }
             (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
             (Closure::ByOthers, _, Some(reason)) => {

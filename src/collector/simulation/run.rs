@@ -282,8 +282,15 @@ impl Run {
         let mut aftermath = Aftermath::default();
         let mut send = |report| {
             let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
-            let submission =
-                Submission { node: NAMES[node].parse().unwrap(), digest, boot_id, report, allowed: None, saved: None };
+            let submission = Submission {
+                node: NAMES[node].parse().unwrap(),
+                digest,
+                boot_id,
+                occasion: Default::default(),
+                report,
+                allowed: None,
+                saved: None,
+            };
             store.atomically(|| intake::take(store, submission, now, &config, &mut aftermath))
         };
         let mut answer = send(None);

@@ -44,6 +44,9 @@ pub struct Record {
 struct Reported {
     node: NodeName,
     findings: Vec<Finding>,
+    /// [`Node::sent`], where that is not `findings`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sent: Option<Vec<Finding>>,
 }
 
 impl Store {
@@ -67,12 +70,13 @@ impl Store {
         let key = name.key();
         let (mut found, _) = self.salvage("SELECT key, watch, reported FROM nodes WHERE key = ?", [&key], |row| {
             let watch: Watch = column(row, "watch")?;
-            let Reported { node, findings } =
-                column(row, "reported").unwrap_or_else(|_| Reported { node: watch.name.clone(), findings: Vec::new() });
+            let empty = |_| Reported { node: watch.name.clone(), findings: Vec::new(), sent: None };
+            let Reported { node, findings, sent } = column(row, "reported").unwrap_or_else(empty);
+            let sent = sent.unwrap_or_else(|| findings.clone());
             let mut all = self.machines(&key, LATEST)?.into_iter().map(|machine| machine.hardware());
             let (hardware, accepted) = all.next().zip(all.next()).context("its hardware is missing")?;
             let latest = Report { schema: SCHEMA, node, hardware, findings };
-            Ok(Node { watch, latest, accepted: Arc::new(accepted), earlier: all.map(Arc::new).collect() })
+            Ok(Node { watch, latest, sent, accepted: Arc::new(accepted), earlier: all.map(Arc::new).collect() })
         })?;
         Ok(found.pop())
     }
@@ -140,9 +144,9 @@ impl Store {
     }
 
     pub fn save(&self, node: &Node) -> Result<()> {
-        let Node { watch, latest, accepted, earlier } = node;
-        let (key, reported) =
-            (watch.name.key(), Reported { node: latest.node.clone(), findings: latest.findings.clone() });
+        let Node { watch, latest, sent, accepted, earlier } = node;
+        let (key, sent) = (watch.name.key(), (*sent != latest.findings).then(|| sent.clone()));
+        let reported = Reported { node: latest.node.clone(), findings: latest.findings.clone(), sent };
         let values = (json(watch)?, json(&reported)?, node.is_suspect(), &key);
         self.execute("UPDATE nodes SET watch = ?, reported = ?, watched = watched OR ? WHERE key = ?", values)?;
         self.save_machines(&key, [&latest.hardware, accepted].into_iter().chain(earlier.iter().map(Arc::as_ref)))
