@@ -19,7 +19,10 @@ pub struct ProbeOptions {
     /// Read hwloc XML instead of this machine
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
-    /// Load NVML from here instead of libnvidia-ml.so.1; with --topology, NVML is asked only if this is given
+    /// Read the saved sys/ and proc/ in this folder instead of this machine's
+    #[arg(long, value_name = "DIR")]
+    sysfs_root: Option<PathBuf>,
+    /// Load NVML from here instead of libnvidia-ml.so.1; with --topology or --sysfs-root, NVML is asked only if this is given
     #[arg(long, value_name = "PATH")]
     nvml_library: Option<PathBuf>,
     /// How long NVML may take to answer
@@ -32,8 +35,8 @@ pub struct ProbeOptions {
 
 impl From<ProbeOptions> for probe::Options {
     fn from(options: ProbeOptions) -> Self {
-        let ProbeOptions { node, topology, nvml_library, probe_timeout, ignore_gpu } = options;
-        Self { node, topology, nvml_library, timeout: probe_timeout, ignore_gpus: ignore_gpu }
+        let ProbeOptions { node, topology, sysfs_root, nvml_library, probe_timeout, ignore_gpu } = options;
+        Self { node, topology, sysfs_root, nvml_library, timeout: probe_timeout, ignore_gpus: ignore_gpu }
     }
 }
 

@@ -101,6 +101,7 @@ fn from_xml(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) ->
     let options = probe::Options {
         node: name.cloned(),
         topology: Some(path.clone()),
+        sysfs_root: None,
         nvml_library: None,
         timeout: Duration::ZERO,
         ignore_gpus: Vec::new(),

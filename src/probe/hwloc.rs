@@ -5,6 +5,7 @@ use std::{
     env,
     ffi::{CStr, OsString},
     ops::Deref,
+    path::Path,
 };
 
 use anyhow::{Context, Result};
@@ -50,6 +51,14 @@ pub fn this_machine() -> Result<Machine> {
     // sysfs names our few devices, and hwloc would visit every disk.
     let topology = builder()?.with_type_filter(ObjectType::OSDevice, TypeFilter::KeepNone)?.build();
     Ok(describe(&topology.context("hwloc failed; check that /sys and /proc are mounted")?))
+}
+
+#[expect(unsafe_code, reason = "hwloc takes another root only from the environment")]
+pub fn from_tree(root: &Path) -> Result<Machine> {
+    // SAFETY: the child process has one thread, so nothing reads the environment meanwhile.
+    unsafe { env::set_var("HWLOC_FSROOT", root) };
+    let topology = builder()?.with_type_filter(ObjectType::OSDevice, TypeFilter::KeepNone)?.build();
+    Ok(describe(&topology.context("hwloc cannot read its CPUs; give them with --topology")?))
 }
 
 pub fn from_xml(text: &str) -> Result<Machine> {

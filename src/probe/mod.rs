@@ -17,6 +17,7 @@ pub mod snapshot;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod xml;
 
 use std::{
@@ -44,9 +45,17 @@ const HWLOC_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Options {
     pub node: Option<NodeName>,
     pub topology: Option<PathBuf>,
+    pub sysfs_root: Option<PathBuf>,
     pub nvml_library: Option<PathBuf>,
     pub timeout: Duration,
     pub ignore_gpus: Vec<PciAddress>,
+}
+
+impl Options {
+    /// Whether the machine that is measured is the one that runs the probe.
+    pub fn is_live(&self) -> bool {
+        self.topology.is_none() && self.sysfs_root.is_none()
+    }
 }
 
 /// A report, with what binding a job needs beside it.
@@ -73,6 +82,7 @@ pub enum View {
 enum Question {
     ThisMachine,
     Xml(String),
+    Tree { root: PathBuf, xml: Option<String> },
     Nvml,
 }
 
@@ -95,23 +105,31 @@ impl Prober {
 
     pub fn survey(&mut self) -> Result<Survey> {
         let options = &self.options;
-        let failure = || match &options.topology {
-            Some(path) => format!("cannot use the topology file {}", path.display()),
-            None => "cannot measure this machine".into(),
+        let bad_tree = |root: &Path| format!("cannot use the saved tree {}", root.display());
+        let failure = || match (&options.topology, &options.sysfs_root) {
+            (Some(path), _) => format!("cannot use the topology file {}", path.display()),
+            (None, Some(root)) => bad_tree(root),
+            (None, None) => "cannot measure this machine".into(),
         };
-        let question = match &options.topology {
-            Some(path) => Question::Xml(xml::read(path).with_context(failure)?),
-            None => Question::ThisMachine,
+        let xml = options.topology.as_deref().map(xml::read).transpose().with_context(failure)?;
+        let question = match &options.sysfs_root {
+            Some(root) => {
+                tree::check(root).with_context(|| bad_tree(root))?;
+                Question::Tree { root: root.clone(), xml }
+            }
+            None => xml.map_or(Question::ThisMachine, Question::Xml),
         };
         let survey = self.hwloc.ask(&question, None, options.timeout.max(HWLOC_TIMEOUT))?;
         let library = options.nvml_library.as_deref();
-        let asks_nvml = options.topology.is_none() || library.is_some();
+        let asks_nvml = options.is_live() || library.is_some();
         let nvml = asks_nvml.then(|| self.nvml.ask(&Question::Nvml, library, options.timeout)).transpose()?;
         let machine = machine_from(survey, options).with_context(failure)?;
         let nvml = nvml.map(|pending| driver_from(pending, options));
 
         let (hardware, mut findings) = join::join(&machine, nvml.as_ref(), &options.ignore_gpus);
-        findings.extend(overruled_variables().filter(|_| options.topology.is_none()));
+        findings.extend(overruled_variables().filter(|_| options.is_live()));
+        let tree_alone = options.sysfs_root.as_deref().filter(|_| options.topology.is_none());
+        findings.extend(tree_alone.and_then(tree::borrowed_cpus));
         let node = name(options, &machine, &mut findings)?;
         let report = Report { schema: SCHEMA, node, hardware, findings };
         report.check().with_context(failure)?;
@@ -142,7 +160,7 @@ fn driver_from(pending: Pending, options: &Options) -> Answer {
         Silence::Died(how) => Failure::Crashed(how.into()),
     })??;
     // This machine's CPUs say nothing about those of a file.
-    listing.allowed_cpus.take_if(|_| options.topology.is_some());
+    listing.allowed_cpus.take_if(|_| !options.is_live());
     Ok(listing)
 }
 
@@ -160,7 +178,8 @@ fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Re
     if let Some(name) = machine.host_name.as_deref().map(str::trim).filter(|name| !name.is_empty()) {
         return name.parse().context("the host name will not do; give --node NAME");
     }
-    let stem = options.topology.as_deref().and_then(Path::file_stem).and_then(|stem| stem.to_str()?.parse().ok());
+    let source = options.topology.as_deref().or(options.sysfs_root.as_deref());
+    let stem = source.and_then(Path::file_stem).and_then(|stem| stem.to_str()?.parse().ok());
     let message = "The topology holds no host name, so the node is named after the file. Give --node NAME.";
     findings.push(Finding::new(Severity::Warning, "name-assumed", message));
     stem.context("the topology holds no host name; give --node NAME")
@@ -173,6 +192,9 @@ pub fn child_main(library: Option<&Path>) -> Result<()> {
         Question::Nvml => return parent.reply(&nvml::ask(library)),
         Question::ThisMachine => this_machine(),
         Question::Xml(text) => hwloc::from_xml(&text),
+        Question::Tree { root, xml } => {
+            xml.as_deref().map(hwloc::from_xml).transpose().and_then(|topology| tree::machine(&root, topology))
+        }
     };
     parent.reply(&machine.map_err(|error| format!("{error:#}")))
 }

@@ -107,7 +107,7 @@ pub fn leave_for_jobs(survey: Survey, stamp: Stamp, life: Duration) -> Result<()
 /// For a rank: the agent's survey, or else one that this user's ranks share. `warn` is told if they cannot share one.
 pub fn survey_for_job(options: Options, warn: impl FnOnce(String)) -> Result<Survey> {
     let stamp = Stamp::now();
-    let is_this_machine = options.topology.is_none() && options.nvml_library.is_none();
+    let is_this_machine = options.is_live() && options.nvml_library.is_none();
     let agents = is_this_machine.then(|| Snapshot::read(&agents_folder(), &stamp)).flatten();
     agents.unwrap_or_else(|| shared(options, stamp, warn)).survey.map_err(|cause| anyhow!(cause))
 }

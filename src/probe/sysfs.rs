@@ -16,7 +16,7 @@ use crate::hardware::{Link, PciAddress, PcieLink, Text};
 /// Gigatransfers per second of PCIe 1, 2, 3...
 const GENERATIONS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
-/// `root` is `/` outside tests.
+/// `root` is `/`, or a saved tree.
 pub fn add(machine: &mut Machine, root: &Path) {
     let bus = root.join("sys/bus/pci/devices");
     for name in entries(&bus) {

@@ -6,6 +6,7 @@ mod driver;
 mod files;
 mod live;
 mod mig;
+mod trees;
 
 use common::{
     data,

@@ -161,7 +161,14 @@ impl Bind {
         let (topology, nvml_library) = (self.topology.clone(), self.nvml_library.clone());
         // No name is needed, and a container's may not be fit for a node.
         let node = "localhost".parse().ok();
-        probe::Options { node, topology, nvml_library, timeout: PROBE_TIMEOUT, ignore_gpus: Vec::new() }
+        probe::Options {
+            node,
+            topology,
+            sysfs_root: None,
+            nvml_library,
+            timeout: PROBE_TIMEOUT,
+            ignore_gpus: Vec::new(),
+        }
     }
 
     fn wishes(&self) -> Wishes {
