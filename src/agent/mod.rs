@@ -23,10 +23,10 @@ use tracing::{info, warn};
 use crate::{
     affinity,
     hardware::{Finding, Report, Severity, Text},
-    health::Occasion,
+    health::{Occasion, trends::Trends},
     policy::Policy,
     probe::{
-        self, Prober, Survey,
+        self, Prober, Purpose, Survey,
         snapshot::{self, Stamp},
     },
     protocol::Credential,
@@ -61,6 +61,7 @@ pub struct Agent {
     allowance: Duration,
     started: Instant,
     round: Round,
+    trends: Trends,
     /// What the log has been told, so that it is told once.
     findings: Vec<Finding>,
     trouble: Option<String>,
@@ -80,7 +81,7 @@ impl Agent {
         let client =
             Client::new(read_credential(&options.credential)?, options.route, options.boot_id.or_else(kernels))?;
         let allowance = options.probe.timeout * 2 + ROUND_SLACK;
-        let prober = Arc::new(Mutex::new(Prober::new(options.probe)));
+        let prober = Arc::new(Mutex::new(Prober::new(options.probe).with_purpose(Purpose::Monitoring)));
         Ok(Self {
             prober,
             client,
@@ -89,6 +90,7 @@ impl Agent {
             allowance,
             started: Instant::now(),
             round: Round::default(),
+            trends: Trends::default(),
             findings: Vec::new(),
             trouble: None,
             cannot_leave_report: false,
@@ -191,8 +193,9 @@ impl Agent {
         let stamp = Stamp::now();
         let probed =
             tokio::task::spawn_blocking(move || prober.lock().unwrap_or_else(PoisonError::into_inner).survey());
-        let survey = probed.await??;
+        let mut survey = probed.await??;
         let mut report = survey.report.clone();
+        report.findings.extend(self.trends.follow(std::mem::take(&mut survey.counters), &report.hardware, start));
         self.leave_for_jobs(survey, stamp);
         // Waiting for a hung driver costs nothing, and its node must keep reporting at the interval.
         let hung = report.faults().any(|fault| fault.code.as_str() == Finding::NVML_TIMEOUT);

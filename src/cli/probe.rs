@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     format::{Format, FormatOptions},
@@ -14,9 +14,13 @@ use crate::{
     affinity,
     drift::siblings,
     hardware::{Finding, Severity},
+    health::{
+        Action, Code, Ratings,
+        links::{self, Baseline},
+    },
     picture::{self, Subject},
     policy::Policy,
-    probe::Prober,
+    probe::{Prober, Purpose},
     scheduler::{DesiredNode, Settings},
 };
 
@@ -25,6 +29,12 @@ pub struct Probe {
     /// Compare with a good node's report (from --format json); print the differences and exit 3 if there are any
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
+    /// Treat a finding otherwise than by default: ignore, warn or fence (a fault); may be repeated
+    #[arg(long, value_name = "CODE=ACTION", value_delimiter = ',', value_parser = rating)]
+    finding: Vec<(Code, Action)>,
+    /// Do not validate the InfoROMs, which reads the GPUs' flash: for a prolog or a periodic check
+    #[arg(long)]
+    quick: bool,
     #[command(flatten)]
     source: ProbeOptions,
     #[command(flatten)]
@@ -33,18 +43,27 @@ pub struct Probe {
     output: FormatOptions,
 }
 
+fn rating(text: &str) -> Result<(Code, Action)> {
+    let (code, action) = text.split_once('=').context("expected CODE=ACTION, such as port-down=warn")?;
+    Ok((code.parse()?, action.parse()?))
+}
+
 impl Probe {
     pub fn run(self) -> Result<ExitCode> {
         let policy = Policy::from(self.policy);
         let expected = self.expect.as_deref().map(saved::one_report).transpose()?;
-        let mut report = Prober::new(self.source.into()).probe()?;
+        let purpose = if self.quick { Purpose::Description } else { Purpose::Inspection };
+        let mut report = Prober::new(self.source.into()).with_purpose(purpose).probe()?;
         affinity::preview(&mut report, &policy);
         if let Some(expected) = expected {
+            links::judge(&mut report, Baseline::PastAndLike(&expected.hardware));
             for difference in siblings::differences(&expected.hardware, &report.hardware) {
                 let message = format!("Differs from {}. {difference}", expected.node);
                 report.findings.push(Finding::new(Severity::Fault, "not-as-expected", message));
             }
         }
+        Ratings { health_checks: Action::Fence, by_code: self.finding.into_iter().collect() }
+            .rate(&mut report.findings);
         match self.output.format {
             Format::Text => print(&tree::render(&report))?,
             Format::Json => print_json(&report)?,

@@ -12,7 +12,7 @@ use crate::{
     agent::{Client, Route, read_credential},
     collector::expiry::Validity,
     hardware::{NodeName, Severity},
-    probe::{self, Prober},
+    probe::{self, Prober, Purpose},
 };
 
 /// Only certificates depend on the node's clock, but logs that disagree by more are hard to read together.
@@ -35,8 +35,11 @@ pub fn node(credential: &Path, route: Route, probe: probe::Options) -> Result<Ve
 
 fn hardware(checks: &mut Checks, probe: probe::Options) -> Option<NodeName> {
     let given = probe.node.clone();
-    let Some(report) = checks.need("probe", Prober::new(probe).probe(), "Mend that until `hwmuster --probe` works")
-    else {
+    let Some(report) = checks.need(
+        "probe",
+        Prober::new(probe).with_purpose(Purpose::Inspection).probe(),
+        "Mend that until `hwmuster --probe` works",
+    ) else {
         return given;
     };
     checks.fine("probe", format!("{}: {}", report.node, report.hardware.summary()));

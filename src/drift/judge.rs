@@ -185,7 +185,13 @@ impl Case<'_> {
             };
         };
         match new.state {
-            GpuState::Lost if found.is_some() || !ratings.tolerates(&[Finding::GPU_LOST, "gpu-other-driver"]) => {
+            _ if found.as_ref().is_some_and(|code| code.as_str() == Finding::RESET_REQUIRED) => {
+                return fault(EventKind::Fault, "refuses queries until it is reset");
+            }
+            GpuState::Lost
+                if found.is_some()
+                    || !ratings.tolerates(&[Finding::GPU_LOST, Finding::RESET_REQUIRED, "gpu-other-driver"]) =>
+            {
                 return fault(EventKind::Lost, "is on the PCI bus but lost to the driver");
             }
             GpuState::Lost | GpuState::Unknown => return,

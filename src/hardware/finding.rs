@@ -49,6 +49,7 @@ pub enum Cure {
 
 impl Finding {
     pub const GPU_LOST: &str = "gpu-lost";
+    pub const RESET_REQUIRED: &str = "gpu-reset-required";
     /// Faults with these two codes often pass by themselves, so the collector fences only if they last.
     pub const NVML_TIMEOUT: &str = "nvml-timeout";
     pub const DRIVER_NOT_READY: &str = "driver-not-ready";

@@ -85,6 +85,7 @@ checks! {
 /// The codes whose severity the probe decides case by case.
 const OTHERS: &[&str] = &[
     "cores-borrowed",
+    "cpus-assumed",
     "device-shared",
     "driver-mismatch",
     Finding::DRIVER_NOT_READY,
@@ -94,6 +95,7 @@ const OTHERS: &[&str] = &[
     "gpu-not-in-topology",
     "gpu-other-driver",
     "gpu-remapping-failed",
+    Finding::RESET_REQUIRED,
     "hwloc-variables-ignored",
     "ignored-gpu-absent",
     "locality-disagrees",

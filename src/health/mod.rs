@@ -3,6 +3,7 @@
 mod codes;
 pub mod links;
 mod rating;
+pub mod trends;
 pub mod xid;
 
 pub use codes::{Cause, Check, Code};

@@ -1,10 +1,11 @@
 //! What NVIDIA's driver said, or why it said nothing.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{CpuSet, Defect, Finding, MigInstance, Minor, PciAddress, PcieLink, Severity, Text};
+use super::machine::Labels;
+use crate::hardware::{CpuSet, Cure, Defect, Finding, MigInstance, Minor, PciAddress, PcieLink, Severity, Text};
 
 pub type Answer = Result<Listing, Failure>;
 
@@ -29,6 +30,7 @@ pub struct Listed {
 pub enum Trouble {
     Lost(Text),
     Denied,
+    ResetRequired,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,9 +43,57 @@ pub struct Details {
     pub pcie: Option<PcieLink>,
     pub mask: CpuSet,
     pub defects: Vec<Defect>,
-    /// One entry for each NVLink that is up.
+    /// One entry for each NVLink that is up or asleep.
     pub links: Vec<LinkEnd>,
     pub mig: Mig,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub vitals: Vitals,
+}
+
+/// The readings of health, in NVML's own numbers. What is not supported is `None` or `false`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vitals {
+    pub recovery_action: Option<u64>,
+    pub refuses_until_reset: bool,
+    pub is_remapping_pending: bool,
+    pub is_retirement_pending: bool,
+    pub retired_pages: Option<u64>,
+    pub is_unrepairable: bool,
+    pub exceeds_sram_threshold: bool,
+    pub is_inforom_corrupt: bool,
+    pub clock_events: Option<u64>,
+    pub fabric: Option<Fabric>,
+    pub nvlinks_up: Option<u32>,
+    pub nvlink_retries: Option<u64>,
+    pub nvlink_crc_errors: Option<u64>,
+    pub pcie_replays: Option<u64>,
+    pub failures: BTreeMap<Query, Text>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fabric {
+    pub state: u32,
+    pub status: u32,
+    pub health_mask: u32,
+    pub health_summary: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Query {
+    RecoveryAction,
+    Ecc,
+    Remapping,
+    Retirement,
+    Repair,
+    NvLinks,
+    Fabric,
+    Clocks,
+    Counters,
+    Inforom,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +191,7 @@ impl Failure {
             ),
             Self::Other(cause) => ("nvml-failed", format!("NVML failed: {cause}. See what nvidia-smi says.")),
         };
-        Finding::new(severity, code, message)
+        let needs_reboot = matches!(self, Self::Mismatch | Self::StillStuck);
+        Finding { cure: needs_reboot.then_some(Cure::Reboot), ..Finding::new(severity, code, message) }
     }
 }

@@ -1,10 +1,10 @@
 //! Judges a GPU by what the kernel says of it, and words the findings that are about one GPU.
 
 use super::machine::{KernelView, Machine};
-use crate::hardware::{Finding, Gpu, GpuState, Severity, Vendor};
+use crate::hardware::{Cure, Finding, Gpu, GpuState, Severity, Vendor};
 
 fn finding(gpu: &Gpu, severity: Severity, code: &str, problem: &str) -> Finding {
-    Finding::new(severity, code, format!("GPU {} ({}) {problem}", gpu.pci, gpu.model)).about(gpu.pci)
+    Finding::new(severity, code, format!("{} {problem}", gpu.name())).about(gpu.pci)
 }
 
 pub fn fault(gpu: &Gpu, code: &str, problem: &str) -> Finding {
@@ -18,11 +18,11 @@ pub fn warning(gpu: &Gpu, code: &str, problem: &str) -> Finding {
 pub fn lost(gpu: &mut Gpu, cause: &str) -> Finding {
     gpu.state = GpuState::Lost;
     let problem = format!(
-        "is on the PCI bus, but the driver has lost it: {cause}. Read the kernel's log, then reset or repair it. To go \
+        "is on the PCI bus, but the driver has lost it: {cause}. Read the kernel's log, then reboot or repair it. To go \
          on without it, give --ignore-gpu {}.",
         gpu.pci
     );
-    fault(gpu, Finding::GPU_LOST, &problem)
+    fault(gpu, Finding::GPU_LOST, &problem).cured_by(Cure::Reboot)
 }
 
 fn kernel<'a>(machine: &'a Machine, gpu: &Gpu) -> Option<&'a KernelView> {

@@ -6,7 +6,7 @@ use super::{
     driver::Answer,
     health, locality,
     machine::{Device, Machine},
-    nvidia,
+    nvidia, ports, symptoms,
 };
 use crate::{
     affinity::cards::{self, Position},
@@ -28,6 +28,8 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
     for gpu in &mut gpus {
         if gpu.vendor != Vendor::Nvidia {
             findings.extend(health::by_render_node(machine, gpu));
+            let kernel = machine.device(gpu.pci).and_then(|device| device.kernel.as_ref());
+            findings.extend(kernel.iter().flat_map(|kernel| symptoms::of_amd(gpu, &kernel.ras)));
         }
         let by_nvml = listing.and_then(|listing| {
             locality::of_mask(machine, &listing.details(gpu.pci)?.mask, listing.allowed_cpus.as_ref())
@@ -44,6 +46,8 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         findings.push(Finding::new(Severity::Info, "no-pci-devices", message));
     }
 
+    findings.extend(machine.ports.iter().filter_map(|ports| ports.as_ref().err()).map(ports::unanswered));
+
     let numa_nodes = machine.host_numa_nodes();
     let of_nodes = numa_nodes.iter().filter_map(|node| node.memory_mib).sum();
     let hardware = Hardware {
@@ -55,7 +59,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         numa_nodes,
         gpus,
         nics: wiring.cards.into_iter().map(|card| card.nic).collect(),
-        ports: None,
+        ports: machine.ports.clone().and_then(Result::ok),
     };
     (hardware, findings)
 }
@@ -136,7 +140,7 @@ fn gpu(machine: &Machine, device: &Device) -> Option<Gpu> {
     };
     let model = device.model.clone().unwrap_or_else(|| format!("{maker} {pci_id}").into());
     let (local_cpus, locality_source) = locality::on_the_bus(machine, Some(device));
-    Some(Gpu {
+    let mut gpu = Gpu {
         pci_id: Some(pci_id.into()),
         uuid: device.uuid.clone(),
         minor: device.render_minor.filter(|_| vendor != Vendor::Nvidia),
@@ -144,5 +148,7 @@ fn gpu(machine: &Machine, device: &Device) -> Option<Gpu> {
         pcie: device.kernel.as_ref().and_then(|kernel| kernel.pcie.clone()),
         locality_source,
         ..Gpu::new(device.pci, vendor, model, local_cpus)
-    })
+    };
+    device.kernel.iter().for_each(|kernel| kernel.labels.put_on(&mut gpu));
+    Some(gpu)
 }

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::mig::Capabilities;
-use crate::hardware::{Core, CpuSet, Link, Minor, NicKind, NumaNode, PciAddress, PcieLink, Rdma, Text, Vendor};
+use super::{mig::Capabilities, ras::Ras};
+use crate::hardware::{
+    Core, CpuSet, Gpu, Link, Minor, NicKind, NumaNode, PciAddress, PcieLink, Port, Rdma, Text, Vendor,
+};
+use crate::health::trends::Sample;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Machine {
@@ -18,6 +21,11 @@ pub struct Machine {
     /// Every PCI device but the bridges between buses.
     pub devices: Vec<Device>,
     pub capabilities: Capabilities,
+    /// Only sysfs has them. The error names one that gives no state.
+    #[serde(default)]
+    pub ports: Option<Result<Vec<Port>, Text>>,
+    #[serde(default)]
+    pub counters: Vec<Sample>,
 }
 
 /// A NUMA node, which need not be the host's memory.
@@ -71,6 +79,37 @@ pub struct KernelView {
     pub is_virtual_function: bool,
     /// Its configuration space reads as all ones.
     pub is_off_the_bus: bool,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub ras: Ras,
+}
+
+/// What names a GPU as a part.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    pub serial: Option<Text>,
+    pub part_number: Option<Text>,
+    pub vbios: Option<Text>,
+    pub slot: Option<Text>,
+    pub module: Option<u32>,
+}
+
+impl Labels {
+    /// Fills in those that the GPU lacks.
+    pub fn put_on(&self, gpu: &mut Gpu) {
+        let is_meant = |text: &&Text| !["0", "N/A", "Unknown"].contains(&text.as_str());
+        for (label, own) in [
+            (&mut gpu.serial, &self.serial),
+            (&mut gpu.part_number, &self.part_number),
+            (&mut gpu.vbios, &self.vbios),
+            (&mut gpu.slot, &self.slot),
+        ] {
+            *label = label.take().or_else(|| own.as_ref().filter(is_meant).cloned());
+        }
+        gpu.module = gpu.module.or(self.module);
+    }
 }
 
 const NVIDIA: u16 = 0x10de;

@@ -2,6 +2,8 @@
 
 mod access;
 mod child;
+mod counters;
+mod depth;
 mod driver;
 mod health;
 mod hwloc;
@@ -12,8 +14,12 @@ mod machine;
 mod mig;
 mod nvidia;
 mod nvml;
+mod pcie;
+mod ports;
 mod procfs;
+mod ras;
 pub mod snapshot;
+mod symptoms;
 mod sysfs;
 #[cfg(test)]
 mod tests;
@@ -31,9 +37,16 @@ use serde::{Deserialize, Serialize};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::hardware::{Finding, Gpu, NodeName, PciAddress, Report, SCHEMA, Severity, Wiring};
+use crate::health::{
+    links::{self, Baseline},
+    trends::Sample,
+};
 pub use access::Access;
 pub use child::CHILD;
 use child::{Parent, Pending, Silence, Slot};
+use depth::Depth;
+pub use depth::Purpose;
+use depth::Routine;
 use driver::{Answer, Failure};
 pub use kfd::{Kfd, KfdNode};
 use machine::Machine;
@@ -66,6 +79,9 @@ pub struct Survey {
     /// The GPUs that the report leaves out, which CUDA and ROCm count all the same.
     pub ignored: Vec<Gpu>,
     pub view: View,
+    /// Only for [`Purpose::Monitoring`].
+    #[serde(skip)]
+    pub counters: Vec<Sample>,
 }
 
 /// From where a survey was made.
@@ -91,11 +107,16 @@ pub struct Prober {
     options: Options,
     hwloc: Slot,
     nvml: Slot,
+    routine: Routine,
 }
 
 impl Prober {
     pub fn new(options: Options) -> Self {
-        Self { options, hwloc: Slot::default(), nvml: Slot::default() }
+        Self { options, hwloc: Slot::default(), nvml: Slot::default(), routine: Routine::new(Purpose::Description) }
+    }
+
+    pub fn with_purpose(self, purpose: Purpose) -> Self {
+        Self { routine: Routine::new(purpose), ..self }
     }
 
     /// A checked report, without `assigned_cpus`.
@@ -119,26 +140,30 @@ impl Prober {
             }
             None => xml.map_or(Question::ThisMachine, Question::Xml),
         };
-        let survey = self.hwloc.ask(&question, None, options.timeout.max(HWLOC_TIMEOUT))?;
+        let depth = self.routine.depth();
+        let survey = self.hwloc.ask(&(question, depth), None, options.timeout.max(HWLOC_TIMEOUT))?;
         let library = options.nvml_library.as_deref();
         let asks_nvml = options.is_live() || library.is_some();
-        let nvml = asks_nvml.then(|| self.nvml.ask(&Question::Nvml, library, options.timeout)).transpose()?;
+        let nvml = asks_nvml.then(|| self.nvml.ask(&(Question::Nvml, depth), library, options.timeout)).transpose()?;
         let machine = machine_from(survey, options).with_context(failure)?;
-        let nvml = nvml.map(|pending| driver_from(pending, options));
+        let nvml = nvml.map(|pending| self.routine.complete(driver_from(pending, options), depth));
 
         let (hardware, mut findings) = join::join(&machine, nvml.as_ref(), &options.ignore_gpus);
         findings.extend(overruled_variables().filter(|_| options.is_live()));
         let tree_alone = options.sysfs_root.as_deref().filter(|_| options.topology.is_none());
         findings.extend(tree_alone.and_then(tree::borrowed_cpus));
         let node = name(options, &machine, &mut findings)?;
-        let report = Report { schema: SCHEMA, node, hardware, findings };
+        let mut report = Report { schema: SCHEMA, node, hardware, findings };
+        links::judge(&mut report, Baseline::Like);
         report.check().with_context(failure)?;
         let mut ignored = Vec::new();
         if !options.ignore_gpus.is_empty() {
             ignored = join::join(&machine, nvml.as_ref(), &[]).0.gpus;
             ignored.retain(|gpu| options.ignore_gpus.contains(&gpu.pci));
         }
-        Ok(Survey { report, wiring: join::wiring(&machine), ignored, view: View::Node })
+        let counters =
+            machine.counters.iter().cloned().chain(nvml.iter().flatten().flat_map(counters::of_nvml)).collect();
+        Ok(Survey { report, wiring: join::wiring(&machine), ignored, view: View::Node, counters })
     }
 }
 
@@ -188,14 +213,23 @@ fn name(options: &Options, machine: &Machine, findings: &mut Vec<Finding>) -> Re
 /// The `main` of the child process.
 pub fn child_main(library: Option<&Path>) -> Result<()> {
     let parent = Parent::connect()?;
-    let machine = match parent.question()? {
-        Question::Nvml => return parent.reply(&nvml::ask(library)),
+    let (question, depth): (Question, Depth) = parent.question()?;
+    let root = match &question {
+        Question::ThisMachine => Some("/".into()),
+        Question::Tree { root, .. } => Some(root.clone()),
+        Question::Xml(_) | Question::Nvml => None,
+    };
+    let mut machine = match question {
+        Question::Nvml => return parent.reply(&nvml::ask(library, depth)),
         Question::ThisMachine => this_machine(),
         Question::Xml(text) => hwloc::from_xml(&text),
         Question::Tree { root, xml } => {
             xml.as_deref().map(hwloc::from_xml).transpose().and_then(|topology| tree::machine(&root, topology))
         }
     };
+    if let Some((machine, root)) = machine.as_mut().ok().zip(root).filter(|_| depth.counters) {
+        machine.counters = counters::of_sysfs(machine, &root);
+    }
     parent.reply(&machine.map_err(|error| format!("{error:#}")))
 }
 

@@ -6,9 +6,11 @@ use super::{
     driver::{Details, Failure, LinkEnd, Listing, Mig, Trouble},
     health,
     machine::Machine,
+    symptoms,
 };
 use crate::hardware::{
-    Defect, Finding, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PciAddress, Severity, Vendor, counted,
+    Cure, Defect, Finding, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PciAddress, PcieLink, Severity,
+    Vendor, counted,
 };
 
 fn nvidias(gpus: &mut [Gpu]) -> impl Iterator<Item = &mut Gpu> {
@@ -67,6 +69,8 @@ pub fn answered(machine: &Machine, gpus: &mut Vec<Gpu>, listing: &Listing, ignor
             }
         }
     }
+    let offered = listing.gpus.iter().filter(|listed| !ignored.contains(&listed.pci));
+    findings.extend(symptoms::registering(offered.filter_map(|listed| Some(&listed.details.as_ref().ok()?.vitals))));
     let nowhere = listing.without_address.len().saturating_sub(unlisted);
     if nowhere > 0 {
         let message = format!(
@@ -111,6 +115,10 @@ fn troubled(gpu: &mut Gpu, trouble: Option<&Trouble>) -> Finding {
     match trouble {
         None => health::lost(gpu, "NVML does not list it"),
         Some(Trouble::Lost(cause)) => health::lost(gpu, &format!("NVML says \"{cause}\"")),
+        Some(Trouble::ResetRequired) => {
+            gpu.state = GpuState::Lost;
+            symptoms::reset_required(gpu)
+        }
         Some(Trouble::Denied) => {
             gpu.state = GpuState::Unknown;
             let problem = "cannot be opened by this process. Check the modes of /dev/nvidia* and the service's device \
@@ -127,9 +135,19 @@ fn fill(machine: &Machine, gpu: &mut Gpu, details: &Details) -> Vec<Finding> {
     }
     (gpu.uuid, gpu.minor, gpu.defects) = (details.uuid, details.minor, details.defects);
     (gpu.memory_mib, gpu.compute_capability) = (details.memory_mib, details.compute_capability);
-    gpu.pcie = details.pcie.or(gpu.pcie.take());
+    // NVML knows only the GPU's own link, and sysfs those above it too.
+    let is_narrow = |link: &mut PcieLink| link.width.is_some() && link.width < link.max_width;
+    let narrow = gpu.pcie.take_if(is_narrow);
+    gpu.pcie = details.pcie.or(gpu.pcie.take()).or(narrow.clone());
+    if let Some((link, narrow)) = gpu.pcie.as_mut().zip(narrow).filter(|(link, narrow)| narrow.width < link.width) {
+        (link.width, link.max_width) = (narrow.width, narrow.max_width);
+    }
+    details.labels.put_on(gpu);
+    // MIG mode turns the links off.
+    gpu.nvlinks_up = details.vitals.nvlinks_up.filter(|_| matches!(details.mig, Mig::Off));
 
     let mut findings = gpu.defects.iter().map(|&defect| defective(gpu, defect)).collect_vec();
+    findings.extend(symptoms::of_nvidia(gpu, &details.vitals));
     if gpu.minor.is_none() {
         let problem = "has no known device file, since NVML gives no minor. Update the driver.";
         findings.push(health::warning(gpu, "minor-unknown", problem));
@@ -139,7 +157,8 @@ fn fill(machine: &Machine, gpu: &mut Gpu, details: &Details) -> Vec<Finding> {
         Mig::On(instances) => split(machine, gpu, instances),
         Mig::Unreadable(cause) => {
             gpu.mig = Some(Vec::new());
-            let problem = format!("is in MIG mode, but its instances cannot be read: {cause}. Try `nvidia-smi -L`.");
+            let problem =
+                format!("may be in MIG mode, but its instances cannot be read: {cause}. Try `nvidia-smi -L`.");
             Some(health::fault(gpu, "mig-unreadable", &problem))
         }
     });
@@ -147,17 +166,17 @@ fn fill(machine: &Machine, gpu: &mut Gpu, details: &Details) -> Vec<Finding> {
 }
 
 fn defective(gpu: &Gpu, defect: Defect) -> Finding {
-    let (code, problem) = match defect {
+    let (cure, problem) = match defect {
         Defect::UncorrectableMemory => (
-            "gpu-memory-errors",
+            Cure::Reset,
             "has had uncorrectable memory errors since the driver was loaded. Reset it or reboot once its jobs have \
              ended, and replace it if they return.",
         ),
         Defect::RowRemappingFailed => {
-            ("gpu-remapping-failed", "has bad memory that it cannot work around: row remapping failed. Replace it.")
+            (Cure::Replace, "has bad memory that it cannot work around: row remapping failed. Replace it.")
         }
     };
-    health::fault(gpu, code, problem)
+    health::fault(gpu, defect.code(), problem).cured_by(cure)
 }
 
 fn split(machine: &Machine, gpu: &mut Gpu, instances: Vec<MigInstance>) -> Option<Finding> {

@@ -1,24 +1,26 @@
 //! Adds what the kernel knows and hwloc does not: drivers, device files, links, and the devices that hwloc drops.
 
 use std::{
+    cell::LazyCell,
     fs::{self, File},
     io::Read,
-    path::Path,
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
 use super::{
-    machine::{Device, KernelView, Machine, PciId, is_infiniband, render_minor},
+    machine::{Device, KernelView, Labels, Machine, PciId, is_infiniband, render_minor},
     mig::Capabilities,
+    pcie::{self, Slots},
+    ports,
+    ras::Ras,
 };
-use crate::hardware::{Link, PciAddress, PcieLink, Text};
-
-/// Gigatransfers per second of PCIe 1, 2, 3...
-const GENERATIONS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+use crate::hardware::{Link, PciAddress, Text};
 
 /// `root` is `/`, or a saved tree.
 pub fn add(machine: &mut Machine, root: &Path) {
     let bus = root.join("sys/bus/pci/devices");
+    let slots = LazyCell::new(|| Slots::read(root));
     for name in entries(&bus) {
         let folder = bus.join(&name);
         let Ok(pci) = name.parse::<PciAddress>() else { continue };
@@ -29,9 +31,10 @@ pub fn add(machine: &mut Machine, root: &Path) {
                 machine.devices.push(Device::new(pci, id));
                 machine.devices.len() - 1
             });
-            complete(&mut machine.devices[at], &folder);
+            complete(&mut machine.devices[at], &folder, |path| slots.name(path));
         }
     }
+    machine.ports = Some(ports::read(machine, root));
     let table = fs::read_to_string(root.join("proc/driver/nvidia-caps/mig-minors"));
     machine.capabilities = Capabilities::Table(table.unwrap_or_default());
 }
@@ -44,12 +47,12 @@ pub fn entries(folder: &Path) -> Vec<String> {
     names
 }
 
-fn text(folder: &Path, file: &str) -> Option<Text> {
+pub fn text(folder: &Path, file: &str) -> Option<Text> {
     Some(Text::from(fs::read_to_string(folder.join(file)).ok()?)).filter(|text| !text.as_str().is_empty())
 }
 
 /// The first word of a file.
-fn value<T: FromStr>(folder: &Path, file: &str) -> Option<T> {
+pub fn value<T: FromStr>(folder: &Path, file: &str) -> Option<T> {
     fs::read_to_string(folder.join(file)).ok()?.split_whitespace().next()?.parse().ok()
 }
 
@@ -58,7 +61,7 @@ fn pci_id(folder: &Path) -> Option<PciId> {
     Some(PciId { class: (hex("class")? >> 8) as u16, vendor: hex("vendor")? as u16, device: hex("device")? as u16 })
 }
 
-fn complete(device: &mut Device, folder: &Path) {
+fn complete(device: &mut Device, folder: &Path, slot: impl Fn(&[PathBuf]) -> Option<Text>) {
     let interfaces = entries(&folder.join("net"));
     let mut addresses = interfaces.iter().filter_map(|name| text(folder, &format!("net/{name}/address")));
     device.has_infiniband_address = addresses.any(|address| is_infiniband(&address));
@@ -76,11 +79,23 @@ fn complete(device: &mut Device, folder: &Path) {
     let has_node = value::<i32>(folder, "numa_node").is_some_and(|node| node >= 0);
     let mut vendor = [0; 2];
     let config = File::open(folder.join("config")).and_then(|mut file| file.read_exact(&mut vendor));
+    let is_gpu = device.id.is_display_or_accelerator();
+    let path = if is_gpu { pcie::path_to_root(folder) } else { vec![folder.into()] };
+    // All but the slot are amdgpu's.
+    let labels = is_gpu.then(|| Labels {
+        serial: text(folder, "serial_number"),
+        part_number: text(folder, "product_number"),
+        vbios: text(folder, "vbios_version"),
+        slot: slot(&path),
+        module: value(folder, "xgmi_physical_id"),
+    });
     device.kernel = Some(KernelView {
         driver: driver.and_then(|path| Some(path.file_name()?.to_str()?.into())),
         driver_version: text(folder, "driver/module/version"),
         cpus: value(folder, "local_cpulist").filter(|_| has_node).unwrap_or_default(),
-        pcie: link(folder),
+        pcie: pcie::link(&path),
+        labels: labels.unwrap_or_default(),
+        ras: if is_gpu { Ras::read(folder) } else { Ras::default() },
         is_virtual_function: folder.join("physfn").is_symlink(),
         is_off_the_bus: config.is_ok() && vendor == [0xff; 2],
     });
@@ -95,20 +110,4 @@ fn network_link(device: &Device, folder: &Path) -> Link {
     // A state reads `4: ACTIVE`.
     let state = |port: &str| text(&ports, &format!("{port}/state"))?.as_str().split(':').next()?.parse().ok();
     Link::of_ports(entries(&ports).iter().filter_map(|port| port.parse().ok().zip(state(port))))
-}
-
-fn link(folder: &Path) -> Option<PcieLink> {
-    let generation = |file| {
-        let speed: f32 = value(folder, file)?;
-        GENERATIONS.iter().zip(1..).find_map(|(&known, generation)| (known == speed).then_some(generation))
-    };
-    // A link that is down reads 0, and a device that is gone 63 or 255.
-    let width = |file| value(folder, file).filter(|lanes| (1..=32).contains(lanes));
-    let link = PcieLink {
-        generation: generation("current_link_speed"),
-        max_generation: generation("max_link_speed"),
-        width: width("current_link_width"),
-        max_width: width("max_link_width"),
-    };
-    (link != PcieLink::default()).then_some(link)
 }

@@ -1,0 +1,70 @@
+//! InfiniBand's ports, from sysfs.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+
+use super::{
+    machine::Machine,
+    sysfs::{entries, text, value},
+};
+use crate::{
+    hardware::{Finding, PciAddress, Port, PortState, Text},
+    health::Check,
+};
+
+/// Each with its folder. Ethernet ports and virtual functions are left out: they are often down by design.
+pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
+    let on_bus = machine.devices.iter().filter_map(|device| {
+        let name = device.rdma_name.as_ref()?.to_string();
+        let folder = root.join(format!("sys/bus/pci/devices/{}/infiniband/{name}", device.pci));
+        folder.join("ports").is_dir().then_some((name, folder, Some(device.pci)))
+    });
+    // A saved tree may have only the class.
+    let class = root.join("sys/class/infiniband");
+    let in_class = entries(&class).into_iter().map(|name| {
+        let folder = class.join(&name);
+        let device = fs::read_link(folder.join("device")).ok();
+        let pci = device.and_then(|path| path.file_name()?.to_str()?.parse::<PciAddress>().ok());
+        (name, folder, pci)
+    });
+    let is_virtual = |pci: &PciAddress| root.join(format!("sys/bus/pci/devices/{pci}/physfn")).is_symlink();
+    let cards = on_bus.chain(in_class).unique_by(|(name, ..)| name.clone()).sorted();
+    let mut ports = Vec::new();
+    for (card, folder, pci) in cards.filter(|(.., pci)| !pci.as_ref().is_some_and(is_virtual)) {
+        for number in entries(&folder.join("ports")).iter().filter_map(|number| number.parse().ok()) {
+            let folder = folder.join(format!("ports/{number}"));
+            if text(&folder, "link_layer").is_none_or(|layer| layer.as_str() == "InfiniBand") {
+                ports.push((
+                    Port { card: card.as_str().into(), number, pci, state: PortState::Down, rate_gbps: None },
+                    folder,
+                ));
+            }
+        }
+    }
+    ports
+}
+
+/// The error names a port that gives no state.
+pub fn read(machine: &Machine, root: &Path) -> Result<Vec<Port>, Text> {
+    let read = |(port, folder): (Port, PathBuf)| {
+        // A state reads `4: ACTIVE`, and a rate `400 Gb/sec (4X NDR)`.
+        let state = match text(&folder, "state").as_ref().and_then(|it| it.as_str().split(':').next()?.parse().ok()) {
+            Some(4 | 5) => PortState::Active,
+            Some(2 | 3) => PortState::Initializing,
+            Some(0 | 1) => PortState::Down,
+            _ => return Err(port.name().into()),
+        };
+        let rate = (state == PortState::Active).then(|| value::<f32>(&folder, "rate")).flatten();
+        Ok(Port { state, rate_gbps: rate.map(|rate| rate as u32), ..port })
+    };
+    folders(machine, root).into_iter().take(Port::LIMIT).map(read).collect()
+}
+
+pub fn unanswered(port: &Text) -> Finding {
+    let message = format!("InfiniBand port {port} gives no state, so a fault could be missed. Read the kernel's log.");
+    Finding { hides: vec![Check::PORT_DOWN.into()], ..Check::finding(Check::QUERY_FAILED, message) }
+}
