@@ -1,6 +1,6 @@
 # Targets that install packages use sudo unless they run as root.
 
-.PHONY: audit-agreement bench build deps demo fault-run fuzz lint newest-slurm quick screenshot simulate test
+.PHONY: audit-agreement bench build deps demo fault-run fuzz lint newest-slurm nvidia-mock quick screenshot simulate test
 
 build: deps
 	cargo build --release --locked
@@ -15,14 +15,14 @@ lint:
 	@scripts/deps.sh build lint
 	cargo fmt --check
 	cargo check --locked
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --test mock -- -D warnings
 	git ls-files -z | xargs -0 grep -lE '^#!/(usr/)?bin/(env )?(ba)?sh' | grep -vE '\.(rs|md|snap)$$' | xargs shellcheck -x
 
 test:
 	scripts/test.sh
 
 # All that needs no lab. Every test binary but `labs` is named after its file or folder.
-QUICK_TESTS = $(filter-out labs,$(basename $(notdir $(wildcard tests/*.rs))) $(patsubst tests/%/main.rs,%,$(wildcard tests/*/main.rs)))
+QUICK_TESTS = $(filter-out labs mock,$(basename $(notdir $(wildcard tests/*.rs))) $(patsubst tests/%/main.rs,%,$(wildcard tests/*/main.rs)))
 
 quick:
 	@scripts/deps.sh build test
@@ -52,6 +52,11 @@ fault-run:
 # Slurm 26.05 comes from Debian testing, which changes from day to day, so CI leaves it out.
 newest-slurm:
 	HWMUSTER_ON_DEMAND_LABS=1 scripts/test.sh --test labs -- slurm::forky
+
+# MOCK is a checkout of NVIDIA/k8s-test-infra in which pkg/gpu/mocknvml has been built.
+nvidia-mock:
+	@scripts/deps.sh build test
+	HWMUSTER_NVIDIA_MOCK=$(abspath $(or $(MOCK),$(error give MOCK=FOLDER; see docs/testing.md))) cargo test --locked --test mock
 
 screenshot:
 	@scripts/deps.sh build test

@@ -6,6 +6,7 @@ pub mod nvml;
 pub mod ranks;
 pub mod release;
 pub mod site;
+pub mod sysfs;
 
 use std::{
     thread::sleep,

@@ -29,9 +29,10 @@ impl<'a> Nvml<'a> {
         cc.args(["-shared", "-fPIC", source, "-ldl", "-o"]).arg(host.file(&nvml.path)).args(flags);
         assert!(cc.status().expect("the stand-in needs a C compiler").success());
         // An agent need not run as the test's user.
-        let starts = host.file(&format!("{}.starts", nvml.path));
-        fs::write(&starts, "").unwrap();
-        fs::set_permissions(starts, fs::Permissions::from_mode(0o666)).unwrap();
+        for log in ["starts", "validations"].map(|suffix| host.file(&format!("{}.{suffix}", nvml.path))) {
+            fs::write(&log, "").unwrap();
+            fs::set_permissions(log, fs::Permissions::from_mode(0o666)).unwrap();
+        }
         nvml.set(scenario);
         nvml
     }
@@ -53,6 +54,11 @@ impl<'a> Nvml<'a> {
         self.processes().len()
     }
 
+    /// How often an InfoROM has been validated.
+    pub fn validations(&self) -> usize {
+        self.host.read(&format!("{}.validations", self.path)).lines().count()
+    }
+
     /// The id of the process behind each start.
     pub fn processes(&self) -> Vec<u32> {
         self.host.read(&format!("{}.starts", self.path)).lines().map(|pid| pid.parse().unwrap()).collect()
@@ -62,11 +68,14 @@ impl<'a> Nvml<'a> {
 /// NVML's return codes.
 #[derive(Clone, Copy, Debug)]
 pub enum Error {
+    InvalidArgument = 2,
     NotSupported = 3,
     NoPermission = 4,
     DriverNotLoaded = 9,
     FunctionNotFound = 13,
+    CorruptedInforom = 14,
     GpuLost = 15,
+    ResetRequired = 16,
     VersionMismatch = 18,
     Unknown = 999,
 }
@@ -110,12 +119,37 @@ pub struct Gpu {
     pub pcie_width: u32,
     pub uncorrectable_errors: u32,
     pub remapping_failed: bool,
+    pub remapping_pending: bool,
+    pub unrepairable: bool,
+    pub sram_exceeded: bool,
+    pub clock_events: u32,
+    pub pcie_replays: u32,
+    pub fabric: Option<Fabric>,
+    /// By id, for any scope. The others are not supported.
+    pub fields: Vec<(u32, Result<u64, Error>)>,
+    pub serial: String,
+    pub module: u32,
     /// The functions with this in their name give this error.
     pub failing: Option<(&'static str, Error)>,
     /// One entry for each link: the far end's PCI address, or `switch`.
     pub nvlinks: Vec<String>,
+    /// It answers for links although none is up.
+    pub has_nvlinks: bool,
+    /// So many of `nvlinks` are asleep.
+    pub sleeping_links: u32,
     /// Present in MIG mode. At most seven.
     pub mig: Option<Vec<Mig>>,
+}
+
+/// In NVML's numbers.
+#[derive(Clone, Copy, Debug)]
+pub struct Fabric {
+    pub state: u32,
+    pub status: u32,
+    pub health_mask: u32,
+    pub health_summary: u32,
+    /// The newest version of the struct that the driver knows.
+    pub version: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -182,6 +216,17 @@ impl Gpu {
             pcie_width: 16,
             uncorrectable_errors: 0,
             remapping_failed: false,
+            remapping_pending: false,
+            unrepairable: false,
+            sram_exceeded: false,
+            clock_events: 0,
+            pcie_replays: 0,
+            fabric: None,
+            fields: Vec::new(),
+            serial: (1_562_821_000_000 + u64::from(minor)).to_string(),
+            module: 0,
+            has_nvlinks: false,
+            sleeping_links: 0,
             failing: None,
             nvlinks: Vec::new(),
             mig: None,
@@ -224,6 +269,17 @@ impl fmt::Display for Gpu {
         writeln!(f, "gpu {pci}\nminor {minor}\nuuid {uuid}\nname {name}\nmemory {memory_mib}")?;
         writeln!(f, "pcie {} {}", self.pcie_generation, self.pcie_width)?;
         writeln!(f, "defects {} {}", self.uncorrectable_errors, u8::from(self.remapping_failed))?;
+        let flags = [self.remapping_pending, self.unrepairable, self.sram_exceeded].map(u8::from);
+        writeln!(f, "worn {} {} {}", flags[0], flags[1], flags[2])?;
+        writeln!(f, "clocks {}\nreplays {}", self.clock_events, self.pcie_replays)?;
+        writeln!(f, "serial {}\nmodule {}", self.serial, self.module)?;
+        writeln!(f, "nvlinks {} {}", u8::from(self.has_nvlinks), self.sleeping_links)?;
+        if let Some(Fabric { state, status, health_mask, health_summary, version }) = self.fabric {
+            writeln!(f, "fabric {version} {state} {status} {health_mask} {health_summary}")?;
+        }
+        for (id, value) in &self.fields {
+            writeln!(f, "field {id} {} {}", value.unwrap_or(0), value.err().map_or(0, |error| error as u32))?;
+        }
         writeln!(f, "mig {}", u8::from(self.mig.is_some()))?;
         cpus(&self.mask).iter().try_for_each(|cpu| writeln!(f, "cpu {cpu}"))?;
         self.nvlinks.iter().try_for_each(|end| writeln!(f, "link {end}"))?;

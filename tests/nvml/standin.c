@@ -1,5 +1,5 @@
 /* A stand-in for libnvidia-ml. Each nvmlInit reads the file LIBRARY.scenario, which tests/common/nvml.rs writes,
- * and adds a line to LIBRARY.starts.
+ * and adds a line to LIBRARY.starts. Each validation of an InfoROM adds one to LIBRARY.validations.
  *
  * -DMINIMAL leaves out all but the oldest functions. -DNVML_H='"path/nvml.h"' checks the signatures against NVIDIA's. */
 #define _GNU_SOURCE
@@ -19,13 +19,17 @@
 #include "types.h"
 #endif
 
-enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9 };
-enum { DEVICES = 512, LINKS = 18, MIG_PLACES = 7, TEXT = 96, PATH = 4096, MASK_WORDS = 16 };
+enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25 };
+enum { DEVICES = 512, LINKS = 36, FIELDS = 8, MIG_PLACES = 7, TEXT = 96, PATH = 4096, MASK_WORDS = 16 };
 
 /* A GPU, or a MIG instance if it has a parent. */
 struct nvmlDevice_st {
     char pci[32], name[TEXT], uuid[TEXT], links[LINKS][32], failing[TEXT];
     unsigned minor, memory_mib, width, generation, ecc_errors, remapping_failed, mig_mode, link_count, failure;
+    unsigned remapping_pending, unrepairable, sram_exceeded, clocks, replays, module, has_links, asleep, field_count;
+    char serial[TEXT];
+    struct { unsigned version, state, status, mask, summary; } fabric;
+    struct { unsigned id, error; unsigned long long value; } fields[FIELDS];
     unsigned long mask[MASK_WORDS];
     nvmlDevice_t parent;
     unsigned place, gpu_instance, compute_instance;
@@ -77,6 +81,17 @@ static void read_device(const char *line, nvmlDevice_t device) {
     sscanf(line, "memory %u", &device->memory_mib);
     sscanf(line, "pcie %u %u", &device->generation, &device->width);
     sscanf(line, "defects %u %u", &device->ecc_errors, &device->remapping_failed);
+    sscanf(line, "worn %u %u %u", &device->remapping_pending, &device->unrepairable, &device->sram_exceeded);
+    sscanf(line, "clocks %u", &device->clocks);
+    sscanf(line, "replays %u", &device->replays);
+    sscanf(line, "serial %95s", device->serial);
+    sscanf(line, "module %u", &device->module);
+    sscanf(line, "nvlinks %u %u", &device->has_links, &device->asleep);
+    sscanf(line, "fabric %u %u %u %u %u", &device->fabric.version, &device->fabric.state, &device->fabric.status,
+           &device->fabric.mask, &device->fabric.summary);
+    __auto_type field = device->fields + device->field_count;
+    if (device->field_count < FIELDS && sscanf(line, "field %u %llu %u", &field->id, &field->value, &field->error) == 3)
+        device->field_count++;
     sscanf(line, "mig %u", &device->mig_mode);
     sscanf(line, "fail %u %95s", &device->failure, device->failing);
     if (sscanf(line, "cpu %u", &cpu) == 1 && cpu < MASK_WORDS * 64) device->mask[cpu / 64] |= 1UL << cpu % 64;
@@ -198,6 +213,8 @@ NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, 4)
 NUMBER(nvmlDeviceGetCurrPcieLinkWidth, device->width)
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, 16)
 NUMBER(nvmlDeviceGetMaxMigDeviceCount, device->mig_mode ? MIG_PLACES : 0)
+NUMBER(nvmlDeviceGetModuleId, device->module)
+NUMBER(nvmlDeviceGetPcieReplayCounter, device->replays)
 NUMBER(nvmlDeviceGetGpuInstanceId, device->gpu_instance)
 NUMBER(nvmlDeviceGetComputeInstanceId, device->compute_instance)
 
@@ -219,14 +236,79 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
                                        unsigned *pending, unsigned *failed) {
     MAY_FAIL(device);
     if (device->mig_mode) return NOT_SUPPORTED;
-    *corrected = *uncorrected = *pending = 1;
+    *corrected = *uncorrected = 1;
+    *pending = device->remapping_pending;
     return give_number(device->remapping_failed, failed);
+}
+
+#define WORD(function, value) \
+    nvmlReturn_t function(nvmlDevice_t device, char *to, unsigned size) { \
+        MAY_FAIL(device); \
+        return give_text(value, to, size); \
+    }
+WORD(nvmlDeviceGetSerial, device->serial)
+WORD(nvmlDeviceGetBoardPartNumber, "692-2G506-0200-002")
+WORD(nvmlDeviceGetVbiosVersion, "92.00.45.00.03")
+
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
+    FILE *log = open_beside("validations", "a");
+    if (log) fputs("\n", log), fclose(log);
+    MAY_FAIL(device);
+    return OK;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long *reasons) {
+    MAY_FAIL(device);
+    *reasons = device->clocks;
+    return OK;
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, nvmlUnrepairableMemoryStatus_v1_t *status) {
+    MAY_FAIL(device);
+    return give_number(device->unrepairable, &status->bUnrepairableMemory);
+}
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_v1_t *status) {
+    MAY_FAIL(device);
+    if (status->version != (sizeof *status | 1 << 24)) return VERSION_MISMATCH;
+    return give_number(device->sram_exceeded, &status->bThresholdExceeded);
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info) {
+    MAY_FAIL(device);
+    *info = (nvmlGpuFabricInfo_t){.state = device->fabric.state, .status = device->fabric.status};
+    return device->fabric.version ? OK : NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfo_v3_t *info) {
+    MAY_FAIL(device);
+    unsigned version = info->version >> 24, size = version == 3 ? sizeof *info : sizeof(nvmlGpuFabricInfo_v2_t);
+    if (device->fabric.version < 2) return NOT_SUPPORTED;
+    if (version > device->fabric.version || info->version != (size | version << 24)) return VERSION_MISMATCH;
+    info->state = device->fabric.state, info->status = device->fabric.status, info->healthMask = device->fabric.mask;
+    if (version == 3) info->healthSummary = device->fabric.summary;
+    return OK;
+}
+
+/* Field 165 is a link's state, and an integer of 32 bits (1) like the flags; the counters have 64 (3). */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
+    MAY_FAIL(device);
+    for (nvmlFieldValue_t *to = values; to < values + count; to++) {
+        to->nvmlReturn = to->fieldId == 165 ? OK : NOT_SUPPORTED;
+        to->valueType = 1, to->value.ullVal = -1;
+        to->value.uiVal = to->scopeId < device->asleep ? 2 : to->scopeId < device->link_count;
+        for (unsigned at = 0; at < device->field_count; at++)
+            if (device->fields[at].id == to->fieldId)
+                to->nvmlReturn = device->fields[at].error, to->valueType = 3, to->value.ullVal = device->fields[at].value;
+    }
+    return OK;
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *active) {
     MAY_FAIL(device);
-    if (device->link_count == 0) return NOT_SUPPORTED;
-    *active = link < device->link_count;
+    if (device->link_count == 0 && !device->has_links) return NOT_SUPPORTED;
+    if (link >= LINKS) return INVALID_ARGUMENT;
+    *active = link < device->link_count && link >= device->asleep;
     return OK;
 }
 

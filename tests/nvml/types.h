@@ -22,3 +22,25 @@ typedef struct {
     unsigned engines[6], gpuInstanceSliceCount, computeInstanceSliceCount;
     unsigned long long memorySizeMB;
 } nvmlDeviceAttributes_t;
+
+typedef struct {
+    unsigned fieldId, scopeId;
+    long long times[2];
+    unsigned valueType, nvmlReturn;
+    union { unsigned uiVal; unsigned long long ullVal; } value;
+} nvmlFieldValue_t;
+
+typedef struct {
+    unsigned bUnrepairableMemory;
+} nvmlUnrepairableMemoryStatus_v1_t;
+
+typedef struct {
+    unsigned version;
+    unsigned long long counts[11];
+    unsigned bThresholdExceeded;
+} nvmlEccSramErrorStatus_v1_t;
+
+#define FABRIC unsigned char clusterUuid[16]; unsigned status, cliqueId; unsigned char state
+typedef struct { FABRIC; } nvmlGpuFabricInfo_t;
+typedef struct { unsigned version; FABRIC; unsigned healthMask; } nvmlGpuFabricInfo_v2_t;
+typedef struct { unsigned version; FABRIC; unsigned healthMask; unsigned char healthSummary; } nvmlGpuFabricInfo_v3_t;

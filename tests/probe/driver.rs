@@ -7,14 +7,15 @@ use common::nvml::{Error, Gpu, Start};
 
 #[test]
 fn a_healthy_gpu_is_described_in_full() {
-    let report = probe(&healthy().with(0, |gpu| (gpu.pcie_generation, gpu.pcie_width) = (1, 8))).exits(0).json();
+    let report = probe(&healthy().with(0, |gpu| gpu.pcie_generation = 1)).exits(0).json();
     let expected = json!({
         "pci": "0000:04:00.0", "vendor": "nvidia", "pci_id": "10de:1091", "model": "NVIDIA A100-SXM4-40GB",
         "uuid": "GPU-0000-04-00-0", "minor": 0, "minor_assumed": false, "device": "/dev/nvidia0", "state": "ok",
         "defects": [], "memory_mib": 40960, "compute_capability": "8.0", "driver_version": "550.54.15",
-        "pcie": { "generation": 1, "max_generation": 4, "width": 8, "max_width": 16 }, "nvlinks": [],
+        "pcie": { "generation": 1, "max_generation": 4, "width": 16, "max_width": 16 }, "nvlinks": [],
         "nearest_nic": null, "mig": null, "locality_source": "hwloc", "local_cpus": "0-7,16-23",
-        "assigned_cpus": "0-3,16-19",
+        "assigned_cpus": "0-3,16-19", "serial": "1562821000000", "part_number": "692-2G506-0200-002",
+        "vbios": "92.00.45.00.03",
     });
     assert_eq!(report["gpus"][0], expected);
     assert_eq!(report["findings"], json!([]));

@@ -4,6 +4,7 @@
 mod common;
 mod driver;
 mod files;
+mod health;
 mod live;
 mod mig;
 mod trees;

@@ -51,7 +51,8 @@ impl Scene {
     fn new(cores_per_socket: u32, gpus_by_socket: &[u8]) -> Self {
         let report = sample::report("n1", cores_per_socket, gpus_by_socket);
         let masks = Masks::unconfined(report.hardware.cpus());
-        let survey = Survey { report, wiring: Wiring::default(), ignored: Vec::new(), view: View::Node, counters: Vec::new() };
+        let survey =
+            Survey { report, wiring: Wiring::default(), ignored: Vec::new(), view: View::Node, counters: Vec::new() };
         Self {
             survey,
             kfd: Kfd::default(),

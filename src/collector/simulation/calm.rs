@@ -51,7 +51,7 @@ impl Run {
         world.note(|| "the faults stop".into());
         world.config = Arc::new(self.site.config().unwrap());
         for (machine, host) in world.machines.iter_mut().zip(&mut world.hosts) {
-            machine.driver = Driver::Works;
+            (machine.driver, machine.is_port_down) = (Driver::Works, false);
             machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
             (host.drained_by_hand, host.is_down, host.slurm.is_ailing) = (false, false, false);
         }
@@ -96,6 +96,7 @@ impl Run {
                 Some(it) if it.status.contains("release --burn-in") => self.strike(Fault::EndBurnIn, node),
                 Some(it)
                     if it.held
+                        || it.findings.iter().any(|finding| finding.event.is_some())
                         || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
                         || it.status.contains("until hwmuster release")
                         || (it.standing == Standing::Braked && it.faults.is_empty()) =>

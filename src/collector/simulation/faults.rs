@@ -51,8 +51,10 @@ impl Run {
             // With no GPU left, a driver has nothing to say.
             Fault::RemoveGpu => machine.gpus[0].state = CardState::Gone,
             Fault::BreakDriver => machine.driver = Driver::Broken,
+            Fault::Xid => machine.xid = Some((machine.xid.map_or(slot, |(first, _)| first), number)),
+            Fault::CutCable => machine.is_port_down = true,
             Fault::Repair => {
-                machine.driver = Driver::Works;
+                (machine.driver, machine.is_port_down) = (Driver::Works, false);
                 machine.gpus.iter_mut().for_each(|card| card.state = CardState::Works);
             }
             Fault::Reboot => machine.driver = if world.random.bool() { Driver::Starting } else { Driver::Works },
@@ -77,10 +79,11 @@ impl Run {
         }
         let reboots = match fault {
             Fault::Reboot | Fault::SwapAll | Fault::SwapKind => true,
+            Fault::Xid => false,
             _ => world.random.u8(..3) == 0,
         };
         if reboots {
-            machine.boot = number;
+            (machine.boot, machine.xid) = (number, None);
             let host = &mut world.hosts[node];
             if host.slurm.power.has_slurmd() {
                 host.jobs = Default::default();
@@ -179,6 +182,9 @@ impl Run {
             let was_faulty = watch.as_ref().is_some_and(|it| !it.faults.is_empty());
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
+            // A report that comes in before the order is stored is covered by it too.
+            memory.is_releasing = matches!(order, Order::Release);
+            memory.released_xid = if memory.is_releasing { world.machines[node].xid } else { memory.released_xid };
             match order {
                 Order::Accept => {
                     (memory.retired, memory.recalled, memory.has_changed) = (false, true, true);

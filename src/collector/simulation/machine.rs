@@ -1,6 +1,9 @@
 //! A node as it really is, and the report that its agent makes of that.
 
-use crate::hardware::{DevicePath, Finding, GpuState, Minor, Report, Severity, Vendor, sample};
+use crate::{
+    hardware::{DevicePath, Finding, GpuState, Minor, Port, PortState, Report, Severity, Vendor, sample},
+    health::{Cause, xid::Xid},
+};
 
 pub const NODES: usize = 5;
 pub const GPUS: usize = 2;
@@ -10,6 +13,9 @@ pub struct Machine {
     pub boot: u32,
     pub driver: Driver,
     pub gpus: [Card; GPUS],
+    pub is_port_down: bool,
+    /// The slot of the GPU that has had a fatal Xid in this boot, and the number of its record.
+    pub xid: Option<(usize, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +60,7 @@ impl Machine {
             other_kind: false,
             state: CardState::Works,
         };
-        Self { boot: first, driver: Driver::Works, gpus: std::array::from_fn(card) }
+        Self { boot: first, driver: Driver::Works, gpus: std::array::from_fn(card), is_port_down: false, xid: None }
     }
 
     /// Whether it is as [`Self::new`] made it, but for boots and faults.
@@ -65,7 +71,19 @@ impl Machine {
 
     pub fn digest(&self) -> String {
         let card = |it: Card| format!("{}/{}/{:?}", it.serial, it.minor, it.state);
-        format!("{:?} {}", self.driver, self.gpus.map(card).join(" "))
+        format!("{:?} {} {} {:?}", self.driver, self.gpus.map(card).join(" "), self.is_port_down, self.xid)
+    }
+
+    /// What its report may count as for the brake.
+    pub fn causes(&self, first: u32) -> impl Iterator<Item = Cause> + use<> {
+        let has_sound_gpus = self.is_as_new(first) && self.gpus.iter().all(|card| card.state == CardState::Works);
+        let causes = [
+            (!has_sound_gpus, Cause::Gpu),
+            (self.driver != Driver::Works, Cause::Driver),
+            (self.is_port_down, Cause::Network),
+            (self.xid.is_some(), Cause::Xid),
+        ];
+        causes.into_iter().filter_map(|(has, cause)| has.then_some(cause))
     }
 
     pub fn report(&self, name: &str) -> Report {
@@ -81,6 +99,11 @@ impl Machine {
             (gpu.minor, gpu.uuid) = (minor, minor.map(|_| card.uuid().into()));
             gpu.device = minor.map(|minor| DevicePath::of_gpu(Vendor::Nvidia, minor));
         }
+        let xid = self.xid.and_then(|(slot, record)| Xid(119).finding(&report.hardware.gpus[slot], record.into()));
+        report.findings.extend(xid);
+        let state = if self.is_port_down { PortState::Down } else { PortState::Active };
+        report.hardware.ports =
+            Some(vec![Port { card: "mlx5_0".into(), number: 1, pci: None, state, rate_gbps: None }]);
         let mut cards = self.gpus.iter();
         report.hardware.gpus.retain(|_| cards.next().is_some_and(|card| card.state != CardState::Gone));
         let finding = match self.driver {

@@ -1,9 +1,12 @@
 //! What the checks of the promises remember from step to step.
 
+use std::collections::BTreeSet;
+
 use super::{
     machine::{GPUS, Machine, NODES},
     model,
 };
+use crate::health::Cause;
 
 #[derive(Default)]
 pub struct Oracle {
@@ -43,6 +46,11 @@ pub struct Memory {
     /// Writes that the log has yet to tell of, each by its first change.
     pub unlogged: Vec<String>,
     pub written: Vec<String>,
+    /// The last order for it was `release`, and the latest Xid that such an order may have ended.
+    pub is_releasing: bool,
+    pub released_xid: Option<(usize, u32)>,
+    /// What the brake may count it for: all that reports have shown since it was last open and well.
+    pub causes: BTreeSet<Cause>,
     pub closed_for: Option<Quota>,
     pub exposed_since: Option<u64>,
     pub next_look: u64,

@@ -59,6 +59,12 @@ impl World {
             }
             _ if self.oracle.nodes[node].owes_burn_in => Some("a boot that has had no burn-in"),
             _ if sighting == Some(Sighting::Missing) => None,
+            _ if with_past
+                && said.xid != self.oracle.nodes[node].released_xid
+                && said.xid.is_some_and(|it| it.0 == slot) =>
+            {
+                Some("an Xid")
+            }
             CardState::Lost => Some("a lost GPU"),
             _ if !with_past => None,
             CardState::Gone => Some("a GPU that is gone"),
@@ -187,7 +193,14 @@ impl World {
         };
         let closed = (0..NODES).filter(|&other| other != node).filter(counts);
         let group = |node| stored(store, node).map(|it| siblings::group(&it.accepted));
-        let closed = closed.filter(|&other| quota != Some(Quota::Brake) || group(other) == group(node)).count();
+        let closed = closed.filter(|&other| quota != Some(Quota::Brake) || group(other) == group(node));
+        let closed = closed.map(|other| &self.oracle.nodes[other].causes).collect::<Vec<_>>();
+        let closed = if quota == Some(Quota::Brake) {
+            let surely_for = |cause| closed.iter().filter(|causes| causes.iter().eq([cause])).count();
+            self.oracle.nodes[node].causes.iter().map(surely_for).min().unwrap_or(0)
+        } else {
+            closed.len()
+        };
         let memory = &self.oracle.nodes[node];
         // A fence that was erased keeps its place.
         let is_new = before.fence.is_none() && memory.closed_for != quota && is_ours_alone(node);

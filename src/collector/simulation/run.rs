@@ -27,6 +27,7 @@ use crate::{
         store::{MIGRATIONS, Store},
     },
     drift::EventKind,
+    health::{Cause, Occasion},
     protocol::Receipt,
     scheduler::{Kind, Mode},
 };
@@ -271,6 +272,26 @@ impl Run {
         }
     }
 
+    /// Tells the oracle what a report may be fenced for, and gives the occasion that it is sent on.
+    fn note_causes(&self, node: usize, machine: &Machine, is_its_own: bool) -> Occasion {
+        let watch = promises::stored(&self.server.store, node).map(|it| it.watch);
+        let world = &mut *self.world();
+        let is_open = world.hosts[node].fence.is_none() && !world.is_recent(world.oracle.nodes[node].last_fenced[0]);
+        let memory = &mut world.oracle.nodes[node];
+        if is_open && watch.as_ref().is_some_and(|it| !it.is_suspect()) {
+            memory.causes.clear();
+        }
+        memory.causes.extend(machine.causes(10 * node as u32));
+        memory.causes.extend((memory.has_changed || watch.is_some_and(|it| it.flapping)).then_some(Cause::Gpu));
+        memory.is_releasing &= self.processes[COMMAND].is_some();
+        memory.released_xid = machine.xid.filter(|_| memory.is_releasing).or(memory.released_xid);
+        match world.random.u8(..8) {
+            0 if is_its_own && !self.is_calm => Occasion::GateClosing,
+            1 if is_its_own && !self.is_calm => Occasion::Event,
+            _ => Occasion::Timer,
+        }
+    }
+
     /// As an agent and `daemon::writer` do it. Gives the answer, if it was acknowledged.
     pub fn deliver(&self, node: usize, machine: &Machine, what: &str) -> Option<Receipt> {
         if self.restart_at.is_some() {
@@ -279,6 +300,7 @@ impl Run {
         let (store, now) = (&self.server.store, self.world().time());
         let config = self.world().config.clone();
         self.world().oracle.nodes[node].has_changed |= what != "its report" || !machine.is_as_new(10 * node as u32);
+        let occasion = self.note_causes(node, machine, what == "its report");
         let mut aftermath = Aftermath::default();
         let mut send = |report| {
             let (digest, boot_id) = (machine.digest().into(), Some(machine.boot.to_string().into()));
@@ -286,7 +308,7 @@ impl Run {
                 node: NAMES[node].parse().unwrap(),
                 digest,
                 boot_id,
-                occasion: Default::default(),
+                occasion,
                 report,
                 allowed: None,
                 saved: None,

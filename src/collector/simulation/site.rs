@@ -15,6 +15,8 @@ pub enum Fault {
     LoseGpu,
     RemoveGpu,
     BreakDriver,
+    Xid,
+    CutCable,
     Repair,
     Reboot,
     Renumber,
@@ -67,6 +69,8 @@ const FAULTS: &[(Fault, u32)] = {
         (LoseGpu, 8),
         (RemoveGpu, 3),
         (BreakDriver, 3),
+        (Xid, 3),
+        (CutCable, 3),
         (Repair, 24),
         (Reboot, 4),
         (Renumber, 8),
@@ -176,7 +180,7 @@ impl Site {
         let percent = if (brake, rolling) == (&1, &2) { 60 } else { 10 };
         let text = format!(
             "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'head:1'\nscheduler = {kind}\nmode = {mode}\n\
-             [safety]\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
+             [safety]\nhealth_checks = 'fence'\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
              brake_minimum = {brake}\nbrake_percent = {percent}\nrolling_nodes = {rolling}\n\
              [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
              burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\n{}",

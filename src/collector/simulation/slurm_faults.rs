@@ -64,7 +64,7 @@ impl Run {
             None => self.boots[node] = Some(Boot::DueAt(now + world.random.u64(..4000))),
             Some(Boot::DueAt(time)) if time <= now => {
                 let machine = &mut world.machines[node];
-                machine.boot = self.site.fresh_number();
+                (machine.boot, machine.xid) = (self.site.fresh_number(), None);
                 match world.random.u8(..if self.is_calm { 1 } else { 6 }) {
                     1 => machine.gpus.iter_mut().for_each(|card| card.minor ^= 1),
                     2 if machine.gpus[1].state == CardState::Works => machine.gpus[1].state = CardState::Lost,

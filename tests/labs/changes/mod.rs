@@ -3,6 +3,7 @@
 pub mod cluster;
 mod faults;
 mod hardware;
+mod health;
 mod hostile;
 pub mod rigs;
 mod storm;
@@ -19,6 +20,7 @@ macro_rules! all_on {
             faults::fences_are_ours_alone_braked_and_outlive_the_store,
             hardware::changes_wait_for_the_job_and_new_hardware_for_accept,
             hardware::names_holds_burn_in_and_retirement,
+            health::a_switch_that_fails_leaves_room_for_a_sick_gpu,
             hostile::hostile_text_changes_only_its_own_node,
             storm::the_scheduler_converges_after_any_failure
         )

@@ -48,6 +48,26 @@ fn the_brake_holds_beyond_a_tenth_and_stays_on_when_some_recover() {
 }
 
 #[test]
+fn each_cause_has_its_own_room_also_for_a_node_that_is_held_for_another() {
+    let short_of_memory = |number, loses_gpu| {
+        let (mut report, safety) = (sample::report(&format!("n{number}"), 2, &[2]), Default::default());
+        let (mut node, _) = Node::first(report.clone(), None, Time(0), &safety);
+        report.hardware.memory_mib = Some(64_000);
+        report.hardware.gpus.truncate(if loses_gpu { 1 } else { 2 });
+        node.hear(Some(report), None, (Time(0), Time(0)), &safety);
+        stored(&node)
+    };
+    let fenced = |cases: &[Case]| cases.iter().positions(|case| case.goal.fence().is_some()).collect_vec();
+    let nodes = (0..8).map(|n| if n < 5 { short_of_memory(n, false) } else { node(n, n == 7) }).collect();
+    let first = decide(nodes, &[], "[safety]\nbrake_minimum = 2");
+    assert_eq!(fenced(&first), [0, 1, 7]);
+
+    let mut nodes = first.into_iter().map(|case| case.node).collect_vec();
+    (3..5).for_each(|n| nodes[n].watch = short_of_memory(n, true).watch);
+    assert_eq!(fenced(&decide(nodes, &[], "[safety]\nbrake_minimum = 2")), [0, 1, 3, 7]);
+}
+
+#[test]
 fn the_size_of_the_group_counts_whatever_else_has_closed_a_node() {
     let fault = Some(FenceKind::Fault);
     for (closed_by, was_held) in [(Some(FenceKind::Change), true), (None, false)] {
