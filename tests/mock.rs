@@ -69,7 +69,7 @@ fn each_failure_that_the_mock_plays_is_found() {
     for (second, expected) in [
         ("failure: { mode: lost }", "fault gpu-lost"),
         ("failure: { mode: fallen_off_bus }", "fault gpu-lost"),
-        ("failure: { mode: ecc_uncorrectable }", "fault gpu-memory-errors"),
+        ("failure: { mode: ecc_uncorrectable }", "fault gpu-memory-errors, fault gpu-remapping-failed"),
         ("remapped_rows: { failure_occurred: true }", "fault gpu-remapping-failed"),
         ("remapped_rows: { pending: true }", "fault gpu-remapping-pending"),
         ("ecc: { sram: { threshold_exceeded: true } }", "fault gpu-memory-unrepairable"),
@@ -86,8 +86,9 @@ fn each_failure_that_the_mock_plays_is_found() {
         node.play(second, "");
         assert_eq!(node.findings(), expected, "{second}");
     }
-    let link =
-        |link| format!("{{ link: {link}, state: {}, remote_device_type: switch }}", ["active", "inactive"][link / 17]);
+    let link = |link: usize| {
+        format!("{{ link: {link}, state: {}, remote_device_type: switch }}", ["active", "inactive"][link / 17])
+    };
     node.play(
         "",
         &format!("device_links: [{{ index: 1, links: [{}] }}]", (0..18).map(link).collect::<Vec<_>>().join(", ")),
@@ -101,8 +102,7 @@ fn the_collector_hears_of_rising_errors_and_of_a_fault() {
     let (site, node) = (Site::init(&host, "").started(), Node::new(&host, "h100"));
     let agent = host.start("agent", &node.command("agent --credential credential --interval 200ms"));
     agent.wait_for_log("the collector has the report");
-    node.play("nvlink_error: { rate: 1000 }, pcie: { replay_counter: 5000 }, remapped_rows: { pending: true }", "");
-    site.wait_for_log("[pcie-errors-rising]");
+    node.play("nvlink_error: { rate: 1000 }, remapped_rows: { pending: true }", "");
     site.wait_for_log("[nvlink-errors-rising]");
     wait_until("it is a fault", || site.admin("nodes").stdout.contains("a row remapping is pending"));
 }

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::saved;
 use crate::{
     hardware::{Hardware, Machine, NodeName, Report, Text},
+    health,
     policy::Policy,
     scheduler::{Dealer, slurm::Reported},
 };
@@ -54,7 +55,7 @@ pub fn read(paths: &[PathBuf], name_by_file: bool) -> Result<Fleet> {
 fn read_file(path: &Path, name_by_file: bool, models: &mut Models) -> Vec<Read> {
     let keep = |report: Report| {
         // What a sick GPU or driver hides must not be taken for the node's hardware.
-        if let Some(fault) = report.faults().next() {
+        if let Some(fault) = health::obscuring_fault(&report) {
             return Err(format!("{}: its report was not used, since it has a fault: {}", report.node, fault.message));
         }
         let is_blind = report.findings.iter().any(|finding| finding.code.as_str() == "no-pci-devices");

@@ -91,5 +91,7 @@ impl Node {
             findings.retain(|finding| finding.event.is_none());
         }
         self.watch.faults.retain(|fault| !fault.is_event());
+        // A GPU that `accept` left out for its event is new hardware now.
+        self.watch.rated_by = None;
     }
 }

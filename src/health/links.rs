@@ -140,14 +140,15 @@ impl Comparison<'_> {
         vec![Check::finding(Check::NVLINKS_UNTRAINED, message)]
     }
 
-    /// Switches serve all GPUs alike. Bridges and direct links need not, so there it takes most of the GPUs, and one
+    /// Switches serve all GPUs alike, so two set the measure. Bridges and direct links need not, so there it takes most of the GPUs, and one
     /// without any link may never have had a bridge.
     fn nvlinks_of_like(&self, gpu: &Gpu) -> Option<u32> {
         let like = self.now.gpus.iter().filter(|other| self.by_like && is_alike(gpu, other)).collect_vec();
         let best = like.iter().max_by_key(|other| other.nvlinks_up)?;
-        let most = like.iter().filter(|other| other.nvlinks_up == best.nvlinks_up).count() * 2 > like.len();
+        let as_good = like.iter().filter(|other| other.nvlinks_up == best.nvlinks_up).count();
+        let most = as_good * 2 > like.len();
         let is_whole = self.past.gpus.iter().chain(&self.now.gpus).all(|other| self.is_peer(other.pci));
-        let is_switched = best.nvlinks.iter().any(|link| link.via_switch);
+        let is_switched = as_good > 1 && best.nvlinks.iter().any(|link| link.via_switch);
         best.nvlinks_up.filter(|_| is_switched || (most && is_whole && gpu.nvlinks_up > Some(0)))
     }
 

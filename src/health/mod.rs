@@ -10,6 +10,14 @@ pub use codes::{Cause, Check, Code};
 pub use rating::{Action, Ratings};
 use serde::{Deserialize, Serialize};
 
+use crate::hardware::{Finding, Report};
+
+/// The first fault that may make a report a wrong description of its node. A sick GPU is still described rightly, but
+/// links that are down are not.
+pub fn obscuring_fault(report: &Report) -> Option<&Finding> {
+    report.faults().find(|fault| Check::of(fault.code.as_str()).is_none_or(|check| check.cause == Cause::GpuFabric))
+}
+
 /// Why an agent reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

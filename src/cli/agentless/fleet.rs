@@ -22,6 +22,7 @@ use crate::{
     collector::config::Config,
     drift::Time,
     hardware::{Hostlist, NodeName, Report, Severity},
+    health,
     policy::Policy,
     scheduler::{DesiredNode, Settings},
 };
@@ -74,7 +75,8 @@ impl Destination {
 /// Prints the scheduler's configuration, and says whether every node is in it.
 fn describe(output: &FormatOptions, reports: Vec<Report>, policy: &Policy) -> Result<bool> {
     let count = reports.len();
-    let (faulty, sound): (Vec<_>, Vec<_>) = reports.into_iter().partition(|report| report.faults().next().is_some());
+    let (faulty, sound): (Vec<_>, Vec<_>) =
+        reports.into_iter().partition(|report| health::obscuring_fault(report).is_some());
     faulty.iter().for_each(|report| eprintln!("{} is left out: it has a fault", report.node));
     let desired = |report: Report| DesiredNode::new(report.node, report.hardware, policy.clone());
     let mut fleet = sound.into_iter().map(desired).collect_vec();
