@@ -128,6 +128,9 @@ pub fn take(
             if let Some(old) = old.filter(|old| old.watch.is_retired() && node.may_succeed(old)) {
                 events.extend(node.succeed(&old, true, now, &terms));
             }
+            if head.as_ref().is_some_and(|damaged| node.watch.has_rebooted_since(&damaged.watch)) {
+                events.extend(burn_in::follow_reboot(&mut node.watch, config, store.departure()?.is_some()));
+            }
             let renewed = "its record in the store was damaged and is renewed, without any hold or approval";
             let renewed = store.admit(&name)?.then(|| EventKind::Failed.with(renewed));
             store.save(&node)?;

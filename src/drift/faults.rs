@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Event, EventKind, Safety, Terms, Time, Watch, judge::Judgement};
 use crate::{
-    hardware::{Finding, Hardware, PciAddress},
+    hardware::{Finding, GpuState, Hardware, PciAddress},
     health::{Cause, Check, Occasion, links},
 };
 
@@ -143,7 +143,9 @@ impl Watch {
         let was_faulty = self.has_proven_fault();
         self.faults.retain_mut(|fault| {
             let code = code(&fault.subject);
+            let gpu = fault.gpu.and_then(|pci| hardware.gpu(pci));
             let is_unproven = is_blind
+                || gpu.is_some_and(|gpu| gpu.state == GpuState::Unknown)
                 || doubted.contains(&fault.cause())
                 || (terms.ratings.fences(code) && links::is_unmeasured(hardware, code, fault.gpu));
             let cleared = !is_unproven && !present.iter().any(|other| other.is(fault) || other.subject == DRIVER);

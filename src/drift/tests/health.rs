@@ -222,6 +222,15 @@ fn a_site_may_tolerate_any_fault_but_not_wrong_device_numbers() {
 }
 
 #[test]
+fn a_driver_whose_silence_is_tolerated_still_clears_no_gpu() {
+    let mut life = Life::from(healthy());
+    life.rate("driver-mismatch", Action::Ignore);
+    life.report(lost(0));
+    life.repeat(5, &driverless("driver-mismatch"));
+    assert_eq!(life.faults(), [Some(0x10)]);
+}
+
+#[test]
 fn a_released_record_keeps_its_doubt() {
     let mut stored = serde_json::to_value(Life::linked().node.watch).unwrap();
     stored.as_object_mut().unwrap().remove("doubts");
