@@ -107,9 +107,13 @@ impl Client {
         Ok(Contact { clock, certificate, refusal })
     }
 
-    pub async fn push(&mut self, mut report: Report, occasion: Occasion) -> Result<Delivery> {
-        // A collector from before the health checks would fence for any fault. One that knows them goes by the code.
-        Ratings::new(Action::Warn).rate(&mut report.findings);
+    /// Whether this is the last report that the collector has acknowledged.
+    pub fn has_delivered(&self, report: &Report) -> bool {
+        protocol::digest(&as_sent(report.clone())).is_ok_and(|digest| self.acknowledged == Some(digest))
+    }
+
+    pub async fn push(&mut self, report: Report, occasion: Occasion) -> Result<Delivery> {
+        let report = as_sent(report);
         let digest = protocol::digest(&report)?;
         if self.acknowledged.as_ref() == Some(&digest) {
             let heartbeat = Heartbeat {
@@ -148,6 +152,12 @@ impl Client {
     fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
         anyhow!("cannot reach the collector at {}: {}", self.address, anyhow!(error).root_cause())
     }
+}
+
+/// A collector from before the health checks would fence for any fault. One that knows them goes by the code.
+fn as_sent(mut report: Report) -> Report {
+    Ratings::new(Action::Warn).rate(&mut report.findings);
+    report
 }
 
 async fn refusal(response: Response) -> Refusal {

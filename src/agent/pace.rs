@@ -5,7 +5,7 @@ use std::time::Duration;
 /// A probe may take this part of the time at most.
 const DUTY: u32 = 10;
 /// Half of what makes a node stale by default.
-const LONGEST: Duration = Duration::from_secs(5 * 60);
+pub const LONGEST: Duration = Duration::from_secs(5 * 60);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const WHILE_DRIVER_STARTS: Duration = Duration::from_secs(15);
 
@@ -16,7 +16,7 @@ pub struct Round {
     pub failures: u32,
     /// What a busy collector asked for.
     pub retry_after: Option<Duration>,
-    /// The driver is not up, and the agent started not long ago.
+    /// The driver, the fabric or a port is not up, and the agent started not long ago.
     pub driver_starting: bool,
 }
 

@@ -76,8 +76,8 @@ impl Agent {
             probe: probe.into(),
             interval,
         };
-        let agent = agent::Agent::new(options)?;
         let work = async {
+            let agent = agent::Agent::new(options)?;
             match wait_synced {
                 Some(limit) => agent.until_synced(limit).await,
                 None if once => agent.once().await,

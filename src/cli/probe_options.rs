@@ -31,12 +31,27 @@ pub struct ProbeOptions {
     /// Leave out the GPU at this PCI address; repeat it, or give a comma list
     #[arg(long, value_name = "PCI", value_delimiter = ',')]
     ignore_gpu: Vec<PciAddress>,
+    /// Read Xids from this pipe or file of kernel records; - is standard input [default: /dev/kmsg on a live machine]
+    #[arg(long, value_name = "PATH", env = "HWMUSTER_KERNEL_LOG")]
+    kernel_log: Option<PathBuf>,
 }
 
 impl From<ProbeOptions> for probe::Options {
     fn from(options: ProbeOptions) -> Self {
-        let ProbeOptions { node, topology, sysfs_root, nvml_library, probe_timeout, ignore_gpu } = options;
-        Self { node, topology, sysfs_root, nvml_library, timeout: probe_timeout, ignore_gpus: ignore_gpu }
+        let ProbeOptions { node, topology, sysfs_root, nvml_library, probe_timeout, ignore_gpu, kernel_log } = options;
+        let mut options = Self {
+            node,
+            topology,
+            sysfs_root,
+            nvml_library,
+            timeout: probe_timeout,
+            ignore_gpus: ignore_gpu,
+            kernel_log,
+        };
+        if options.is_live() {
+            options.kernel_log.get_or_insert(probe::events::KERNEL_LOG.into());
+        }
+        options
     }
 }
 

@@ -105,6 +105,7 @@ fn from_xml(text: &str, name: Option<&NodeName>, fallback: Option<&NodeName>) ->
         nvml_library: None,
         timeout: Duration::ZERO,
         ignore_gpus: Vec::new(),
+        kernel_log: None,
     };
     Prober::new(options).probe().map_err(|error| {
         let causes = error.chain().map(ToString::to_string);

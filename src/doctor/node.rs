@@ -12,7 +12,10 @@ use crate::{
     agent::{Client, Route, read_credential},
     collector::expiry::Validity,
     hardware::{NodeName, Severity},
-    probe::{self, Prober, Purpose},
+    probe::{
+        self, Prober, Purpose,
+        events::{self, Saved, Xids},
+    },
 };
 
 /// Only certificates depend on the node's clock, but logs that disagree by more are hard to read together.
@@ -23,7 +26,8 @@ const SET_CLOCK: &str = "Synchronise both clocks; `timedatectl` shows which is n
 
 pub fn node(credential: &Path, route: Route, probe: probe::Options) -> Result<Vec<Check>> {
     let mut checks = Checks::default();
-    let name = hardware(&mut checks, probe);
+    let name = hardware(&mut checks, probe.clone());
+    kernel_log(&mut checks, &probe);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(link(
         &mut checks,
         credential,
@@ -48,6 +52,22 @@ fn hardware(checks: &mut Checks, probe: probe::Options) -> Option<NodeName> {
         checks.say(verdict, "hardware", format!("[{}] {}", finding.code, finding.message));
     }
     Some(report.node)
+}
+
+/// Without the log the rest works, so its absence is no problem.
+fn kernel_log(checks: &mut Checks, probe: &probe::Options) {
+    const TOPIC: &str = "kernel log";
+    const MISSED: &str = "Without it, Xids go unreported, and what NVML shows of a sick GPU waits for the next probe";
+    const RIGHT: &str = "Opening /dev/kmsg takes CAP_SYSLOG where kernel.dmesg_restrict is 1. systemd opens it for the \
+                         packaged agent, unless the machine has none, as in a container";
+    let Ok(Some(xids)) = Xids::open(probe, events::boot_id()) else { return };
+    let state = match (Saved::read(events::boot_id().as_ref()), xids.log()) {
+        (Some(saved), _) if saved.reads_log => return checks.fine(TOPIC, "the agent reads it, and wakes on an Xid"),
+        (Some(_), _) => "the agent cannot read it".into(),
+        (None, Ok(_)) => "this command can read it, but the agent's service has not run since the boot".into(),
+        (None, Err(error)) => format!("{error:#}, and the agent's service has not run since the boot"),
+    };
+    checks.say(Verdict::Note, TOPIC, format!("{state}. {MISSED}. {RIGHT}"));
 }
 
 async fn link(checks: &mut Checks, path: &Path, route: Route, name: Option<NodeName>) -> Option<()> {

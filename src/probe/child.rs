@@ -36,7 +36,11 @@ pub enum Silence {
 
 /// Room for one child at a time.
 #[derive(Default)]
-pub struct Slot(Option<Child>);
+pub struct Slot {
+    child: Option<Child>,
+    /// It starts no child, and every answer is late.
+    is_closed: bool,
+}
 
 /// A question whose answer is not read yet.
 pub struct Pending<'a> {
@@ -46,13 +50,17 @@ pub struct Pending<'a> {
 }
 
 impl Slot {
+    pub fn closed() -> Self {
+        Self { child: None, is_closed: true }
+    }
+
     pub fn ask(&mut self, question: &impl Serialize, library: Option<&Path>, timeout: Duration) -> Result<Pending<'_>> {
         let deadline = Instant::now() + timeout;
-        if self.0.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
+        if self.is_closed || self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
             return Ok(Pending { slot: self, socket: None, deadline });
         }
         let (socket, theirs) = UnixStream::pair().context("cannot make a socket for the probe's child process")?;
-        self.0 = Some(spawn(theirs, library).context("cannot start /proc/self/exe to measure the machine")?);
+        self.child = Some(spawn(theirs, library).context("cannot start /proc/self/exe to measure the machine")?);
         socket.set_write_timeout(Some(timeout))?;
         // A child that does not take its question gives no answer either, and is judged by that.
         let _ = send(&socket, question);
@@ -74,7 +82,7 @@ fn spawn(socket: UnixStream, library: Option<&Path>) -> io::Result<Child> {
 
 impl Pending<'_> {
     pub fn answer<A: DeserializeOwned>(mut self) -> Result<A, Silence> {
-        let socket = self.socket.take().ok_or(Silence::StillStuck)?;
+        let socket = self.socket.take().ok_or(if self.slot.is_closed { Silence::Late } else { Silence::StillStuck })?;
         let left = self.deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
         let answer = socket.set_read_timeout(Some(left)).and_then(|()| receive(&socket));
         let ending = self.end();
@@ -86,12 +94,12 @@ impl Pending<'_> {
 
     /// Kills the child and says how it ended. One that stays keeps the slot.
     fn end(&mut self) -> Option<String> {
-        let child = self.slot.0.as_mut()?;
+        let child = self.slot.child.as_mut()?;
         let _ = child.kill();
         let start = Instant::now();
         loop {
             if let Some(status) = child.try_wait().ok()? {
-                self.slot.0 = None;
+                self.slot.child = None;
                 return Some(status.to_string());
             }
             if start.elapsed() > DYING {
@@ -150,10 +158,10 @@ mod tests {
     fn no_second_child_starts_while_the_first_lives() {
         let stuck = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let id = stuck.id();
-        let mut slot = Slot(Some(stuck));
+        let mut slot = Slot { child: Some(stuck), is_closed: false };
         let answer = slot.ask(&(), None, Duration::from_secs(60)).unwrap().answer::<()>();
         assert!(matches!(answer, Err(Silence::StillStuck)));
-        let mut kept = slot.0.unwrap();
+        let mut kept = slot.child.unwrap();
         assert_eq!(kept.id(), id);
         kept.wait().unwrap();
     }

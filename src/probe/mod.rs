@@ -5,6 +5,7 @@ mod child;
 mod counters;
 mod depth;
 mod driver;
+pub mod events;
 mod health;
 mod hwloc;
 mod join;
@@ -62,6 +63,8 @@ pub struct Options {
     pub nvml_library: Option<PathBuf>,
     pub timeout: Duration,
     pub ignore_gpus: Vec<PciAddress>,
+    /// `None` if no Xids are wanted, not even those that the agent has kept.
+    pub kernel_log: Option<PathBuf>,
 }
 
 impl Options {
@@ -119,9 +122,23 @@ impl Prober {
         Self { routine: Routine::new(purpose), ..self }
     }
 
-    /// A checked report, without `assigned_cpus`.
+    /// For use while another prober waits for NVML: it asks only hwloc, and reports that NVML has missed the timeout.
+    pub fn without_nvml(options: Options) -> Self {
+        Self { nvml: Slot::closed(), ..Self::new(options) }
+    }
+
+    /// A checked report with this boot's Xids, without `assigned_cpus`.
     pub fn probe(&mut self) -> Result<Report> {
-        Ok(self.survey()?.report)
+        // The kernel takes a call for each record, so its log is read while the children work.
+        let options = self.options.clone();
+        let xids = std::thread::Builder::new().spawn(move || events::Xids::open(&options, events::boot_id()));
+        let mut report = self.survey()?.report;
+        if let Some(xids) =
+            xids.context("cannot start a thread")?.join().map_err(|_| anyhow!("reading Xids failed"))??
+        {
+            report.findings.extend(xids.history.findings(&report.hardware.gpus));
+        }
+        Ok(report)
     }
 
     pub fn survey(&mut self) -> Result<Survey> {

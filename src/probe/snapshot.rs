@@ -71,15 +71,6 @@ impl Snapshot {
         (snapshot.format == FORMAT && snapshot.stamp == *stamp && is_young && is_sound).then_some(snapshot)
     }
 
-    /// A reader finds the old file or the new one, whole.
-    fn write(&self, folder: &Path) -> Result<()> {
-        let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.persist(folder.join(FILE))?;
-        Ok(())
-    }
-
     /// A probe that a cgroup kept from a device can be of no use to a rank that has it.
     fn covers(&self, granted: &[DevicePath]) -> bool {
         let gpus = self.survey.iter().flat_map(|survey| &survey.report.hardware.gpus);
@@ -88,20 +79,31 @@ impl Snapshot {
     }
 }
 
-fn agents_folder() -> PathBuf {
+/// Every user may read the file, and finds the old one or the new one, whole.
+pub(super) fn publish(value: &impl Serialize, folder: &Path, name: &str) -> Result<()> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(value)?)?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.persist(folder.join(name))?;
+    Ok(())
+}
+
+pub(super) fn agents_folder() -> PathBuf {
     env::var_os("HWMUSTER_RUN_DIR").map_or("/run/hwmuster".into(), PathBuf::from)
 }
 
-/// For the agent. `stamp` is from before the probe. It does nothing unless the folder, which the service makes, is
-/// there and ours: an agent that root runs by hand may be reporting another node's file.
+/// `None` unless the folder, which the service makes, is there and ours: an agent that root runs by hand may be
+/// reporting another node's file.
+pub(super) fn own_agents_folder() -> Option<PathBuf> {
+    Some(agents_folder()).filter(|it| fs::metadata(it).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw()))
+}
+
+/// For the agent, if it owns its folder. `stamp` is from before the probe.
 pub fn leave_for_jobs(survey: Survey, stamp: Stamp, life: Duration) -> Result<()> {
-    let folder = agents_folder();
-    if !fs::metadata(&folder).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw()) {
-        return Ok(());
-    }
+    let Some(folder) = own_agents_folder() else { return Ok(()) };
     let (made, source, granted) = (SystemTime::now(), String::new(), Vec::new());
     let snapshot = Snapshot { format: FORMAT, stamp, made, life, source, granted, survey: Ok(survey) };
-    snapshot.write(&folder).with_context(|| format!("cannot leave the report in {}", folder.display()))
+    publish(&snapshot, &folder, FILE).with_context(|| format!("cannot leave the report in {}", folder.display()))
 }
 
 /// For a rank: the agent's survey, or else one that this user's ranks share. `warn` is told if they cannot share one.
@@ -135,7 +137,7 @@ fn shared(options: Options, stamp: Stamp, warn: impl FnOnce(String)) -> Snapshot
             return Ok(snapshot);
         }
         let snapshot = probe();
-        snapshot.write(&folder)?;
+        publish(&snapshot, &folder, FILE)?;
         Ok(snapshot)
     };
     share().unwrap_or_else(|error| {

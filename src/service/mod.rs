@@ -7,11 +7,12 @@ mod scratch;
 mod suspend;
 mod watchdog;
 
-use std::process::Command;
+use std::{io, os::fd::OwnedFd, process::Command};
 
 use anyhow::Result;
 use sd_notify::NotifyState;
 use tokio::{
+    io::{Interest, unix::AsyncFd},
     runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
@@ -39,6 +40,13 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         notify(NotifyState::Stopping);
     })
+}
+
+/// Lets a task wait until there is something to read. It fails for a regular file.
+#[allow(unsafe_code, reason = "tokio has no safe way for a device or a netlink socket")]
+pub fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and gives the same number, until it is dropped with the `AsyncFd`.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }
 
 pub fn host_name() -> String {

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 pub mod host;
+pub mod kernel;
 pub mod nvml;
 pub mod ranks;
 pub mod release;

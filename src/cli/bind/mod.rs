@@ -168,6 +168,7 @@ impl Bind {
             nvml_library,
             timeout: PROBE_TIMEOUT,
             ignore_gpus: Vec::new(),
+            kernel_log: None,
         }
     }
 
