@@ -36,6 +36,7 @@ stage() {
   install -D --strip "$binary" "$tree/usr/bin/hwmuster"
   put etc/hwmuster packaging/agent.env
   put usr/lib/systemd/system systemd/*.service
+  install -D -t "$tree/usr/lib/systemd/system-generators" systemd/hwmuster-kernel-log
   put_as usr/lib/sysusers.d/hwmuster.conf packaging/sysusers.conf
   put usr/share/hwmuster/systemd systemd/drop-ins/*
   put usr/share/hwmuster/examples packaging/examples/* "$work/manual/collector.toml"

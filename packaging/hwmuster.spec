@@ -48,6 +48,7 @@ fi
 %config(noreplace) /etc/hwmuster/agent.env
 /usr/bin/*
 /usr/lib/systemd/system/*
+/usr/lib/systemd/system-generators/*
 /usr/lib/sysusers.d/*
 /usr/share/hwmuster
 /usr/share/bash-completion/completions/*

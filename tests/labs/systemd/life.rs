@@ -6,6 +6,7 @@ use super::{
 };
 use crate::common::{
     data,
+    kernel::KernelLog,
     nvml::{Error, Nvml, Scenario, Start},
 };
 
@@ -134,6 +135,39 @@ pub fn the_agent_sees_what_root_sees_and_a_late_driver(release: &str) {
     let pid = machine.property(AGENT, "MainPID");
     host.ok(&format!("mknod -m 666 /dev/nvidia0 c 240 0; test -c /proc/{pid}/root/dev/nvidia0"));
     assert_eq!([machine.property(AGENT, "DevicePolicy"), machine.property(AGENT, "DeviceAllow")], ["auto", ""]);
+}
+
+pub fn the_agent_gets_the_kernels_log_where_there_is_one(release: &str) {
+    let machine = Machine::with_deb(release);
+    let host = &machine.host;
+    machine.init("");
+    machine.agent_options("--node n1");
+    machine.start();
+    machine.wait_for_status(AGENT, "acknowledged");
+    // A fresh /proc shows the boot id that the agent's sandbox does.
+    let beside_agent = |command: &str| host.run(&format!("unshare --mount-proc {command}"));
+    beside_agent("hwmuster doctor").exits(0).says("the agent cannot read it");
+
+    // The lab has no log, or `ln` would fail. Only root can open the stand-in.
+    let log = KernelLog::file(host, "/dev/stand-in");
+    host.ok(&format!(
+        "chmod 600 /dev/stand-in; ln /dev/stand-in /dev/kmsg; systemctl daemon-reload; systemctl restart {AGENT}"
+    ));
+    beside_agent("hwmuster doctor").exits(0).says("the agent reads it");
+    log.xid("0000:ee:00.0", 79);
+    machine.wait_for_status(AGENT, "fault: xid-79");
+    machine.assert_hardened(AGENT);
+    let status = host.ok(&format!("cat /proc/{}/status", machine.property(AGENT, "MainPID")));
+    assert!(status.contains("CapBnd:\t0000000000000000"), "{status}");
+
+    host.ok(&format!("systemctl stop {AGENT}"));
+    log.wrap();
+    beside_agent("runuser -u jobuser -- hwmuster --probe").exits(3).says("xid-79");
+    log.xid("0000:ee:00.0", 48);
+    host.ok("systemctl start hwmuster-gate");
+    machine.wait_for("journalctl -u hwmuster-gate | grep -c 'Xid 79\\|Xid 48'", "2");
+    host.ok(&format!("systemctl start {AGENT}"));
+    machine.wait_for_status(AGENT, "fault: xid-48; fault: xid-79");
 }
 
 pub fn root_acts_as_the_service_and_a_backup_restores_it(release: &str) {

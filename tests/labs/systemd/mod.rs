@@ -10,6 +10,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         life::the_readme_then_upgrade_kill_and_remove,
         life::the_rpm_upgrades_and_is_removed_alike,
         life::the_agent_sees_what_root_sees_and_a_late_driver,
+        life::the_agent_gets_the_kernels_log_where_there_is_one,
         life::root_acts_as_the_service_and_a_backup_restores_it,
         life::the_gate_holds_a_node_daemon_back,
         life::the_service_serves_the_page_and_logs_json_with_priorities,

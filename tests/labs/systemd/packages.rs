@@ -35,11 +35,12 @@ pub fn trials() -> Vec<Trial> {
     cases.iter().map(trial).collect()
 }
 
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     "/usr/bin/hwmuster",
     "/etc/hwmuster/agent.env",
     "/usr/lib/systemd/system/hwmuster-agent.service",
     "/usr/lib/systemd/system/hwmuster-collector.service",
+    "/usr/lib/systemd/system-generators/hwmuster-kernel-log",
     "/usr/lib/sysusers.d/hwmuster.conf",
     "/usr/share/hwmuster/systemd/collector-slurm-fence.conf",
     "/usr/share/hwmuster/systemd/collector-slurm.conf",
