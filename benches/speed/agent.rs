@@ -23,9 +23,9 @@ const PROBES: usize = 10_000;
 const WARM: usize = 1_000;
 /// Fewer than the collector takes from one node in a burst. A restart makes it forget.
 const BETWEEN_RESTARTS: usize = 250;
-const OWN_MEMORY: Target = Target::AtMost(Figure::mib(2));
+pub const OWN_MEMORY: Target = Target::AtMost(Figure::mib(2));
 /// An idle worker thread ends after 10 s. Then the agent is as it is between two probes.
-const SETTLING: Duration = Duration::from_secs(11);
+pub const SETTLING: Duration = Duration::from_secs(11);
 
 pub fn at_rest() -> Vec<Row> {
     let host = Host::local();

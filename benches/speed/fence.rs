@@ -20,7 +20,7 @@ use crate::{
     table::{Figure, NO_LAB, Row, Target},
 };
 
-const TOPOLOGY: &str = "32-threads-4-gpus.xml";
+pub const TOPOLOGY: &str = "32-threads-4-gpus.xml";
 /// Each fault has a node of its own, by number.
 const AT_REST: Range<u32> = 1..8;
 const DURING_ROLLOUT: Range<u32> = 8..15;
@@ -68,21 +68,7 @@ pub fn slurm() -> Vec<Row> {
         return vec![Row::skipped("Fence in Slurm", NO_LAB)];
     }
     let lab = Host::lab("slurm", "trixie", &[("LAB_HOSTS", &names())]);
-    let site = Site::init(&lab, "--scheduler slurm --mode write");
-    // slurmd compares a node's memory with this machine's.
-    lab.ok(&format!(
-        r#"sed -i 's/local_memory="[1-9][0-9]*"/local_memory="67108864"/' {TOPOLOGY}
-        for n in {}; do cp {TOPOLOGY} /etc/slurm-lab/$n.xml; done
-        printf '%s\n' GresTypes=gpu 'Include hwmuster-nodes.conf' >>/etc/slurm/slurm.conf
-        echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf; slurm-lab restart controller"#,
-        names()
-    ));
-    site.set(
-        "slurm",
-        "restart_controller = 'slurm-lab restart controller'\n\
-         restart_slurmd = 'slurm-lab restart \"$HWMUSTER_NODES\"'\n\
-         distribute = 'sleep 4'",
-    );
+    let site = slurm_site(&lab, &names());
     let commands = Commands {
         name: "Slurm",
         version: "slurmd -V | cut -d' ' -f2",
@@ -91,6 +77,25 @@ pub fn slurm() -> Vec<Row> {
         resume: "scontrol update nodename=$n state=undrain",
     };
     measure(site, &commands)
+}
+
+/// In write mode, for nodes like [`TOPOLOGY`]. Its collector is not started.
+pub fn slurm_site<'a>(lab: &'a Host, nodes: &str) -> Site<'a> {
+    let site = Site::init(lab, "--scheduler slurm --mode write");
+    // slurmd compares a node's memory with this machine's.
+    lab.ok(&format!(
+        r#"sed -i 's/local_memory="[1-9][0-9]*"/local_memory="67108864"/' {TOPOLOGY}
+        for n in {nodes}; do cp {TOPOLOGY} /etc/slurm-lab/$n.xml; done
+        printf '%s\n' GresTypes=gpu 'Include hwmuster-nodes.conf' >>/etc/slurm/slurm.conf
+        echo 'Include hwmuster-gres.conf' >/etc/slurm/gres.conf; slurm-lab restart controller"#
+    ));
+    site.set(
+        "slurm",
+        "restart_controller = 'slurm-lab restart controller'\n\
+         restart_slurmd = 'slurm-lab restart \"$HWMUSTER_NODES\"'\n\
+         distribute = 'sleep 4'",
+    );
+    site
 }
 
 pub fn gridengine() -> Vec<Row> {

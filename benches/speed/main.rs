@@ -6,6 +6,7 @@ mod agent;
 mod bind;
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod events;
 mod fence;
 mod fleet;
 mod measure;
@@ -36,6 +37,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fence-oar", fence::oar),
     ("fence-slurm", fence::slurm),
     ("fence-gridengine", fence::gridengine),
+    ("xid-slurm", events::slurm),
     ("fleet-slurm", fleet::with_slurm),
     ("fleet-largest", fleet::largest),
 ];
