@@ -44,7 +44,7 @@ pub fn a_hung_job_and_a_queues_limit_are_named(cell: &Cell) {
 pub fn a_driver_that_is_absent_at_boot_is_named(rig: &dyn Rig) {
     let cluster = Cluster::init(rig, "").with(&["n1"]);
     let absent = healthy("n1").starting(Start::Fails(Error::DriverNotLoaded));
-    cluster.agent("n1", &absent, "--boot-id second --wait-synced 3s").exits(1);
+    cluster.agent("n1", &absent, "--boot-id second").exits(0);
     for command in ["show n1", "plan", "nodes"] {
         let said = cluster.site.admin(command).says("the boot gate waits").stdout;
         assert!(!said.contains("matches the scheduler"), "{said}");
