@@ -132,7 +132,7 @@ impl Watch {
         events: &mut Vec<Event>,
     ) {
         let Judgement { faults: mut present, doubts, is_blind, .. } = judgement;
-        let step = u32::from(terms.occasion != Occasion::Event);
+        let step = u32::from(terms.occasion == Occasion::Timer);
         let doubted = doubts.iter().filter(|(_, only_warns)| !only_warns).map(|(it, _)| it.cause()).collect_vec();
         // A driver that does not answer says nothing good about a GPU, and neither does another machine.
         let is_blind = is_blind || self.contested || doubted.contains(&Cause::Driver);

@@ -55,7 +55,7 @@ pub fn judge(accepted: &Hardware, admitted: bool, report: &Report, ratings: &Rat
     for gpu in report.hardware.gpus.iter().filter(|gpu| accepted.gpu(gpu.pci).is_none()).filter(is_sound) {
         case.found.differences.push(format!("a new GPU at {} ({})", gpu.pci, gpu.model));
     }
-    case.health_checks();
+    case.health_checks(admitted);
     case.close()
 }
 
@@ -79,8 +79,9 @@ impl Case<'_> {
         self.report.faults().filter(|finding| Check::of(finding.code.as_str()).is_none())
     }
 
-    fn health_checks(&mut self) {
-        let is_offered = |finding: &&Finding| finding.gpu.is_none_or(|pci| self.accepted.gpu(pci).is_some());
+    fn health_checks(&mut self, admitted: bool) {
+        // In a first report, an Xid may be all that tells of a GPU which has left the bus.
+        let is_offered = |it: &&Finding| !admitted || it.gpu.is_none_or(|pci| self.accepted.gpu(pci).is_some());
         for finding in self.report.findings.iter().filter(is_offered) {
             self.found.is_blind |= finding.hides.iter().any(|code| self.ratings.fences(code.as_str()));
             let (code, is_fault) = (finding.code.as_str(), finding.severity == Severity::Fault);

@@ -24,7 +24,8 @@ pub fn obscuring_fault(report: &Report) -> Option<&Finding> {
 pub enum Occasion {
     /// An event of the kernel's. Such reports can come in a burst, so they prove no recovery.
     Event,
-    /// The boot gate is about to give up, so a doubt cannot wait for the end of its grace period.
+    /// The boot gate is about to give up, so a doubt cannot wait for the end of its grace period. Such a report
+    /// may be a repeat, so it proves no recovery either.
     GateClosing,
     #[default]
     #[serde(other)]

@@ -8,6 +8,8 @@ use common::{
     sysfs::Sysfs,
 };
 
+type Change = fn(&mut Gpu);
+
 const SECOND: &str = "0000:05:00.0";
 const REGISTERED: Fabric = Fabric { state: 3, status: 0, health_mask: 0x1aa, health_summary: 1, version: 3 };
 
@@ -26,7 +28,7 @@ fn verdicts(report: &Value) -> Vec<String> {
 
 /// Probes with the second GPU changed in each way, and expects that one verdict or none.
 #[track_caller]
-fn assert_verdicts(base: &Scenario, cases: &[(fn(&mut Gpu), &str)]) {
+fn assert_verdicts(base: &Scenario, cases: &[(Change, &str)]) {
     let host = Host::local();
     let nvml = Nvml::install(&host, "n", base);
     for (number, (change, expected)) in cases.iter().enumerate() {

@@ -70,6 +70,14 @@ fn an_xid_lasts_until_a_new_boot() {
 }
 
 #[test]
+fn a_first_report_with_an_xid_of_a_gpu_that_is_gone_is_not_accepted() {
+    let mut report = xid(79, 70);
+    report.hardware.gpus.remove(1);
+    let life = Life::from(report);
+    assert_eq!((life.faults(), life.node.watch.admitted), (vec![Some(0x11)], false));
+}
+
+#[test]
 fn a_released_xid_is_not_revived_and_a_later_one_counts() {
     let mut life = Life::linked();
     life.report(xid(119, 70));

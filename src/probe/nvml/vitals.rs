@@ -197,7 +197,7 @@ impl<'a> Examination<'a> {
         for (state, (_, link)) in self.fields(Query::NvLinks, &inactive)?.into_iter().zip(&inactive) {
             up.extend((state == Some(sys::NVML_NVLINK_STATE_SLEEP.into())).then_some(*link));
         }
-        let is_known = !(up.is_empty() && inactive.is_empty()) && !self.vitals.failures.contains_key(&Query::NvLinks);
+        let is_known = up.len() + inactive.len() > 0 && !self.vitals.failures.contains_key(&Query::NvLinks);
         self.vitals.nvlinks_up = is_known.then_some(up.len() as u32);
         if depth.counters && !up.is_empty() {
             self.link_counters(&up)?;

@@ -16,7 +16,7 @@ pub fn a_switch_that_fails_leaves_room_for_a_sick_gpu(rig: &dyn Rig) {
 
     sysfs.set_port("mlx5_0", "state", "1: DOWN");
     (0..3).for_each(|_| report("n1"));
-    cluster.wait_fenced("n1", "port mlx5_0/1");
+    cluster.wait_fenced("n1", "InfiniBand port");
     (0..3).for_each(|_| report("n2"));
     cluster.site.wait_for_log("n2: BRAKE");
 

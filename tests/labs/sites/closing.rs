@@ -80,7 +80,7 @@ pub fn a_dead_host_that_boots_with_a_fault_is_fenced(oar: &Oar) {
     assert!(oar.fence("n1").is_some());
 
     // The brake has no room for a second one, so the gate does not let it pass.
-    cluster.agent("n2", &broken("n2"), "--boot-id second --wait-synced 5s").exits(1);
+    cluster.agent("n2", &healthy("n2").with(0, Gpu::lose), "--boot-id second --wait-synced 5s").exits(1);
     cluster.site.admin("plan n2").exits(3).says("NOT fenced");
     set("n1", "Alive");
     let jobs = [(); 2].map(|()| Rig::submit(oar, "n1"));
