@@ -14,7 +14,7 @@ pub fn faulty_nodes_stay_closed_and_the_others_run_jobs(rig: &dyn Rig) {
     let site = &cluster.site;
     cluster.report("n1", &healthy("n1").with(0, Gpu::lose));
     cluster.wait_fenced("n1", "fault");
-    cluster.report("n2", &broken("n2"));
+    cluster.report("n2", &healthy("n2").with(0, Gpu::lose));
     site.wait_for_log("n2: BRAKE");
     let running = rig.submit("n3");
     cluster.gpu_of("n3", running);
