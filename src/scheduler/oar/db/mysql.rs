@@ -24,6 +24,8 @@ const SESSION: &str = "SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES', autocommi
 /// MySQL has no shorter wait.
 const IMPATIENT: &str = "SET lock_wait_timeout = 1";
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
+/// OAR takes its tables in any order, and the server then ends either its wait or ours.
+const DEADLOCK: u16 = 1213;
 
 /// To OAR's own client, `localhost` means the socket, whatever `DB_PORT` says.
 const SOCKETS: [&str; 2] = ["/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock"];
@@ -50,7 +52,7 @@ type Log<'a> = (ResourceId, &'a str, &'a str);
 fn explained(error: Error) -> anyhow::Error {
     let deadline = humantime::format_duration(DEADLINE);
     match error {
-        Error::MySqlError(error) if error.code == LOCK_WAIT_TIMEOUT => anyhow!(Locked),
+        Error::MySqlError(error) if [LOCK_WAIT_TIMEOUT, DEADLOCK].contains(&error.code) => anyhow!(Locked),
         Error::MySqlError(error) => anyhow!("MySQL says: {}", Text::from(error.message)),
         // The client keeps the type of this error to itself.
         Error::CodecError(error) => anyhow!("MySQL has hung up, or gave no answer within {deadline}: {error}"),

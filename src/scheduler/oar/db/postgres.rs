@@ -47,7 +47,9 @@ fn within<T>(
     let answer =
         answer.map_err(|_| anyhow!("PostgreSQL gave no answer within {}", humantime::format_duration(deadline)))?;
     answer.map_err(|error| match error.as_db_error() {
-        Some(error) if *error.code() == SqlState::LOCK_NOT_AVAILABLE => anyhow!(Locked),
+        Some(error) if [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED].contains(error.code()) => {
+            anyhow!(Locked)
+        }
         Some(error) => anyhow!("PostgreSQL says: {}", Text::from(error.message())),
         None => error.into(),
     })
