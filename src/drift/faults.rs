@@ -204,7 +204,8 @@ impl Watch {
             _ if fault.is_event() => {
                 format!(". A new boot ends this fault; after a reset, run `hwmuster release {name}`")
             }
-            _ if Check::of(code).is_some() => format!(". Or run `hwmuster accept {name}` to go on as it is"),
+            _ if links::CODES.contains(&code) => format!(". Or run `hwmuster accept {name}` to go on as it is"),
+            _ if Check::of(code).is_some() => format!(". Or run `hwmuster accept {name}` to go on without that GPU"),
             _ => format!(". Repair it, or run `hwmuster accept {name}` to go on as it is"),
         }
     }

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::Check;
 use crate::hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Port, PortState, Report, counted};
 
-const CODES: [&str; 6] = [
+/// Those that `accept` ends without giving up a GPU.
+pub const CODES: [&str; 6] = [
     Check::NVLINK_DOWN,
     Check::NVLINKS_UNTRAINED,
     Check::XGMI_DOWN,
@@ -24,7 +25,6 @@ pub enum Baseline<'a> {
     Accepted(&'a Hardware),
 }
 
-/// Whether `accept` ends the finding and keeps its GPU.
 pub fn is_about_links(finding: &Finding) -> bool {
     CODES.contains(&finding.code.as_str())
 }
