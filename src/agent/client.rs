@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use reqwest::{
     Response,
-    header::{DATE, RETRY_AFTER},
+    header::{DATE, HeaderValue, RETRY_AFTER},
     tls::TlsInfo,
 };
 use rustls::pki_types::CertificateDer;
@@ -39,6 +39,8 @@ pub struct Client {
     boot_id: Option<Text>,
     /// The digest of the last report that the collector acknowledged.
     acknowledged: Option<Text>,
+    /// Its [`protocol::REPORT_KEYS`] at that time.
+    known_keys: Option<HeaderValue>,
 }
 
 /// An answer other than a receipt.
@@ -82,7 +84,7 @@ impl Client {
             .timeout(REQUEST_TIMEOUT);
         let http = if route.use_proxy { http } else { http.no_proxy() }.build()?;
         let address = route.collector.clone().unwrap_or_else(|| credential.address.clone());
-        Ok(Self { http, address, credential, route, boot_id, acknowledged: None })
+        Ok(Self { http, address, credential, route, boot_id, acknowledged: None, known_keys: None })
     }
 
     /// Says whether the credential is another one.
@@ -125,19 +127,21 @@ impl Client {
             let unknown = |refused: &Refused| refused.refusal.code.as_str() == Refusal::UNKNOWN_DIGEST;
             match self.post(protocol::HEARTBEAT_ROUTE, &heartbeat).await {
                 Err(error) if error.downcast_ref().is_some_and(unknown) => {}
-                answer => return Ok(Delivery { receipt: answer?, in_full: false }),
+                Ok((_, keys)) if keys != self.known_keys => {}
+                answer => return Ok(Delivery { receipt: answer?.0, in_full: false }),
             }
         }
         let envelope = Envelope { digest, boot_id: self.boot_id.clone(), occasion, report };
-        let receipt = self.post(protocol::REPORT_ROUTE, &envelope).await?;
-        self.acknowledged = Some(envelope.digest);
+        let (receipt, keys) = self.post(protocol::REPORT_ROUTE, &envelope).await?;
+        (self.acknowledged, self.known_keys) = (Some(envelope.digest), keys);
         Ok(Delivery { receipt, in_full: true })
     }
 
-    async fn post(&self, route: &str, body: &impl Serialize) -> Result<Receipt> {
+    async fn post(&self, route: &str, body: &impl Serialize) -> Result<(Receipt, Option<HeaderValue>)> {
         let response = self.send(route, body).await?;
         if response.status().is_success() {
-            return response.json().await.map_err(|error| self.unreachable(error));
+            let keys = response.headers().get(protocol::REPORT_KEYS.0).cloned();
+            return Ok((response.json().await.map_err(|error| self.unreachable(error))?, keys));
         }
         let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Refused { refusal: refusal(response).await, retry_after: retry_after.map(Duration::from_secs) }.into())

@@ -37,7 +37,7 @@ use super::{
 };
 use crate::{
     hardware::Hostlist,
-    protocol::{self, BODY_LIMIT, Envelope, Heartbeat, Receipt, Token},
+    protocol::{self, BODY_LIMIT, Envelope, Heartbeat, REPORT_KEYS, Receipt, Token},
 };
 use limits::{BURST, Rates, Refusals, SPACING};
 pub use listen::{bind, serve};
@@ -135,7 +135,7 @@ async fn receive<M: Message>(
     match submit.await {
         Ok(receipt) => {
             shared.monitor.counters.acknowledged.with_label_values(&[M::KIND]).inc();
-            Json(receipt).into_response()
+            ([REPORT_KEYS], Json(receipt)).into_response()
         }
         Err(refused) if refused.reason == Reason::UnknownDigest => refused.into_response(),
         Err(refused) => {
