@@ -60,9 +60,10 @@ impl<'a> Node<'a> {
 
     /// Every device of the vendor, other jobs' too, in PCI order. `None` if not all of them can be told from here.
     pub fn all(&self, vendor: Vendor) -> Option<Vec<Device<'a>>> {
-        let has_partitions = vendor == Vendor::Amd && self.kfd.count() > self.gpus(vendor).count();
+        let lacks_partitions =
+            vendor == Vendor::Amd && self.kfd.count() > self.gpus(vendor).flat_map(of_report).count();
         let devices = self.gpus(vendor).filter(|gpu| !self.is_ignored(gpu.pci)).flat_map(of_report);
-        (!has_partitions && self.survey.view != View::JobAmongInstances)
+        (!lacks_partitions && self.survey.view != View::JobAmongInstances)
             .then(|| devices.filter_map(|it| it.device).collect())
     }
 
@@ -122,13 +123,12 @@ impl<'a> Node<'a> {
     }
 
     fn of_kfd(&self, node: &KfdNode) -> Candidate<'a> {
-        let gpus = self.gpus(Vendor::Amd).filter(|gpu| gpu.pci.slot() == node.pci.slot());
-        let gpu = gpus.min_by_key(|gpu| gpu.pci != node.pci);
-        let is_shared = self.kfd.nodes.iter().any(|other| other != node && other.unique_id == node.unique_id);
+        let owner = node.owner(self.gpus(Vendor::Amd).map(|gpu| gpu.pci));
+        let gpu = self.gpus(Vendor::Amd).find(|gpu| Some(gpu.pci) == owner);
         let has_siblings = self.kfd.nodes.iter().any(|other| other != node && other.pci.slot() == node.pci.slot());
         let device = gpu.map(|gpu| {
-            let part = (gpu.pci != node.pci || has_siblings).then(|| node.pci.function.to_string());
-            let uuid = node.unique_id.filter(|_| part.is_none() && !is_shared).map(|id| format!("GPU-{id:016x}"));
+            let part = (gpu.is_split() || gpu.pci != node.pci || has_siblings).then(|| node.pci.function.to_string());
+            let uuid = self.kfd.uuid(node).filter(|_| part.is_none());
             Device { gpu, part, uuid, index: 0 }
         });
         Candidate { device, files: vec![DevicePath::of_gpu(Vendor::Amd, node.render_minor)] }
@@ -142,9 +142,10 @@ fn of_report(gpu: &Gpu) -> Vec<Candidate<'_>> {
         let files = if files.is_empty() { gpu.device.as_slice() } else { files };
         Candidate { device: Some(Device { gpu, part, uuid, index: 0 }), files: files.to_vec() }
     };
-    let Some(instances) = &gpu.mig else { return vec![candidate(None, gpu.uuid.as_ref(), &[])] };
-    let parts = instances.iter().map(|it| (format!("{}.{}", it.gpu_instance, it.compute_instance), it));
-    parts.map(|(part, instance)| candidate(Some(part), instance.uuid.as_ref(), &instance.devices)).collect()
+    if !gpu.is_split() {
+        return vec![candidate(None, gpu.uuid.as_ref(), &[])];
+    }
+    gpu.parts().map(|part| candidate(Some(part.name), part.uuid, part.files)).collect()
 }
 
 /// Slurm's count of the step's GPUs on this node.

@@ -81,6 +81,8 @@ fn gpu(hardware: &Hardware, gpu: &Gpu) -> Branch {
         words::device(gpu),
         words::narrow_link(gpu),
         (!gpu.nvlinks.is_empty()).then(|| format!("{switched} to {}", counted(gpu.nvlinks.len(), "GPU"))),
+        words::xgmi(gpu),
+        gpu.rocm_index.filter(|_| !gpu.is_split()).map(|index| format!("ROCm index {index}")),
         gpu.nearest_nic.as_ref().map(|name| format!("nearest NIC {name}")),
         gpu.mig.as_ref().filter(|instances| instances.is_empty()).map(|_| "MIG mode with no instances".into()),
     ]);
@@ -88,9 +90,14 @@ fn gpu(hardware: &Hardware, gpu: &Gpu) -> Branch {
         let uuid = instance.uuid.as_ref().map(ToString::to_string);
         Branch::leaf(listed([Some(format!("MIG {}", instance.profile)), uuid]))
     });
+    let partitions = gpu.partitions.iter().map(|it| {
+        let (device, index) = (it.device.to_string(), format!("ROCm index {}", it.rocm_index));
+        let facts = listed([Some(it.profile.to_string()), it.memory_mib.map(size), Some(device), Some(index)]);
+        Branch::leaf(format!("partition {}: {facts}", it.number))
+    });
     Branch {
         label: format!("GPU {}: {}, {facts}", gpu.pci, cores(hardware, &gpu.assigned_cpus)),
-        children: instances.collect(),
+        children: instances.chain(partitions).collect(),
     }
 }
 

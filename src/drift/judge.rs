@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::{
     Event, EventKind,
     faults::{DRIVER, Fault},
+    partitions,
 };
 use crate::{
     hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, counted},
@@ -257,6 +258,7 @@ impl Case<'_> {
             next.mig.clone_from(&new.mig);
             self.events.push(EventKind::Repartitioned.with(format!("GPU {pci} is now {}", layout(new))));
         }
+        self.events.extend(partitions::follow(old, new, next));
     }
 
     fn close(mut self) -> Judgement {
@@ -265,9 +267,11 @@ impl Case<'_> {
         }
         let device = |gpu: &Gpu| (gpu.minor, gpu.uuid.clone(), gpu.mig.clone());
         let devices = |hardware: &Hardware| hardware.gpus.iter().map(device).collect_vec();
+        let have_moved = self.accepted.gpus.iter().zip(&self.next.gpus).any(|(a, b)| partitions::have_moved(a, b));
         if self.found.faults.is_empty() && !self.found.is_incomplete && !self.found.doubts_driver() {
             self.found.renumbered = Some((self.next, self.events));
-        } else if devices(&self.next) != devices(self.accepted) || self.next.cores != self.accepted.cores {
+        } else if have_moved || devices(&self.next) != devices(self.accepted) || self.next.cores != self.accepted.cores
+        {
             // A definition stays during a fault, so the healthy GPUs would be handed out under wrong numbers.
             self.fault("numbering", None, EventKind::Renumbered, "the devices were renumbered during a fault".into());
         }
@@ -285,10 +289,11 @@ fn kind_of(gpu: &Gpu) -> String {
 }
 
 pub fn layout(gpu: &Gpu) -> String {
-    match gpu.mig.as_deref() {
-        None => "whole".into(),
-        Some([]) => "in MIG mode without instances".into(),
-        Some(instances) => format!("split into {}", instances.iter().map(|mig| &mig.profile).join(", ")),
+    match (gpu.mig.as_deref(), &gpu.partitions[..]) {
+        (None, []) => "whole".into(),
+        (None, all @ [first, ..]) => format!("split into {} x {}", all.len(), first.profile),
+        (Some([]), _) => "in MIG mode without instances".into(),
+        (Some(instances), _) => format!("split into {}", instances.iter().map(|mig| &mig.profile).join(", ")),
     }
 }
 

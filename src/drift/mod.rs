@@ -5,6 +5,7 @@ mod event;
 mod faults;
 mod judge;
 mod orders;
+mod partitions;
 mod rename;
 mod review;
 pub mod siblings;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use super::judge::{layout, same_memory};
-use crate::hardware::{Gpu, GpuState, Hardware, Machine, ModelKey, NodeName};
+use crate::hardware::{Gpu, GpuState, Hardware, Machine, ModelKey, NodeName, Vendor};
 
 /// The same CPUs and the same chips as GPUs, however many of each still work.
 pub fn family(hardware: &Hardware) -> String {
@@ -106,7 +106,8 @@ pub fn differences(expected: &Hardware, found: &Hardware) -> Vec<String> {
         both("memory", |gpu| Some(format!("{} GiB", gpu.memory_mib?.div_ceil(1024))));
         both("PCIe width", |gpu| Some(format!("x{}", gpu.pcie.as_ref()?.width?)));
         both("NVLinks", |gpu| Some(gpu.nvlinks.iter().map(|link| u64::from(link.links)).sum::<u64>().to_string()));
-        both("layout", |gpu| Some(layout(gpu)));
+        both("XGMI peers", |gpu| Some(gpu.xgmi_peers.as_ref()?.len().to_string()));
+        both("layout", |gpu| (gpu.vendor != Vendor::Amd || gpu.rocm_index.is_some()).then(|| layout(gpu)));
     }
     lines
 }

@@ -8,6 +8,7 @@ use super::{CpuSet, DevicePath, Gpu, GpuState, Hardware, Port, Report, SCHEMA, V
 const CORE_LIMIT: usize = 4096;
 const GPU_LIMIT: usize = 128;
 const MIG_LIMIT: usize = 32;
+const PARTITION_LIMIT: usize = 32;
 const LIST_LIMIT: usize = 1024;
 /// One PiB.
 const MEMORY_LIMIT_MIB: u64 = 1 << 30;
@@ -55,8 +56,13 @@ fn check_gpus(hardware: &Hardware, cpus: &CpuSet) -> Result<()> {
     for (a, b) in gpus.iter().tuple_windows() {
         ensure!(a.pci < b.pci, "GPU {} is listed twice or out of PCI order", b.pci);
     }
-    let minors = gpus.iter().filter_map(|gpu| Some(DevicePath::of_gpu(gpu.vendor, gpu.minor?)));
-    if let Some(device) = minors.duplicates().next() {
+    let files = gpus.iter().flat_map(|gpu| {
+        let own = gpu.minor.map(|minor| DevicePath::of_gpu(gpu.vendor, minor));
+        let partitions = gpu.partitions.iter().map(|partition| partition.device.clone());
+        // The first partition has the GPU's own file.
+        own.filter(|own| gpu.partitions.iter().all(|partition| partition.device != *own)).into_iter().chain(partitions)
+    });
+    if let Some(device) = files.duplicates().next() {
         bail!("two GPUs have the device {device}");
     }
     if let Some(uuid) = gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).duplicates().next() {
@@ -94,12 +100,49 @@ fn check_gpu(gpu: &Gpu, cpus: &CpuSet) -> Result<()> {
             check_memory(mig.memory_mib)?;
         }
     }
+    check_rocm(gpu)?;
     check_memory(gpu.memory_mib)
+}
+
+fn check_rocm(gpu: &Gpu) -> Result<()> {
+    let partitions = &gpu.partitions;
+    ensure!(gpu.xgmi_peers.iter().flatten().count() <= GPU_LIMIT, "it has more than {GPU_LIMIT} XGMI peers");
+    ensure!(gpu.rocm_index.is_none() || gpu.vendor == Vendor::Amd, "only AMD's GPUs have a ROCm index");
+    ensure!(partitions.is_empty() || gpu.rocm_index.is_some(), "it has partitions, and no ROCm index");
+    ensure!(partitions.len() <= PARTITION_LIMIT, "it has more than {PARTITION_LIMIT} partitions");
+    ensure!(partitions.iter().map(|it| it.number).all_unique(), "a partition is listed twice");
+    ensure!(partitions.iter().all(|it| it.device.is_render_node()), "a partition's device is no render node");
+    partitions.iter().try_for_each(|it| check_memory(it.memory_mib))
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::hardware::{Hardware, sample};
+    use serde_json::{Value, json};
+
+    use crate::hardware::{Hardware, Report, sample};
+
+    #[test]
+    fn partitions_are_amds_and_have_render_nodes_of_their_own() {
+        let check = |vendor: &str, number: u8, device: &str| {
+            let mut json = serde_json::to_value(sample::report("n1", 4, &[2])).unwrap();
+            let partition =
+                |number, device| json!({ "number": number, "profile": "dpx", "rocm_index": 0, "device": device });
+            for (gpu, minor) in json["gpus"].as_array_mut().unwrap().iter_mut().zip([128, 136]) {
+                (gpu["vendor"], gpu["minor"], gpu["device"]) = (vendor.into(), minor.into(), Value::Null);
+            }
+            json["gpus"][0]["rocm_index"] = 0.into();
+            json["gpus"][0]["partitions"] = json!([partition(0, "/dev/dri/renderD128"), partition(number, device)]);
+            serde_json::from_value::<Report>(json)
+                .unwrap()
+                .check()
+                .map_or_else(|error| error.to_string(), |()| "fine".into())
+        };
+        assert_eq!(check("amd", 1, "/dev/dri/renderD129"), "fine");
+        assert!(check("intel", 1, "/dev/dri/renderD129").contains("only AMD's"));
+        assert!(check("amd", 0, "/dev/dri/renderD129").contains("listed twice"));
+        assert!(check("amd", 1, "/dev/nvidia0").contains("no render node"));
+        assert!(check("amd", 1, "/dev/dri/renderD136").contains("two GPUs have the device"));
+    }
 
     #[test]
     fn each_inconsistency_is_named() {

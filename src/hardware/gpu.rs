@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{CpuSet, PciAddress, Text, serde_as_string};
+use super::{CpuSet, Partition, PciAddress, RocmIndex, Text, serde_as_string};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
@@ -51,6 +51,12 @@ pub struct Gpu {
     pub nearest_nic: Option<Text>,
     /// Present in MIG mode, where jobs can use only these instances, and empty if none is configured.
     pub mig: Option<Vec<MigInstance>>,
+    /// Its own, or its first partition's. `None` if KFD was not read, and then its partitions are not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rocm_index: Option<RocmIndex>,
+    /// Empty for a whole GPU. Otherwise jobs can use only these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<Partition>,
     #[serde(default)]
     pub locality_source: LocalitySource,
     pub local_cpus: CpuSet,
@@ -86,6 +92,8 @@ impl Gpu {
             xgmi_peers: None,
             nearest_nic: None,
             mig: None,
+            rocm_index: None,
+            partitions: Vec::new(),
             locality_source: LocalitySource::Hwloc,
             local_cpus,
             assigned_cpus: CpuSet::default(),
@@ -208,6 +216,10 @@ impl DevicePath {
 
     pub fn of_capability(minor: u32) -> Self {
         Self(format!("{}{minor}", Self::CAPABILITY))
+    }
+
+    pub fn is_render_node(&self) -> bool {
+        self.0.starts_with(Self::RENDER)
     }
 
     pub fn is_capability(&self) -> bool {

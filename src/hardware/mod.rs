@@ -7,6 +7,7 @@ mod gpu;
 mod hostlist;
 mod machine;
 mod name;
+mod part;
 mod pci;
 mod port;
 mod report;
@@ -21,6 +22,7 @@ pub use gpu::{Defect, DevicePath, Gpu, GpuState, LocalitySource, MigInstance, Mi
 pub use hostlist::Hostlist;
 pub use machine::{Machine, ModelKey, NodeIdentity};
 pub use name::{NameMatch, NodeName};
+pub use part::{Part, Partition, RocmIndex};
 pub use pci::PciAddress;
 pub use port::{Port, PortState};
 pub use report::{Core, CoreIndex, CoreKind, Hardware, Nic, NicKind, NumaNode, Report, SCHEMA};

@@ -98,6 +98,7 @@ const OTHERS: &[&str] = &[
     Finding::RESET_REQUIRED,
     "hwloc-variables-ignored",
     "ignored-gpu-absent",
+    "kfd-unreadable",
     "locality-disagrees",
     "locality-unknown",
     "mig-devices-unknown",

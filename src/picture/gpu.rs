@@ -82,16 +82,16 @@ impl Card {
                 words::numa_of(hardware, &gpu.local_cpus),
                 gpu.nearest_nic.as_ref().map(|name| format!("near {name}")),
             ]),
+            words::xgmi(gpu).unwrap_or_default(),
         ];
-        let mig = gpu.mig.iter().flat_map(|instances| {
-            let profiles = instances.iter().map(|instance| &instance.profile).sorted().dedup_with_count();
-            let lines = profiles.map(|(count, profile)| format!("MIG: {count} x {profile}"));
-            lines.chain(instances.is_empty().then(|| "MIG mode with no instances".into()))
-        });
+        let kind = if gpu.mig.is_some() { "MIG" } else { "Partitions" };
+        let profiles = gpu.parts().map(|part| part.profile).sorted().dedup_with_count();
+        let parts = (profiles.map(|(count, profile)| format!("{kind}: {count} x {profile}")))
+            .chain(gpu.mig.as_ref().is_some_and(Vec::is_empty).then(|| "MIG mode with no instances".into()));
         let findings = || subject.report.findings.iter().filter(|finding| finding.gpu == Some(gpu.pci));
         let warnings = findings().filter(|it| it.severity == Severity::Warning).map(|it| it.code.to_string());
         let lines = (faults(gpu, subject).into_iter().map(|fault| (Severity::Fault, format!("Fault: {fault}"))))
-            .chain(facts.into_iter().chain(mig).filter(|fact| !fact.is_empty()).map(|fact| (Severity::Info, fact)))
+            .chain(facts.into_iter().chain(parts).filter(|fact| !fact.is_empty()).map(|fact| (Severity::Info, fact)))
             .chain(words::narrow_link(gpu).map(|link| (Severity::Warning, link)))
             .chain(warnings.unique().map(|code| (Severity::Warning, format!("Warning: {code}"))))
             .take(MOST_LINES)

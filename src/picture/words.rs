@@ -62,3 +62,8 @@ pub fn numa_of(hardware: &Hardware, cpus: &CpuSet) -> Option<String> {
 pub fn socket_of(hardware: &Hardware, cpus: &CpuSet) -> Option<u32> {
     hardware.cores_in(cpus).map(|core| hardware.core(core).package).all_equal_value().ok()
 }
+
+pub fn xgmi(gpu: &Gpu) -> Option<String> {
+    let peers = gpu.xgmi_peers.as_ref().filter(|peers| !peers.is_empty())?;
+    Some(format!("XGMI to {}", counted(peers.len(), "GPU")))
+}

@@ -6,7 +6,7 @@ use super::{
     driver::Answer,
     health, locality,
     machine::{Device, Machine},
-    nvidia, ports, symptoms,
+    nvidia, ports, rocm, symptoms,
 };
 use crate::{
     affinity::cards::{self, Position},
@@ -38,6 +38,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         gpu.device = gpu.minor.map(|minor| DevicePath::of_gpu(gpu.vendor, minor));
         gpu.memory_mib.take_if(|mib| *mib == 0);
     }
+    findings.extend(rocm::describe(machine, &mut gpus));
     let wiring = wiring(machine);
     deal_cards(machine, &wiring, &mut gpus);
     if machine.devices.is_empty() && gpus.is_empty() {

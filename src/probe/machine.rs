@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{mig::Capabilities, ras::Ras};
+use super::{mig::Capabilities, ras::Ras, rocm::RocmView};
 use crate::hardware::{
     Core, CpuSet, Gpu, Link, Minor, NicKind, NumaNode, PciAddress, PcieLink, Port, Rdma, Text, Vendor,
 };
@@ -26,6 +26,8 @@ pub struct Machine {
     pub ports: Option<Result<Vec<Port>, Text>>,
     #[serde(default)]
     pub counters: Vec<Sample>,
+    #[serde(default)]
+    pub hidden_kfd_nodes: usize,
 }
 
 /// A NUMA node, which need not be the host's memory.
@@ -58,6 +60,7 @@ pub struct Device {
     pub has_infiniband_address: bool,
     /// Only a live probe has it.
     pub kernel: Option<KernelView>,
+    pub rocm: Option<RocmView>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -113,14 +116,14 @@ impl Labels {
 }
 
 const NVIDIA: u16 = 0x10de;
-const AMD: u16 = 0x1002;
+pub const AMD: u16 = 0x1002;
 const INTEL: u16 = 0x8086;
 const MELLANOX: u16 = 0x15b3;
 const CRAY: u16 = 0x17db;
 const AMAZON: u16 = 0x1d0f;
 
 const VGA: u16 = 0x0300;
-const ACCELERATOR: u16 = 0x1200;
+pub const ACCELERATOR: u16 = 0x1200;
 const OTHER_BRIDGE: u16 = 0x0680;
 
 /// Eight lanes of PCIe 3, which is what cards for 25 Gb/s and more have.
@@ -165,6 +168,7 @@ impl Device {
             network_link: Link::Unknown,
             has_infiniband_address: false,
             kernel: None,
+            rocm: None,
         }
     }
 

@@ -19,6 +19,7 @@ mod pcie;
 mod ports;
 mod procfs;
 mod ras;
+mod rocm;
 pub mod snapshot;
 mod symptoms;
 mod sysfs;

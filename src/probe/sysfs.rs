@@ -14,6 +14,7 @@ use super::{
     pcie::{self, Slots},
     ports,
     ras::Ras,
+    rocm,
 };
 use crate::hardware::{Link, PciAddress, Text};
 
@@ -35,6 +36,7 @@ pub fn add(machine: &mut Machine, root: &Path) {
         }
     }
     machine.ports = Some(ports::read(machine, root));
+    rocm::add(machine, root);
     let table = fs::read_to_string(root.join("proc/driver/nvidia-caps/mig-minors"));
     machine.capabilities = Capabilities::Table(table.unwrap_or_default());
 }

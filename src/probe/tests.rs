@@ -340,5 +340,8 @@ crate::fuzz::target!(fuzz_kfd_and_procfs, DRIVER_FILES, |text| {
         devices: Vec::new(),
     };
     let devices = gpu.minor.and_then(|minor| super::mig::Capabilities::Table(minors.into()).devices(minor, &instance));
-    devices.is_some() & (Kfd::read(root.0.path()).count() == 1)
+    for list in ["io_links", "mem_banks"] {
+        root.write(format!("sys/class/kfd/kfd/topology/nodes/1/{list}/0/properties"), properties);
+    }
+    devices.is_some() & (root.machine().devices.len() == 1)
 });

@@ -1,5 +1,6 @@
 //! `hwmuster audit`, which needs no Slurm. The labs compare its verdicts with the real one.
 
+mod amd;
 #[path = "../common/mod.rs"]
 mod common;
 mod files;

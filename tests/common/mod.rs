@@ -3,6 +3,7 @@
 
 pub mod host;
 pub mod kernel;
+pub mod kfd;
 pub mod nvml;
 pub mod ranks;
 pub mod release;

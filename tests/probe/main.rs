@@ -1,5 +1,6 @@
 //! `hwmuster --probe`, through the real binary.
 
+mod amd;
 #[path = "../common/mod.rs"]
 mod common;
 mod driver;

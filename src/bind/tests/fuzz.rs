@@ -1,7 +1,7 @@
 //! Damaged variables of launchers and schedulers, through to a rank's placement.
 
 use super::*;
-use crate::{fuzz::target, probe::KfdNode};
+use crate::fuzz::target;
 
 const SRUN: &str = "SLURM_LOCALID=1 SLURM_NODEID=1 SLURM_STEP_ID=0 SLURM_STEP_TASKS_PER_NODE=2(x3),4 \
     SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=0x0F,0xF0 SLURM_CPUS_ON_NODE=8 SLURM_GPUS_ON_NODE=2 \
@@ -27,7 +27,7 @@ target!(fuzz_bind_launchers, OTHERS, |text| {
         let mut scene = Scene::new(2, &[1, 1]);
         for gpu in &mut scene.survey.report.hardware.gpus {
             gpu.vendor = vendor;
-            let node = KfdNode { pci: gpu.pci, render_minor: gpu.minor.unwrap(), unique_id: Some(255) };
+            let node = kfd_node(gpu.pci, gpu.minor.unwrap(), 255);
             scene.kfd.nodes.extend((vendor == Vendor::Amd).then_some(node));
         }
         place(&scene, text)

@@ -1,10 +1,7 @@
 //! Which devices are the job's, and the variables that name them and the cards.
 
 use super::*;
-use crate::{
-    hardware::{Card, GpuState, Link, MigInstance, Minor, Nic, NicKind, PciAddress, Rdma},
-    probe::KfdNode,
-};
+use crate::hardware::{Card, GpuState, Link, MigInstance, Minor, Nic, NicKind, PciAddress, Rdma};
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -83,10 +80,8 @@ fn amd(partitions: u8) -> Scene {
     Scene::new(8, &[1, 1]).changed(|it| {
         it.hardware().gpus.iter_mut().for_each(|gpu| (gpu.vendor, gpu.uuid, gpu.device) = (Vendor::Amd, None, None));
         let nodes = it.survey.report.hardware.gpus.iter().rev().cartesian_product(0..partitions).zip(128..);
-        let nodes = nodes.map(|((gpu, function), minor)| KfdNode {
-            pci: PciAddress { function, ..gpu.pci },
-            render_minor: Minor(minor),
-            unique_id: Some(gpu.pci.bus.into()),
+        let nodes = nodes.map(|((gpu, function), minor)| {
+            kfd_node(PciAddress { function, ..gpu.pci }, Minor(minor), gpu.pci.bus.into())
         });
         it.kfd.nodes = nodes.collect();
     })

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::*;
 use crate::{
     hardware::{DevicePath, Wiring, sample},
-    probe::{Access, Kfd, Survey, View},
+    probe::{Access, Kfd, KfdNode, Survey, View},
 };
 
 /// A node, and one process of a job on it.
@@ -123,5 +123,16 @@ impl Scene {
 
     fn trouble(&self, count: usize) -> String {
         self.rank(0, count).troubles.iter().join("\n")
+    }
+}
+
+fn kfd_node(pci: crate::hardware::PciAddress, render_minor: crate::hardware::Minor, id: u64) -> KfdNode {
+    KfdNode {
+        number: render_minor.0.into(),
+        pci,
+        device_id: 0x74a1,
+        render_minor,
+        unique_id: Some(id),
+        compute_units: 38,
     }
 }

@@ -6,24 +6,29 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use crate::{
-    hardware::{Core, CpuSet, Gpu, Hardware, PciAddress, Text, Vendor},
+    hardware::{Core, CpuSet, Gpu, Hardware, PciAddress, RocmIndex, Text, Vendor},
     scheduler::{DesiredNode, devices},
 };
 
-/// What one unit of `gpu` stands for: a GPU, or a MIG instance of the GPU at `pci`.
+/// What one unit of `gpu` stands for: a GPU, or a MIG instance or compute partition of the GPU at `pci`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     pub vendor: Vendor,
     pub pci: PciAddress,
     pub cpus: CpuSet,
-    /// What the vendor's runtime takes: a UUID, or else the index in PCI order among that vendor's GPUs.
+    /// A UUID, or else the index in PCI order among that vendor's GPUs, with `.2` for partition 2. The prolog finds
+    /// ROCm's names by itself, and gives this to the other runtimes.
     pub id: String,
 }
 
 impl Device {
     /// A UUID stays true when another GPU drops off the bus; an index in PCI order does not.
     pub fn has_uuid(&self) -> bool {
-        self.id.parse::<u32>().is_err()
+        self.id.parse::<u32>().is_err() && self.partition().is_none()
+    }
+
+    pub fn partition(&self) -> Option<u8> {
+        self.id.split_once('.').filter(|_| self.vendor == Vendor::Amd)?.1.parse().ok()
     }
 }
 
@@ -31,13 +36,14 @@ pub struct Offer {
     pub device: Device,
     pub model: String,
     pub memory_mib: Option<u64>,
+    pub rocm_index: Option<RocmIndex>,
 }
 
 /// A node's devices, and notes on those left out. `named` says that each needs an id of its own.
 pub fn offers(node: &DesiredNode, named: bool) -> (Vec<Offer>, Vec<String>) {
     let gpus = &node.hardware.gpus;
     let mut offered = devices::of(node);
-    offered.retain(|device| device.instance.is_none() || !named || uuid(device).is_some());
+    offered.retain(|device| device.gpu.mig.is_none() || !named || uuid(device).is_some());
     devices::split_cores(&mut offered, |cores, count, nth| {
         if cores < count { 0..cores } else { nth * cores / count..(nth + 1) * cores / count }
     });
@@ -48,17 +54,23 @@ pub fn offers(node: &DesiredNode, named: bool) -> (Vec<Offer>, Vec<String>) {
     });
     let offer = |it: &devices::Device| {
         let Gpu { vendor, pci, ref local_cpus, ref model, .. } = *it.gpu;
-        let index = || gpus[..it.gpu_index].iter().filter(|other| other.vendor == vendor).count().to_string();
+        let index = gpus[..it.gpu_index].iter().filter(|other| other.vendor == vendor).count();
+        let (slice, position) = match &it.part {
+            None => (String::new(), index.to_string()),
+            Some(part) if vendor == Vendor::Amd => {
+                (format!("{}_", part.profile.word()), format!("{index}.{}", part.name))
+            }
+            Some(part) => (format!("MIG_{}_", part.profile.word()), index.to_string()),
+        };
         let cpus = if it.cores.is_empty() { local_cpus.clone() } else { node.hardware.cpus_of(it.cores) };
-        let slice = it.instance.map(|instance| format!("MIG_{}_", instance.profile.word())).unwrap_or_default();
-        let device = Device { vendor, pci, cpus, id: uuid(it).unwrap_or_else(index) };
-        Offer { device, model: slice + &model.word(), memory_mib: it.memory_mib }
+        let device = Device { vendor, pci, cpus, id: uuid(it).unwrap_or(position) };
+        Offer { device, model: slice + &model.word(), memory_mib: it.memory_mib, rocm_index: it.rocm_index }
     };
     (offered.iter().map(offer).collect(), notes.collect())
 }
 
 fn uuid(device: &devices::Device) -> Option<String> {
-    let uuid = device.uuid.filter(|_| device.gpu.vendor == Vendor::Nvidia || device.instance.is_some())?.as_str();
+    let uuid = device.uuid.filter(|_| device.gpu.vendor == Vendor::Nvidia)?.as_str();
     (is_id(uuid) && (uuid.starts_with("GPU-") || uuid.starts_with("MIG-"))).then(|| uuid.to_owned())
 }
 

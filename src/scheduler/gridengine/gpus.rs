@@ -96,11 +96,15 @@ impl<'a> Target<'a> {
         {
             return current.to_owned();
         }
-        let id = |Device { id, cpus, .. }: &Device| match self.state.flavour {
-            Flavour::Uge => format!("{id}:{}", devices::topology_mask(&node.hardware, cpus)),
-            Flavour::Sge | Flavour::Ocs => id.clone(),
+        // No prolog of ours comes between the map and the runtime.
+        let id = |Offer { device: Device { id, cpus, .. }, rocm_index, .. }: &Offer| {
+            let id = rocm_index.map_or_else(|| id.clone(), |index| index.to_string());
+            match self.state.flavour {
+                Flavour::Uge => format!("{id}:{}", devices::topology_mask(&node.hardware, cpus)),
+                Flavour::Sge | Flavour::Ocs => id,
+            }
         };
-        format!("{}({})", offers.len(), offers.iter().map(|offer| id(&offer.device)).join(" "))
+        format!("{}({})", offers.len(), offers.iter().sorted_by_key(|offer| offer.rocm_index).map(id).join(" "))
     }
 
     /// The host's word for the model, if that is the site's own and says nothing false.
@@ -119,7 +123,7 @@ impl<'a> Target<'a> {
                 .host
                 .value(&complex.name)
                 .is_none_or(|word| !node.hardware.gpus.iter().all(|gpu| fits_model(word, gpu)));
-            let is_whole = node.hardware.gpus.iter().all(|gpu| gpu.mig.is_none());
+            let is_whole = node.hardware.gpus.iter().all(|gpu| !gpu.is_split());
             let of_like = scheme.and_then(|scheme| scheme.model.as_deref()).filter(|_| is_new && is_whole);
             let ours = offers.iter().map(|offer| offer.model.as_str()).all_equal_value().ok();
             let model = self.sites_model(node).or(of_like).or(ours).unwrap_or_else(|| {

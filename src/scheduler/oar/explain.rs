@@ -207,6 +207,6 @@ fn gpu(host: &Host, index: usize, all: &[Assignment]) -> Option<Change> {
     } else {
         "has only some threads of its cores".into()
     };
-    let number = unit.gpu.minor.filter(|_| unit.gpu.mig.is_none()).map(|minor| format!("{minor} ")).unwrap_or_default();
+    let number = unit.gpu.minor.filter(|_| !unit.gpu.is_split()).map(|minor| format!("{minor} ")).unwrap_or_default();
     Some(cells::change(host, Sign::Alter, &written, format!("GPU {number}({}) {mistake}; it gets {target}", unit.key)))
 }

@@ -85,7 +85,7 @@ fn label_of<'a>(row: &'a Row, uses_devices: bool, names: &Names, owners: &Owners
     row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none()))
 }
 
-/// Whether the rows in service have more gpu ids than the node has devices, counted as GPUs or as MIG instances.
+/// Whether the rows in service have more gpu ids than the node has devices, counted as GPUs or as their parts.
 pub fn has_surplus(node: &DesiredNode, rows: &[&Row], names: &Names, owners: &Owners) -> bool {
     let uses_devices = rows.iter().any(|row| device_of(row, names).is_some());
     let ids = rows.iter().filter(|row| row.is_live()).filter_map(|row| label_of(row, uses_devices, names, owners));
@@ -116,7 +116,7 @@ pub fn is_device_of(unit: &Unit, device: &str) -> bool {
     let as_minor = unit.gpu.minor.is_some_and(|minor| minor.to_string() == device);
     let as_path =
         unit.gpu.device.as_ref().is_some_and(|path| device.split([',', '+', ' ']).contains(&path.to_string().as_str()));
-    unit.device.as_deref() == Some(device) || (unit.gpu.mig.is_none() && (as_minor || as_path))
+    unit.device.as_deref() == Some(device) || (!unit.gpu.is_split() && (as_minor || as_path))
 }
 
 /// Why the cores that somebody tied to a GPU will not do, if they will not.
@@ -143,7 +143,7 @@ pub fn mistake(node: &DesiredNode, unit: &Unit, cores: &[CoreIndex]) -> Option<S
         .then(|| format!("has {} cores where the policy gives {}", cores.len(), unit.share.len()))
 }
 
-/// Whether a row belongs to the GPU at this address, or to one of its MIG instances.
+/// Whether a row belongs to the GPU at this address, or to one of its parts.
 pub fn is_row_of(row: &Row, pci: PciAddress, units: &[Unit], known: &[Known], names: &Names) -> bool {
     match row.get(names.gpu_pci.as_str()) {
         Some(key) => address_in(key) == Some(pci),
@@ -173,7 +173,7 @@ pub fn has_stale_devices(node: &DesiredNode, rows: &[&Row], names: &Names) -> bo
     })
 }
 
-/// Whether no row names one of the whole GPUs. Whether MIG instances are offered depends on the settings too.
+/// Whether no row names one of the whole GPUs or partitions. Whether MIG instances are offered depends on the settings too.
 pub fn has_missing_devices(units: &[Unit], rows: &[&Row], names: &Names) -> bool {
     let keys = rows.iter().filter(|row| !row.is_out()).filter_map(|row| row.get(names.gpu_pci.as_str()));
     let keys = keys.dedup().collect_vec();

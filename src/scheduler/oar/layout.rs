@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// What one `gpu` id stands for: a whole GPU or a MIG instance.
+/// What one `gpu` id stands for: a whole GPU, a MIG instance or a compute partition.
 #[derive(Debug)]
 pub struct Unit<'a> {
     pub gpu: &'a Gpu,
@@ -86,10 +86,11 @@ fn unit<'a>(node: &DesiredNode, offered: &Device<'a>, settings: &'a Settings) ->
         (DeviceForm::Minor, Vendor::Nvidia) => known(gpu.minor.map(|minor| minor.to_string()))?,
         // A number opens /dev/nvidiaN, so another vendor's GPU has one only where that can do no harm.
         (DeviceForm::Minor, _) => {
-            node.hardware.gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia).then(|| offered.gpu_index.to_string())
+            let number = offered.rocm_index.map_or(offered.gpu_index, |index| index.0.into());
+            node.hardware.gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia).then(|| number.to_string())
         }
     };
-    let model = [model(gpu, settings)].into_iter().chain(offered.instance.map(|it| plain(&it.profile))).join(" ");
+    let model = [model(gpu, settings)].into_iter().chain(offered.part.as_ref().map(|it| plain(it.profile))).join(" ");
     let descriptions = describe(Some((gpu, model, offered.memory_mib)), settings);
     Ok(Unit { gpu, key: offered.key(), device, share: offered.cores, descriptions })
 }

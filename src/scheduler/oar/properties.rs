@@ -74,7 +74,7 @@ impl Host<'_> {
                 && (self.ours || had_gpu || slot.row.is_none());
             return kept.or(self.habits.blank(column).filter(|_| takes_blank));
         };
-        let whole = unit.map(|unit| self.layout.units[unit].gpu).filter(|gpu| gpu.mig.is_none());
+        let whole = unit.map(|unit| self.layout.units[unit].gpu).filter(|gpu| !gpu.is_split());
         let whole = whole.filter(|_| names.gpu_model.get() == Some(column));
         let worded = whole.and_then(|_| self.habits.scheme(self.node)?.model.as_deref());
         let now = now.filter(|_| is_of_host || had_gpu || unit.is_none());

@@ -239,6 +239,9 @@ impl<'a> Dialect<'a> {
             _ => SiteTypes::default(),
         };
         let has_sites_type = types.give(&mut devices, autodetect.is_some())?;
+        if !self.site.is_some_and(|site| site.constrains_devices) {
+            devices::sort_as_rocm(&mut devices);
+        }
         devices::group_by_type(&mut devices);
         if autodetect.is_some() {
             return Ok((devices, has_sites_type));
@@ -267,9 +270,12 @@ impl<'a> Dialect<'a> {
         let written = existing.device_files();
         let has_types = !existing.gres.iter().map(|line| line.get("Type")).all_equal();
         let shape = existing.has_sites_type.then(|| self.shape(node, &existing.node).ok()).flatten();
-        // The order follows the types, which may have been written with or without the present aliases.
-        [self.settings, &Settings::default()].into_iter().all(|settings| {
+        // The order follows the types and the device cgroup, and may have been written under other settings.
+        itertools::iproduct!([self.settings, &Settings::default()], [false, true]).all(|(settings, as_rocm)| {
             let mut devices = devices::of(node, shape.as_ref().unwrap_or(&Shape::UNKNOWN), settings, self.version);
+            if as_rocm {
+                devices::sort_as_rocm(&mut devices);
+            }
             if has_types {
                 // Where the names are in doubt, ours group the devices as well as any.
                 let _ = SiteTypes::written(existing).give(&mut devices, false);

@@ -8,31 +8,32 @@ use itertools::Itertools;
 
 use super::{pairs::Pairs, settings::Settings, shape::Shape, version::Version};
 use crate::{
-    hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, Text, Vendor},
+    hardware::{CpuSet, DevicePath, Gpu, Hardware, Minor, RocmIndex, Text, Vendor},
     scheduler::{DesiredNode, devices},
 };
-pub use types::{SiteTypes, is_true_of, parts_of};
+pub use types::{PARTITION_MODES, SiteTypes, is_true_of, names_another_mode, parts_of};
 
 pub const MINORS_OUT_OF_ORDER: &str = "its minors are not in PCI order, and this Slurm tells a job the minor";
 const FIRST_RENDER_NODE: u16 = 128;
 
-/// What one job can be given: a GPU or a MIG instance.
+/// What one job can be given: a GPU, a MIG instance or a compute partition.
 #[derive(Clone, Debug)]
 pub struct Device<'a> {
     pub gpu: &'a Gpu,
-    /// A MIG instance's.
+    /// An instance's or a partition's.
     pub profile: Option<&'a Text>,
     pub kind: Option<String>,
     /// `gpu_types` gave it that type.
     has_alias: bool,
-    /// One for a GPU and three for an instance; none if they are not known.
+    /// Three for a MIG instance, else one; none if they are not known.
     pub files: Vec<String>,
     /// No driver has confirmed the files.
     pub assumed: bool,
     pub sockets: BTreeSet<usize>,
+    pub rocm_index: Option<RocmIndex>,
 }
 
-/// In PCI order, with instances in place of their parent.
+/// In PCI order, with parts in place of their GPU.
 pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version: Version) -> Vec<Device<'a>> {
     let hardware = &node.hardware;
     let name = |kind: String| {
@@ -43,28 +44,30 @@ pub fn of<'a>(node: &'a DesiredNode, shape: &Shape, settings: &Settings, version
     let others = || hardware.gpus.iter().filter(|gpu| gpu.vendor != Vendor::Nvidia);
     let mut guesses = others().all(|gpu| gpu.minor.is_none()).then_some(FIRST_RENDER_NODE..).into_iter().flatten();
     let mut by_locality = BTreeMap::new();
-    let device = |devices::Device { gpu, instance, files, .. }: devices::Device<'a>| {
+    let device = |devices::Device { gpu, part, files, rocm_index, .. }: devices::Device<'a>| {
         let sockets =
             by_locality.entry(&gpu.local_cpus).or_insert_with(|| shape.sockets_for(gpu, hardware, version)).clone();
         let model = type_of(gpu);
-        if let Some(instance) = instance {
+        if let Some(part) = part {
             let (kind, has_alias) =
-                name(format!("{}_{}", model.split('-').next().unwrap_or_default(), instance.profile.word()));
+                name(format!("{}_{}", model.split('-').next().unwrap_or_default(), part.profile.word()));
             return Device {
                 gpu,
-                profile: Some(&instance.profile),
+                profile: Some(part.profile),
                 kind,
                 has_alias,
                 files: files.iter().map(DevicePath::to_string).collect(),
                 assumed: false,
                 sockets,
+                rocm_index,
             };
         }
         let guess = (gpu.vendor != Vendor::Nvidia).then(|| guesses.next().map(Minor)).flatten();
         let files =
             gpu.minor.or(guess).iter().map(|&minor| DevicePath::of_gpu(gpu.vendor, minor).to_string()).collect();
         let (kind, has_alias) = name(model);
-        Device { gpu, profile: None, kind, has_alias, files, assumed: gpu.minor_assumed || guess.is_some(), sockets }
+        let assumed = gpu.minor_assumed || guess.is_some();
+        Device { gpu, profile: None, kind, has_alias, files, assumed, sockets, rocm_index }
     };
     devices::of(node).into_iter().map(device).collect()
 }
@@ -74,6 +77,18 @@ fn type_of(gpu: &Gpu) -> String {
     let model = gpu.model.word().to_lowercase();
     // In `Gres=`, a field that starts with a digit can be taken for the count.
     if model.starts_with(|c: char| c.is_ascii_digit()) { format!("{}_{model}", gpu.vendor) } else { model }
+}
+
+/// Whether all are AMD's, and KFD has told their order.
+fn have_rocm_indexes(devices: &[Device]) -> bool {
+    devices.iter().all(|device| device.rocm_index.is_some())
+}
+
+/// Without a device cgroup, the position in Slurm's list is what selects a job's GPU.
+pub fn sort_as_rocm(devices: &mut [Device]) {
+    if have_rocm_indexes(devices) {
+        devices.sort_by_key(|device| device.rocm_index);
+    }
 }
 
 /// Puts the devices in Slurm's order, which keeps each type together.
@@ -94,6 +109,10 @@ pub fn misnumbering(devices: &[Device], hardware: &Hardware, version: Version) -
         Some(format!("its GPU list has a gap at {file}"))
     } else if !devices.iter().map(|device| device.gpu.vendor).all_equal() {
         Some("it has GPUs of several vendors, which each number theirs from 0".into())
+    } else if have_rocm_indexes(devices) {
+        let (device, position) = devices.iter().zip(0..).find(|(it, at)| it.rocm_index != Some(RocmIndex(*at)))?;
+        let (file, index) = (device.files.concat(), device.rocm_index?);
+        Some(format!("{file} is number {position} in Slurm's list of its GPUs, and number {index} to ROCm"))
     } else if devices.iter().zip(&hardware.gpus).any(|(device, gpu)| device.gpu.pci != gpu.pci) {
         Some("Slurm's list of its GPUs is not in PCI order".into())
     } else if version < Version::INDEX_IN_LIST && !nvidia.iter().map(|device| device.gpu.minor).is_sorted() {

@@ -2,8 +2,11 @@
 
 use serde_json::json;
 
-use super::rig::{Cell, Got, two_gpus};
-use crate::common::wait_until;
+use super::rig::{Cell, Got, TWO_GPUS, two_gpus};
+use crate::common::{
+    kfd::{self, AmdGpu},
+    wait_until,
+};
 
 const CLAIMS: &str = "/run/hwmuster-gridengine/n1";
 
@@ -100,6 +103,44 @@ pub fn a_faulty_gpu_is_held_back_and_mig_is_offered(release: &str) {
     cell.delete(&[first, second]);
     let all = cell.submit("-l gpu=3");
     assert_eq!(cell.got(all).gpus, "GPU-n1-0,MIG-1,MIG-2");
+}
+
+pub fn amd_gpus_and_partitions_are_named_as_rocm_counts_them(release: &str) {
+    let cell = Cell::real(release, "n1");
+    let site = cell.site("hooks = true");
+    // The prolog reads the lab's own /sys and /dev.
+    cell.host.ok("mount -t tmpfs tmpfs /sys/class; mkdir /dev/dri; touch /dev/dri/renderD{128..143}");
+    cell.host.ok("ln -s /scratch/n1/sys/class/kfd /sys/class/kfd");
+    let boot = |gpus: &[AmdGpu]| kfd::install(&cell.host, "n1", TWO_GPUS, gpus);
+    let filled = |count: usize| {
+        let jobs: Vec<_> = (0..count).map(|_| cell.submit("-l gpu=1")).collect();
+        let mut all: Vec<_> = jobs.iter().map(|&job| cell.got(job)).collect();
+        cell.delete(&jobs);
+        all.sort();
+        all
+    };
+    let [first, second] = kfd::addresses(&cell.host, TWO_GPUS).map(AmdGpu::at);
+    let nameless = AmdGpu { unique_id: 0, ..first.clone() };
+    // The host is defined from a report without KFD, as an older agent's is, and needs no change for it.
+    let options = boot(&[second.clone(), nameless.clone()]);
+    cell.host.ok("mv n1/sys/class aside");
+    site.agent(&options).exits(0);
+    site.wait_synced(&["n1"]);
+    site.admin("apply").exits(0);
+    cell.host.ok("mv aside n1/sys/class");
+    let fences = site.log().matches("n1: fenced").count();
+    site.agent(&options).exits(0);
+    site.wait_synced(&["n1"]);
+    assert_eq!(filled(2), [got("1", "0"), got(&second.uuid(), "1")]);
+    assert_eq!(site.log().matches("n1: fenced").count(), fences);
+
+    site.agent(&boot(&[nameless, second.clone().divided(2)])).exits(0);
+    wait_until("the partitions are offered", || cell.values("n1")["gpu"] == "3");
+    site.wait_synced(&["n1"]);
+    cell.host.ok("qconf -mattr exechost complex_values slots=3 n1; qconf -mattr queue slots 3 all.q");
+    // Another boot has another order, which no agent has reported yet.
+    boot(&[second.divided(2), AmdGpu { unique_id: 0, ..first }]);
+    assert_eq!(filled(3), [got("0", "1"), got("1", "1"), got("2", "0")]);
 }
 
 pub fn a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were(release: &str) {

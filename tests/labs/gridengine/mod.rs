@@ -12,6 +12,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         placement::wide_jobs_get_whole_nodes,
         hooks::jobs_get_their_own_gpus_and_cores,
         hooks::a_faulty_gpu_is_held_back_and_mig_is_offered,
+        hooks::amd_gpus_and_partitions_are_named_as_rocm_counts_them,
         hooks::a_sites_own_prolog_stays_and_the_starter_keeps_jobs_as_they_were,
         writing::what_is_the_administrators_survives,
         writing::bad_names_and_a_frozen_qmaster_block_nothing_else,

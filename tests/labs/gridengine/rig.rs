@@ -10,7 +10,7 @@ use crate::common::{host::Host, site::Site, wait_until};
 pub const TWO_GPUS: &str = "2-cores-2-gpus.xml";
 
 /// Records what it got in `got.JOB`, and stays. A simulated job too lasts as many seconds as its argument says.
-const JOB: &str = r#"echo "${CUDA_VISIBLE_DEVICES-unset} $(grep Cpus_allowed_list /proc/self/status | cut -f2)" >got.$JOB_ID
+const JOB: &str = r#"echo "${CUDA_VISIBLE_DEVICES-${ROCR_VISIBLE_DEVICES-unset}} $(grep Cpus_allowed_list /proc/self/status | cut -f2)" >got.$JOB_ID
 exec sleep "$1"
 "#;
 
@@ -21,7 +21,7 @@ pub struct Cell {
 /// What a real job found when it started.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Got {
-    /// `CUDA_VISIBLE_DEVICES`, or `unset`.
+    /// `CUDA_VISIBLE_DEVICES`, or else `ROCR_VISIBLE_DEVICES`, or `unset`.
     pub gpus: String,
     pub cpus: String,
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::rig::{Oar, cpuset, distinct, job_id};
 use crate::common::{
-    cpus, data,
+    cpus, data, kfd,
     nvml::{Gpu, Nvml, Scenario},
     site::Site,
     wait_until,
@@ -247,6 +247,35 @@ pub fn a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent(relea
     site.wait_synced(&["n1"]);
     let granted = oar.granted(oar.submit("-p \"gpu_model LIKE '% 7g.40gb'\" -l /gpu=1"));
     assert_eq!(cpuset(&granted), cpus("0-7,16-23"));
+}
+
+pub fn amd_partitions_replace_their_gpu(release: &str) {
+    const TOPOLOGY: &str = "32-threads-4-gpus.xml";
+    let oar = Oar::start(release);
+    let site = oar.site();
+    let [a, b, c, d] = kfd::addresses(&oar.host, TOPOLOGY).map(kfd::AmdGpu::at);
+    let report = |first: kfd::AmdGpu| {
+        let options = kfd::install(&oar.host, "n1", TOPOLOGY, &[d.clone(), c.clone(), first, b.clone()]);
+        site.agent(&options).exits(0);
+        site.wait_synced(&["n1"]);
+    };
+    // What jobs get that take all the GPUs for which this holds, one each.
+    let given = |condition: &str, count: usize| {
+        let jobs = (0..count).map(|_| oar.submit(&format!("-p \"{condition}\" -l /gpu=1"))).collect_vec();
+        let granted = jobs.iter().map(|&job| oar.granted(job)).collect_vec();
+        jobs.into_iter().for_each(|job| oar.cancel(job));
+        granted.iter().map(|rows| (distinct(rows, "gpudevice").iter().join(" "), cpuset(rows))).sorted().collect_vec()
+    };
+    report(a.clone());
+    assert_eq!(given("gpudevice = '0'", 1), [("0".into(), cpus("12-15,28-31"))]);
+
+    report(a.divided(2));
+    let halves = |names: [&str; 2]| [(names[0].into(), cpus("0-1,16-17")), (names[1].into(), cpus("2-3,18-19"))];
+    assert_eq!(given("gpu_model LIKE '% dpx_nps1'", 2), halves(["2", "3"]));
+    oar.host.ok("sed -i 's/^gpudevice_form = .*/gpudevice_form = \"path\"/' site/collector.toml");
+    site.admin("apply").exits(0);
+    site.wait_synced(&["n1"]);
+    assert_eq!(given("gpu_model LIKE '% dpx_nps1'", 2), halves(["/dev/dri/renderD130", "/dev/dri/renderD131"]));
 }
 
 pub fn a_large_write_can_be_suspended_between_its_batches(release: &str) {

@@ -16,6 +16,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         take_over::a_site_with_gpu_yes_keeps_its_scheme,
         define::uneven_gpus_threads_and_a_second_push,
         define::a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent,
+        define::amd_partitions_replace_their_gpu,
         define::a_real_job_is_confined_to_its_cpuset,
         define::a_large_write_can_be_suspended_between_its_batches,
         define::audit_mode_and_plan_write_nothing,

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::rig::{GPU_NODE, GRES_FILE, NODES_FILE, RESTARTS, Slurm, lab};
-use crate::common::wait_until;
+use crate::common::{
+    kfd::{self, AmdGpu},
+    wait_until,
+};
 
 /// Judged by the device files that a job can open under `ConstrainDevices=yes`.
 pub fn renumbering_gaps_and_mig(release: &str) {
@@ -72,6 +75,28 @@ pub fn renumbering_gaps_and_mig(release: &str) {
         offered(2, "last.\nNodeName=n1 Name=gpu Type=tesla_m2090 File=/dev/nvidia[0-1]"),
         ["nvidia0 on 1", "nvidia1 on 1"]
     );
+}
+
+/// Without a device cgroup, a job has only the number that it is told.
+pub fn amd_jobs_are_told_rocms_index(release: &str) {
+    let host = lab(release, &[]);
+    let slurm = Slurm::start(&host);
+    host.ok(&format!("cp {GPU_NODE} /etc/slurm-lab/n1.xml"));
+    // Fills the node, and gives the socket of the job that is told each index.
+    let sockets = |gpus: &[AmdGpu], count: usize, kind: &str| {
+        slurm.site.agent(&kfd::install(&host, "n1", GPU_NODE, gpus)).exits(0);
+        wait_until("Slurm has the GPUs", || slurm.node("n1", "Gres").starts_with(&format!("gpu:{kind}:{count}")));
+        slurm.wait_for_state("n1", "IDLE");
+        let jobs: Vec<_> = (0..count).map(|_| slurm.submit_gpu_job("n1")).collect();
+        let given: BTreeSet<_> = jobs.iter().map(|&job| slurm.given(job)).map(|it| (it.gpus, it.cpus)).collect();
+        jobs.into_iter().for_each(|job| slurm.cancel(job));
+        assert!(given.iter().map(|(gpus, _)| gpus.clone()).eq((0..count as u32).map(|n| [n].into())), "{given:?}");
+        Vec::from_iter(given.iter().map(|(_, cpus)| cpus.first().unwrap() / 16))
+    };
+    let [a, b, c, d] = kfd::addresses(&host, GPU_NODE).map(AmdGpu::at);
+    assert_eq!(sockets(&[d.clone(), a.clone(), c.clone(), b.clone()], 4, "amd_instinct_mi300x"), [1, 0, 1, 0]);
+    let halves = [c, d, b, a].map(|gpu| gpu.divided(2));
+    assert_eq!(sockets(&halves, 8, "amd_instinct_mi300x_dpx_nps1"), [1, 1, 1, 1, 0, 0, 0, 0]);
 }
 
 /// Also: the cores that are kept for GPUs and those that are reserved for the system fit together.

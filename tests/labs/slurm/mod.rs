@@ -76,8 +76,12 @@ pub fn trials() -> Vec<Trial> {
     };
     let has_cgroup_v1 = Path::new("/sys/fs/cgroup/devices/devices.list").exists();
     only_if(true, plain)
-        .chain(crate::trials("slurm", &["trixie"], cases![devices::autodetect_agrees_with_our_node_line]))
         .chain(crate::trials("slurm", &["bookworm"], cases![events::an_xid_keeps_jobs_off_until_its_release]))
+        .chain(crate::trials(
+            "slurm",
+            &["trixie"],
+            cases![devices::autodetect_agrees_with_our_node_line, devices::amd_jobs_are_told_rocms_index],
+        ))
         .chain(only_if(has_cgroup_v1, confined))
         .chain(only_if(env::var_os("HWMUSTER_MACHINES").is_some(), cases![machines::every_real_machine]))
         .collect()

@@ -38,7 +38,7 @@ pub struct Slurm<'a> {
 pub struct Given {
     /// In Slurm's numbering: core x threads + thread.
     pub cpus: BTreeSet<u32>,
-    /// `CUDA_VISIBLE_DEVICES`
+    /// `CUDA_VISIBLE_DEVICES`, or else `ROCR_VISIBLE_DEVICES`.
     pub gpus: BTreeSet<u32>,
     /// The GPU device files that it may open: all of them, unless the lab has `LAB_CONFINE`.
     pub devices: Vec<String>,
@@ -169,7 +169,7 @@ impl<'a> Slurm<'a> {
         // No driver is behind the files: opening fails with "No such device" if it is allowed at all.
         let script = "for f in /dev/nvidia[0-9]* /dev/nvidia-caps/*; do \
                       cat $f 2>&1 | grep -q 'No such device' && echo $f; done; \
-                      echo gpus=$CUDA_VISIBLE_DEVICES; exec sleep 3600";
+                      echo gpus=${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}; exec sleep 3600";
         let script = shlex::try_quote(script).unwrap();
         let submit = format!("sbatch --parsable --no-requeue -o job-%j.out {options} --wrap {script}");
         self.host.run_as_user(&submit).exits(0).stdout.trim().parse().unwrap()

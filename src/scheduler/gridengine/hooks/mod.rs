@@ -1,13 +1,14 @@
 //! The prolog, starter and epilog, which give each job its own GPUs where Grid Engine only counts them.
 //!
 //! The prolog and the epilog run as root in the job owner's environment and working directory. They use neither:
-//! all they know comes from the job's shepherd and from the qmaster.
+//! all they know comes from the job's shepherd, the qmaster and the kernel.
 
 mod claims;
+mod rocm;
 mod shepherd;
 mod starter;
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
@@ -22,6 +23,7 @@ use super::{
 };
 use crate::{
     hardware::{CpuSet, PciAddress, Vendor},
+    probe::{Access, Kfd},
     scheduler::FenceKind,
     service::{host_name, set_affinity},
 };
@@ -59,11 +61,23 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// What the qmaster knows about this host's GPUs and one job.
+/// What is known about this host's GPUs and one job.
 struct Facts {
     devices: Vec<Device>,
     faulty: BTreeSet<PciAddress>,
     wanted: usize,
+    kfd: Option<Kfd>,
+}
+
+impl Facts {
+    /// What selects the device in its vendor's variable. Empty if the runtime does not have it.
+    fn names(&self, device: &Device) -> Vec<String> {
+        match &self.kfd {
+            Some(kfd) if device.vendor == Vendor::Amd => rocm::names(kfd, device, &self.devices),
+            _ if device.partition().is_some() => Vec::new(),
+            _ => vec![device.id.clone()],
+        }
+    }
 }
 
 /// Claims the job's GPUs, and gives a warning for its owner if there is one.
@@ -79,7 +93,7 @@ pub fn prolog() -> Result<Option<String>, Refusal> {
         shepherd: shepherd.process,
         ids: mine.iter().map(|device| device.id.clone()).collect(),
         cpus: CpuSet::union_of(mine.iter().map(|device| &device.cpus)),
-        environment: environment(&facts.devices, &mine),
+        environment: environment(&facts, &mine),
     };
     claims.put(shepherd.job, &claim).map_err(Refusal::BadHost)?;
     drop(claims);
@@ -118,7 +132,8 @@ fn ask(client: &Client, job: JobId) -> Result<Option<Facts>, Refusal> {
     let (complex, consumable) = request.with_context(|| damaged(REQUEST)).map_err(Refusal::BadHost)?;
     let instances = read_instances(client, &["-r", "-q", &format!("*@{host}")]).map_err(unanswered)?;
     let wanted = granted(instances.iter().map(|(_, instance)| instance), job, complex, consumable)?;
-    Ok(Some(Facts { faulty: faulty(&values, &devices), devices, wanted }))
+    let kfd = rocm::visible(Kfd::read(Path::new("/")), Access::to);
+    Ok(Some(Facts { faulty: faulty(&values, &devices), devices, wanted, kfd }))
 }
 
 /// A job in a reservation gets past a fence. If the host is fenced for a fault and no GPU is named, any may be bad.
@@ -151,22 +166,22 @@ fn granted<'a>(
 
 /// The free devices that lie closest together in PCI order, as those are the likeliest to share a socket.
 fn choose<'a>(facts: &'a Facts, taken: &BTreeSet<String>) -> Result<Vec<&'a Device>> {
-    let Facts { devices, faulty, wanted } = facts;
+    let Facts { devices, faulty, wanted, .. } = facts;
     if *wanted == 0 {
         return Ok(Vec::new());
     }
     let free = devices.iter().positions(|device| !faulty.contains(&device.pci) && !taken.contains(&device.id));
-    let free = free.collect_vec();
+    let free = free.filter(|&at| !facts.names(&devices[at]).is_empty()).collect_vec();
     let closest = free.windows(*wanted).min_by_key(|run| run[wanted - 1] - run[0]);
     let closest = closest.with_context(|| format!("healthy GPUs free here: {}; needed: {wanted}", free.len()))?;
     Ok(closest.iter().map(|&at| &devices[at]).collect())
 }
 
 /// Each vendor's variable is set even if it is empty, so that a job sees no GPU that it did not ask for.
-fn environment(all: &[Device], mine: &[&Device]) -> Vec<(String, String)> {
+fn environment(facts: &Facts, mine: &[&Device]) -> Vec<(String, String)> {
     let mut variables = Vec::new();
-    for vendor in all.iter().map(|device| device.vendor).unique() {
-        let ids = mine.iter().filter(|device| device.vendor == vendor).map(|device| &device.id).join(",");
+    for vendor in facts.devices.iter().map(|device| device.vendor).unique() {
+        let ids = mine.iter().filter(|device| device.vendor == vendor).flat_map(|device| facts.names(device)).join(",");
         match vendor {
             Vendor::Nvidia => {
                 variables.extend([("CUDA_VISIBLE_DEVICES", ids), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into())])
@@ -198,7 +213,12 @@ mod tests {
 
     fn facts(wanted: usize, faulty: &str) -> Facts {
         let list = (0..5).map(|n| format!("nvidia/0000:0{n}:00.0/{n}/GPU-{n}")).join("_");
-        Facts { devices: devices::read_list(&list).unwrap(), faulty: devices::read_addresses(faulty), wanted }
+        Facts {
+            devices: devices::read_list(&list).unwrap(),
+            faulty: devices::read_addresses(faulty),
+            wanted,
+            kfd: None,
+        }
     }
 
     #[test]
@@ -210,6 +230,17 @@ mod tests {
         assert_eq!(ids(facts(2, "0000:02:00.0")).unwrap(), "GPU-3,GPU-4");
         assert_eq!(ids(facts(0, "")).unwrap(), "");
         assert_eq!(ids(facts(4, "0000:00:00.0")).unwrap_err().to_string(), "healthy GPUs free here: 3; needed: 4");
+    }
+
+    #[test]
+    fn no_job_gets_an_amd_device_that_rocm_lacks() {
+        let free = |kfd| {
+            let devices = devices::read_list("amd/03:00.0/0/0.0_amd/63:00.0/1/1").unwrap();
+            let facts = Facts { devices, kfd, ..facts(1, "") };
+            Some(environment(&facts, &choose(&facts, &BTreeSet::new()).ok()?))
+        };
+        assert_eq!(free(None), Some(vec![("ROCR_VISIBLE_DEVICES".into(), "1".into())]));
+        assert_eq!(free(Some(Kfd { nodes: Vec::new(), hidden: 2 })), None);
     }
 
     #[test]

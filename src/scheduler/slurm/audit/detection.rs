@@ -47,7 +47,7 @@ impl<'a> Judge<'a> {
                 .add(at_gres.says(Verdict::Unchecked, "the report does not tell of the devices that this detects"));
         };
         let mut found = probed.of_vendor(vendor).collect_vec();
-        if detector != Detector::Nvml && found.iter().any(|&it| probed.devices[it].profile.is_some()) {
+        if detector != Detector::Nvml && found.iter().any(|&it| probed.devices[it].gpu.mig.is_some()) {
             let finding =
                 at_gres.wrong(Effect::OtherHardware, "it finds the GPUs that are in MIG mode, and not their instances");
             return self.mistake(finding, self.other_detector(setting));

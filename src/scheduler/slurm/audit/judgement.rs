@@ -88,7 +88,7 @@ fn cure_one(judge: &Judge) -> Result<Option<Lines>, String> {
     let (given, depths) = match &judge.cure {
         Cure::Lines(right) => (Some(Ok(right.clone())), &[][..]),
         Cure::Relist => (None, &[Depth::InPlace, Depth::WithoutDetection][..]),
-        Cure::Reorder => (None, &[Depth::InPciOrder, Depth::WithoutDetection][..]),
+        Cure::Reorder => (None, &[Depth::InRuntimeOrder, Depth::WithoutDetection][..]),
         Cure::None => (None, &[][..]),
     };
     let mut tries = given.into_iter().chain(depths.iter().map(|&depth| relist(judge, depth)));

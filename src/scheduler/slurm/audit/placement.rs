@@ -158,7 +158,7 @@ impl Judge<'_> {
         (0..entries.len()).map(|entry| owners.iter().position(|&owner| owner == Some(entry))).collect()
     }
 
-    /// Without a device cgroup, a job is only told a number, and the driver counts its GPUs in PCI order.
+    /// Without a device cgroup, a job is only told a number, which its runtime looks up in an order of its own.
     fn by_position(&self, probed: &Probed, entries: &[Entry]) -> Vec<Option<usize>> {
         let device = |(position, entry): (usize, &Entry)| {
             let vendor = match entry.identity {
@@ -166,7 +166,7 @@ impl Judge<'_> {
                 _ => probed.devices[entry.device()?].gpu.vendor,
             };
             let minor = || entry.files.first()?.strip_prefix("/dev/nvidia")?.parse().ok();
-            probed.of_vendor(vendor).nth(if self.version >= Version::INDEX_IN_LIST { position } else { minor()? })
+            probed.numbered(vendor, if self.version >= Version::INDEX_IN_LIST { position } else { minor()? })
         };
         entries.iter().enumerate().map(device).collect()
     }
@@ -183,7 +183,7 @@ impl Judge<'_> {
         let used = self.by_position(probed, entries);
         let stray = used.iter().position(|device| device.is_none_or(|device| !listed.contains(&device)));
         let (finding, cure) = if let Some(at) =
-            listed.iter().position(|&device| probed.devices[device].profile.is_some())
+            listed.iter().position(|&device| probed.devices[device].gpu.mig.is_some())
         {
             needs_cgroup(&entries[at], "it has MIG instances, whose UUIDs Slurm cannot tell a job".into())
         } else if !vendors().all_equal() {
@@ -203,10 +203,12 @@ impl Judge<'_> {
                 let finding = Finding { text: MINORS_OUT_OF_ORDER.into(), ..mistake };
                 return self.mistake(finding.then(format!("Set {CONSTRAIN_DEVICES}")), Cure::None);
             }
-            let text =
-                "Slurm's list of the GPUs is not in PCI order, so the number that a job is told is another GPU's";
+            let order = if probed.devices[listed[0]].rocm_index.is_some() { "ROCm's" } else { "PCI" };
+            let text = format!(
+                "Slurm's list of the GPUs is not in {order} order, so the number that a job is told is another GPU's"
+            );
             let next_step = format!("List them in that order, or set {CONSTRAIN_DEVICES}");
-            (Finding { text: text.into(), ..mistake }.then(next_step), Cure::Reorder)
+            (Finding { text, ..mistake }.then(next_step), Cure::Reorder)
         };
         self.mistake(finding, cure);
     }

@@ -85,11 +85,21 @@ impl<'a> Probed<'a> {
         (0..self.devices.len()).filter(move |&index| self.devices[index].gpu.vendor == vendor)
     }
 
-    /// One GPU can show as several devices, and the report has only the first.
+    /// One GPU can show as several devices, and a report that is not from KFD has only the first.
     pub fn may_have_partitions(&self, vendor: Vendor) -> bool {
         let is_whole = |model: &str| ["MI25", "MI5", "MI6", "MI1", "MI2", "Radeon"].iter().any(|it| model.contains(it));
-        let may = |index: usize| vendor != Vendor::Amd || !is_whole(self.devices[index].gpu.model.as_str());
-        vendor != Vendor::Nvidia && self.of_vendor(vendor).any(may)
+        let may = |it: &Device| vendor != Vendor::Amd || !(it.rocm_index.is_some() || is_whole(it.gpu.model.as_str()));
+        vendor != Vendor::Nvidia && self.of_vendor(vendor).any(|index| may(&self.devices[index]))
+    }
+
+    /// The device that the vendor's runtime gives for this number. All but ROCm count in PCI order.
+    pub fn numbered(&self, vendor: Vendor, number: usize) -> Option<usize> {
+        let index = |device: usize| self.devices[device].rocm_index.map(|index| usize::from(index.0));
+        if self.of_vendor(vendor).all(|device| index(device).is_some()) {
+            self.of_vendor(vendor).find(|&device| index(device) == Some(number))
+        } else {
+            self.of_vendor(vendor).nth(number)
+        }
     }
 
     pub fn identify(&self, files: &[String]) -> Identity {

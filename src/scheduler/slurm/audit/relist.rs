@@ -33,7 +33,7 @@ const NEEDS_MINORS: &str = "the report does not tell which device file is which 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     InPlace,
-    InPciOrder,
+    InRuntimeOrder,
     /// Where detection gives what the controller refuses, only explicit lines help.
     WithoutDetection,
 }
@@ -74,8 +74,8 @@ pub fn relist<'a>(judge: &'a Judge<'a>, depth: Depth) -> Result<Lines, String> {
     }
     items.sort_by_key(|item| (item.line.is_none(), item.line));
     relister.check_certain(&items)?;
-    if depth == Depth::InPciOrder {
-        items.sort_by_key(|item| item.device);
+    if depth == Depth::InRuntimeOrder {
+        items.sort_by_key(|item| item.device.map(|device| (probed.devices[device].rocm_index, device)));
     }
     Ok(relister.lines(&items, depth))
 }
@@ -273,7 +273,7 @@ impl<'a> Relister<'a> {
         };
         let runs = items.chunk_by(joins).filter(|run| run[0].line.is_some() || !run[0].files.is_empty()).collect_vec();
         let mut places = runs.iter().map(|run| run[0].line).collect_vec();
-        if depth == Depth::InPciOrder {
+        if depth == Depth::InRuntimeOrder {
             places.sort_by_key(|line| (line.is_none(), *line));
         }
         let at =

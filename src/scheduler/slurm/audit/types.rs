@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::scheduler::slurm::devices::{Device, is_true_of, parts_of};
+use crate::scheduler::slurm::devices::{Device, PARTITION_MODES, is_true_of, names_another_mode, parts_of};
 
 /// How the names of models begin, before their number: `a100`, `mi250x`, `rtx3090`.
 const SERIES: [&str; 17] =
@@ -32,7 +32,7 @@ pub fn truth<'a>(
             && is_true_of(kind, other)
             && (!is_true || (their_kind != Some(kind) && names_other()))
     };
-    if others.into_iter().any(is_theirs) {
+    if names_another_mode(&parts, device) || others.into_iter().any(is_theirs) {
         return Truth::False;
     }
     let is_size = |part: &String| {
@@ -70,7 +70,7 @@ fn is_model(part: &str) -> bool {
     }
 }
 
-/// `a100_1g.5gb`, `3g`
+/// `a100_1g.5gb`, `3g`, `mi300x_cpx`
 pub fn is_profile(kind: &str) -> bool {
     let slices = |part: &String| {
         part.as_bytes().windows(2).enumerate().any(|(at, pair)| {
@@ -81,5 +81,5 @@ pub fn is_profile(kind: &str) -> bool {
                 && part.as_bytes().get(at + 2) != Some(&b'b')
         })
     };
-    parts_of(kind).iter().any(|part| slices(part) || part == "mig")
+    parts_of(kind).iter().any(|part| slices(part) || part == "mig" || PARTITION_MODES.contains(&part.as_str()))
 }

@@ -20,6 +20,9 @@ use crate::{
 /// Before one digit, these tell where a GPU is and not what: `a100_s0`.
 const PLACES: [&str; 7] = ["", "s", "sock", "socket", "numa", "cpu", "gpu"];
 
+/// AMD's ways to divide a GPU's compute units. `spx` leaves it whole.
+pub const PARTITION_MODES: [&str; 4] = ["dpx", "tpx", "qpx", "cpx"];
+
 /// Positions in a node's list of devices.
 type Choice = BTreeSet<usize>;
 
@@ -124,6 +127,9 @@ pub fn is_true_of(word: &str, device: &Device) -> bool {
     let size = |part: &String, unit| part.strip_suffix(unit).is_some_and(|it| it.parse::<u32>().is_ok());
     let mut parts = parts_of(word);
     parts.retain(|part| !is_place(part));
+    if names_another_mode(&parts, device) {
+        return false;
+    }
     let Some(profile) = device.profile.map(|profile| parts_of(profile.as_str())) else {
         let has_profile = parts.iter().tuple_windows().any(|(a, b)| size(a, "g") && size(b, "gb"));
         return !has_profile && fits_model(&parts.join("_"), device.gpu);
@@ -132,6 +138,13 @@ pub fn is_true_of(word: &str, device: &Device) -> bool {
         parts.into_iter().partition(|part| profile.contains(part) || *part == profile.concat());
     let has_other_size = own.concat() != profile.concat() && rest.iter().any(|it| size(it, "g") || size(it, "gb"));
     !has_other_size && fits_model(&rest.join("_"), device.gpu)
+}
+
+/// `mi300x_cpx`, of a GPU that KFD shows whole or divided otherwise.
+pub fn names_another_mode(parts: &[String], device: &Device) -> bool {
+    let is_mode = |part: &str| part == "spx" || PARTITION_MODES.contains(&part);
+    let own = device.profile.map_or("spx", |profile| profile.as_str().split('_').next().unwrap_or_default());
+    device.rocm_index.is_some() && is_mode(own) && parts.iter().any(|part| is_mode(part) && part != own)
 }
 
 pub fn parts_of(name: &str) -> Vec<String> {

@@ -235,3 +235,25 @@ proptest! {
         prop_assert!(!plan.contains("problem"), "{}", plan);
     }
 }
+
+#[test]
+fn rocms_order_changes_a_definition_only_where_a_job_would_get_another_gpu() {
+    let amd = |indexes: Option<[u16; 4]>| {
+        [node_with("n1", &[2, 2], |hardware| {
+            for (at, gpu) in hardware.gpus.iter_mut().enumerate() {
+                (gpu.vendor, gpu.minor, gpu.device) = (Vendor::Amd, Some(Minor([130, 131, 128, 129][at])), None);
+                gpu.rocm_index = indexes.map(|indexes| crate::hardware::RocmIndex(indexes[at]));
+            }
+        })]
+    };
+    let after_upgrade = |folder: Folder, indexes| {
+        folder.write("24.11", "", &amd(None)).unwrap();
+        folder.plan("24.11", &amd(Some(indexes)))
+    };
+    assert_eq!(after_upgrade(Folder::confined(), [2, 3, 0, 1]), "");
+    assert_eq!(after_upgrade(Folder::ready(""), [0, 1, 2, 3]), "");
+    assert!(after_upgrade(Folder::ready(""), [2, 3, 0, 1]).contains("(when idle)"));
+    // Integrated graphics come first.
+    let refusal = "/dev/dri/renderD128 is number 0 in Slurm's list of its GPUs, and number 1 to ROCm";
+    assert!(after_upgrade(Folder::ready(""), [3, 4, 1, 2]).contains(refusal));
+}
