@@ -3,6 +3,7 @@
 mod agentless;
 mod audit;
 mod bind;
+mod capture;
 mod certificate;
 mod daemons;
 mod doctor;

@@ -5,6 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 
 use super::{
+    capture::CaptureOptions,
     format::{Format, FormatOptions},
     print, print_json,
     probe_options::{PolicyOptions, ProbeOptions},
@@ -20,7 +21,7 @@ use crate::{
     },
     picture::{self, Subject},
     policy::Policy,
-    probe::{Prober, Purpose},
+    probe::{Choices, Purpose},
     scheduler::{DesiredNode, Settings},
 };
 
@@ -38,6 +39,8 @@ pub struct Probe {
     #[command(flatten)]
     source: ProbeOptions,
     #[command(flatten)]
+    captures: CaptureOptions,
+    #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
     output: FormatOptions,
@@ -53,7 +56,12 @@ impl Probe {
         let policy = Policy::from(self.policy);
         let expected = self.expect.as_deref().map(saved::one_report).transpose()?;
         let purpose = if self.quick { Purpose::Description } else { Purpose::Inspection };
-        let mut report = Prober::new(self.source.into()).with_purpose(purpose).probe()?;
+        let Policy { cores_per_gpu, reserved_cores, spread_far_cores, .. } = policy;
+        let findings = self.finding.into_iter().collect();
+        let given = Choices { cores_per_gpu, reserved_cores, spread_far_cores, findings };
+        let (mut report, choices) = self.captures.report(self.source.into(), purpose, given)?;
+        let Choices { cores_per_gpu, reserved_cores, spread_far_cores, findings } = choices;
+        let policy = Policy { cores_per_gpu, reserved_cores, spread_far_cores, ..policy };
         affinity::preview(&mut report, &policy);
         if let Some(expected) = expected {
             links::judge(&mut report, Baseline::PastAndLike(&expected.hardware));
@@ -62,8 +70,7 @@ impl Probe {
                 report.findings.push(Finding::new(Severity::Fault, "not-as-expected", message));
             }
         }
-        Ratings { health_checks: Action::Fence, by_code: self.finding.into_iter().collect() }
-            .rate(&mut report.findings);
+        Ratings { health_checks: Action::Fence, by_code: findings }.rate(&mut report.findings);
         match self.output.format {
             Format::Text => print(&tree::render(&report))?,
             Format::Json => print_json(&report)?,

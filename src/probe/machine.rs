@@ -100,9 +100,12 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// What firmware writes where it has nothing to say.
+    pub const PLACEHOLDERS: [&str; 3] = ["0", "N/A", "Unknown"];
+
     /// Fills in those that the GPU lacks.
     pub fn put_on(&self, gpu: &mut Gpu) {
-        let is_meant = |text: &&Text| !["0", "N/A", "Unknown"].contains(&text.as_str());
+        let is_meant = |text: &&Text| !Self::PLACEHOLDERS.contains(&text.as_str());
         for (label, own) in [
             (&mut gpu.serial, &self.serial),
             (&mut gpu.part_number, &self.part_number),

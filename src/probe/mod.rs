@@ -1,6 +1,8 @@
 //! Measures a machine. Child processes gather the facts, and [`join`] makes a report of them.
 
 mod access;
+mod anonymise;
+mod capture;
 mod child;
 mod counters;
 mod depth;
@@ -19,6 +21,7 @@ mod pcie;
 mod ports;
 mod procfs;
 mod ras;
+mod reading;
 mod rocm;
 pub mod snapshot;
 mod symptoms;
@@ -38,12 +41,10 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use crate::hardware::{Finding, Gpu, NodeName, PciAddress, Report, SCHEMA, Severity, Wiring};
-use crate::health::{
-    links::{self, Baseline},
-    trends::Sample,
-};
+use crate::hardware::{Finding, Gpu, NodeName, PciAddress, Report, Severity, Wiring};
+use crate::health::trends::Sample;
 pub use access::Access;
+pub use capture::{Capture, Choices, Names};
 pub use child::CHILD;
 use child::{Parent, Pending, Silence, Slot};
 use depth::Depth;
@@ -52,6 +53,7 @@ use depth::Routine;
 use driver::{Answer, Failure};
 pub use kfd::{Kfd, KfdNode};
 use machine::Machine;
+use reading::Reading;
 
 /// hwloc needs milliseconds, but reading a dying PCI device can block.
 const HWLOC_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,6 +75,19 @@ impl Options {
     pub fn is_live(&self) -> bool {
         self.topology.is_none() && self.sysfs_root.is_none()
     }
+
+    /// How the message of a failed probe begins.
+    pub fn failure(&self) -> String {
+        match (&self.topology, &self.sysfs_root) {
+            (Some(path), _) => format!("cannot use the topology file {}", path.display()),
+            (None, Some(root)) => bad_tree(root),
+            (None, None) => "cannot measure this machine".into(),
+        }
+    }
+}
+
+fn bad_tree(root: &Path) -> String {
+    format!("cannot use the saved tree {}", root.display())
 }
 
 /// A report, with what binding a job needs beside it.
@@ -130,26 +145,26 @@ impl Prober {
 
     /// A checked report with this boot's Xids, without `assigned_cpus`.
     pub fn probe(&mut self) -> Result<Report> {
+        self.read()?.report().with_context(|| self.options.failure())
+    }
+
+    /// With this boot's Xids.
+    pub fn read(&mut self) -> Result<Reading> {
         // The kernel takes a call for each record, so its log is read while the children work.
         let options = self.options.clone();
         let xids = std::thread::Builder::new().spawn(move || events::Xids::open(&options, events::boot_id()));
-        let mut report = self.survey()?.report;
-        if let Some(xids) =
-            xids.context("cannot start a thread")?.join().map_err(|_| anyhow!("reading Xids failed"))??
-        {
-            report.findings.extend(xids.history.findings(&report.hardware.gpus));
-        }
-        Ok(report)
+        let reading = self.read_hardware()?;
+        let xids = xids.context("cannot start a thread")?.join().map_err(|_| anyhow!("reading Xids failed"))??;
+        Ok(Reading { xids: xids.map(|xids| xids.history), ..reading })
     }
 
     pub fn survey(&mut self) -> Result<Survey> {
+        self.read_hardware()?.survey().with_context(|| self.options.failure())
+    }
+
+    fn read_hardware(&mut self) -> Result<Reading> {
         let options = &self.options;
-        let bad_tree = |root: &Path| format!("cannot use the saved tree {}", root.display());
-        let failure = || match (&options.topology, &options.sysfs_root) {
-            (Some(path), _) => format!("cannot use the topology file {}", path.display()),
-            (None, Some(root)) => bad_tree(root),
-            (None, None) => "cannot measure this machine".into(),
-        };
+        let failure = || options.failure();
         let xml = options.topology.as_deref().map(xml::read).transpose().with_context(failure)?;
         let question = match &options.sysfs_root {
             Some(root) => {
@@ -166,22 +181,11 @@ impl Prober {
         let machine = machine_from(survey, options).with_context(failure)?;
         let nvml = nvml.map(|pending| self.routine.complete(driver_from(pending, options), depth));
 
-        let (hardware, mut findings) = join::join(&machine, nvml.as_ref(), &options.ignore_gpus);
-        findings.extend(overruled_variables().filter(|_| options.is_live()));
+        let mut findings = Vec::from_iter(overruled_variables().filter(|_| options.is_live()));
         let tree_alone = options.sysfs_root.as_deref().filter(|_| options.topology.is_none());
         findings.extend(tree_alone.and_then(tree::borrowed_cpus));
         let node = name(options, &machine, &mut findings)?;
-        let mut report = Report { schema: SCHEMA, node, hardware, findings };
-        links::judge(&mut report, Baseline::Like);
-        report.check().with_context(failure)?;
-        let mut ignored = Vec::new();
-        if !options.ignore_gpus.is_empty() {
-            ignored = join::join(&machine, nvml.as_ref(), &[]).0.gpus;
-            ignored.retain(|gpu| options.ignore_gpus.contains(&gpu.pci));
-        }
-        let counters =
-            machine.counters.iter().cloned().chain(nvml.iter().flatten().flat_map(counters::of_nvml)).collect();
-        Ok(Survey { report, wiring: join::wiring(&machine), ignored, view: View::Node, counters })
+        Ok(Reading { node, ignore_gpus: options.ignore_gpus.clone(), findings, machine, nvml, xids: None })
     }
 }
 

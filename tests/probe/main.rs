@@ -1,6 +1,7 @@
 //! `hwmuster --probe`, through the real binary.
 
 mod amd;
+mod captures;
 #[path = "../common/mod.rs"]
 mod common;
 mod driver;

@@ -18,7 +18,8 @@ use crate::{
     hardware::{PciAddress, Text},
     health::xid::Xid,
 };
-use history::{Entry, History};
+use history::Entry;
+pub use history::History;
 pub use log::KERNEL_LOG;
 use log::Log;
 use record::Record;
