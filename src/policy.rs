@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, num::NonZeroUsize, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
     hardware::{Hostlist, NodeName, Text, serde_as_string},
@@ -48,8 +48,20 @@ pub struct Rule {
     fence_whole_node: Option<bool>,
     unlike_others: Option<bool>,
     health_checks: Option<Action>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_code_once")]
     findings: BTreeMap<Code, Action>,
+}
+
+/// TOML's own check does not know that `port_down` is `port-down`.
+fn each_code_once<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<Code, Action>, D::Error> {
+    let mut findings = BTreeMap::new();
+    for (spelling, action) in BTreeMap::<String, Action>::deserialize(from)? {
+        let code = spelling.parse::<Code>().map_err(D::Error::custom)?;
+        if findings.insert(code.clone(), action).is_some() {
+            return Err(D::Error::custom(format!("{code} is given twice")));
+        }
+    }
+    Ok(findings)
 }
 
 impl Rule {
@@ -170,9 +182,9 @@ impl OptionalName {
 }
 
 impl<'de> Deserialize<'de> for OptionalName {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let name = Some(String::deserialize(from)?).filter(|name| !name.is_empty());
-        name.map(|name| name.parse()).transpose().map(Self).map_err(serde::de::Error::custom)
+        name.map(|name| name.parse()).transpose().map(Self).map_err(Error::custom)
     }
 }
 
@@ -213,6 +225,12 @@ mod tests {
         assert_eq!((policy.reserved_cores, policy.cores_per_gpu), (1, NonZeroUsize::new(4)));
         assert_eq!(policy.properties.values().map(Text::as_str).collect::<Vec<_>>(), ["b", "x"]);
         assert_eq!(Policy::of(&"n3".parse().unwrap(), &rules).cores_per_gpu, NonZeroUsize::new(2));
+    }
+
+    #[test]
+    fn a_code_may_be_spelled_in_one_way_at_a_time() {
+        let error = toml::from_str::<Rule>("findings = { port-down = 'warn', Port_Down = 'fence' }").unwrap_err();
+        assert_eq!(error.message(), "port-down is given twice");
     }
 
     #[test]

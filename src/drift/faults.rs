@@ -3,9 +3,12 @@
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Event, EventKind, Safety, Terms, Time, Watch, judge::Judgement};
+use super::{
+    Event, EventKind, Node, Safety, Terms, Time, Watch,
+    judge::{Judgement, is_offered},
+};
 use crate::{
-    hardware::{Finding, GpuState, Hardware, PciAddress},
+    hardware::{Finding, GpuState, PciAddress},
     health::{Cause, Check, Occasion, links},
 };
 
@@ -108,10 +111,50 @@ impl Fault {
     }
 }
 
+impl Node {
+    pub(super) fn follow_faults(&mut self, judgement: Judgement, now: Time, terms: &Terms, events: &mut Vec<Event>) {
+        let (Self { watch, accepted, latest, sent, .. }, Judgement { faults: mut present, doubts, .. }) =
+            (self, judgement);
+        // That a failed query is ignored does not make it an answer.
+        let mut hidden = sent.iter().filter(|finding| is_offered(finding, accepted)).flat_map(|finding| &finding.hides);
+        let (is_blind, hardware) = (hidden.any(|code| terms.ratings.fences(code.as_str())), &latest.hardware);
+        let step = u32::from(terms.occasion == Occasion::Timer);
+        let doubted = doubts.iter().filter(|(_, only_warns)| !only_warns).map(|(it, _)| it.cause()).collect_vec();
+        // A driver that does not answer says nothing good about a GPU, and neither does another machine.
+        let is_blind = is_blind || watch.contested || doubted.contains(&Cause::Driver);
+        let is_healthy = present.is_empty() && doubted.is_empty() && !is_blind;
+        watch.healthy_reports = if is_healthy { IN_A_ROW.min(watch.healthy_reports + step) } else { 0 };
+        present.extend(watch.follow_doubts(doubts, now, terms, events));
+
+        let was_faulty = watch.has_proven_fault();
+        watch.faults.retain_mut(|fault| {
+            let code = code(&fault.subject);
+            let gpu = fault.gpu.and_then(|pci| hardware.gpu(pci));
+            let is_unproven = is_blind
+                || gpu.is_some_and(|gpu| gpu.state == GpuState::Unknown)
+                || doubted.contains(&fault.cause())
+                || (terms.ratings.fences(code) && links::is_unmeasured(hardware, sent, code, fault.gpu));
+            let cleared = !is_unproven && !present.iter().any(|other| other.is(fault) || other.subject == DRIVER);
+            fault.absent_reports = if cleared { fault.absent_reports + step } else { 0 };
+            if fault.absent_reports == IN_A_ROW {
+                let text = format!("{IN_A_ROW} reports in a row without the fault: {}", fault.reason);
+                events.push(EventKind::Recovered.with(text));
+            }
+            fault.absent_reports < IN_A_ROW
+        });
+        watch.add_faults(present, was_faulty, now, terms.safety, events);
+    }
+}
+
 impl Watch {
     /// Whether it has a fault that is more than provisional.
     pub fn has_proven_fault(&self) -> bool {
         self.faults.iter().any(|fault| !fault.is_provisional())
+    }
+
+    /// Whether it has a fault that only its past shows.
+    pub fn has_bad_link(&self) -> bool {
+        self.faults.iter().any(|fault| !fault.is_provisional() && links::CODES.contains(&code(&fault.subject)))
     }
 
     pub(super) fn has_lasted(&self, finding: &Finding) -> bool {
@@ -121,42 +164,12 @@ impl Watch {
     /// Links take a while to come up after each boot.
     pub(super) fn renew_grace(&mut self) {
         self.doubts.retain(|doubt| doubt.subject == DRIVER);
+        self.links_are_training = true;
     }
 
-    pub(super) fn follow_faults(
-        &mut self,
-        judgement: Judgement,
-        hardware: &Hardware,
-        now: Time,
-        terms: &Terms,
-        events: &mut Vec<Event>,
-    ) {
-        let Judgement { faults: mut present, doubts, is_blind, .. } = judgement;
-        let step = u32::from(terms.occasion == Occasion::Timer);
-        let doubted = doubts.iter().filter(|(_, only_warns)| !only_warns).map(|(it, _)| it.cause()).collect_vec();
-        // A driver that does not answer says nothing good about a GPU, and neither does another machine.
-        let is_blind = is_blind || self.contested || doubted.contains(&Cause::Driver);
-        let is_healthy = present.is_empty() && doubted.is_empty() && !is_blind;
-        self.healthy_reports = if is_healthy { IN_A_ROW.min(self.healthy_reports + step) } else { 0 };
-        present.extend(self.follow_doubts(doubts, now, terms, events));
-
-        let was_faulty = self.has_proven_fault();
-        self.faults.retain_mut(|fault| {
-            let code = code(&fault.subject);
-            let gpu = fault.gpu.and_then(|pci| hardware.gpu(pci));
-            let is_unproven = is_blind
-                || gpu.is_some_and(|gpu| gpu.state == GpuState::Unknown)
-                || doubted.contains(&fault.cause())
-                || (terms.ratings.fences(code) && links::is_unmeasured(hardware, code, fault.gpu));
-            let cleared = !is_unproven && !present.iter().any(|other| other.is(fault) || other.subject == DRIVER);
-            fault.absent_reports = if cleared { fault.absent_reports + step } else { 0 };
-            if fault.absent_reports == IN_A_ROW {
-                let text = format!("{IN_A_ROW} reports in a row without the fault: {}", fault.reason);
-                events.push(EventKind::Recovered.with(text));
-            }
-            fault.absent_reports < IN_A_ROW
-        });
-        self.add_faults(present, was_faulty, now, terms.safety, events);
+    /// Whether a health check's finding gets the grace period.
+    pub(super) fn may_pass(&self, code: &str) -> bool {
+        Check::may_pass(code) && (code != Check::NVLINK_DOWN || self.links_are_training)
     }
 
     pub(super) fn add_faults(
@@ -204,7 +217,9 @@ impl Watch {
             _ if fault.is_event() => {
                 format!(". A new boot ends this fault; after a reset, run `hwmuster release {name}`")
             }
-            _ if links::CODES.contains(&code) => format!(". Or run `hwmuster accept {name}` to go on as it is"),
+            _ if links::CODES.contains(&code) => {
+                format!(". Or run `hwmuster accept {name}` to go on with its links as they are")
+            }
             _ if Check::of(code).is_some() => format!(". Or run `hwmuster accept {name}` to go on without that GPU"),
             _ => format!(". Repair it, or run `hwmuster accept {name}` to go on as it is"),
         }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    Event, EventKind,
+    Event, EventKind, Watch,
     faults::{DRIVER, Fault},
     partitions,
 };
@@ -17,8 +17,6 @@ pub struct Judgement {
     pub faults: Vec<Fault>,
     /// Faults that often pass by themselves, each with whether it would only be a warning.
     pub doubts: Vec<(Fault, bool)>,
-    /// A query has failed that could have shown a fault.
-    pub is_blind: bool,
     /// A GPU cannot be described, be that a fault or not.
     pub is_incomplete: bool,
     /// New or different hardware, which waits for `accept`.
@@ -42,13 +40,18 @@ pub fn same_memory(a_mib: u64, b_mib: u64) -> bool {
     a_mib.abs_diff(b_mib) <= (a_mib.max(b_mib) * 3 / 100).min(4096)
 }
 
-/// `admitted` says that `accepted` is known to be complete. The report's findings have been rated.
-pub fn judge(accepted: &Hardware, admitted: bool, report: &Report, ratings: &Ratings) -> Judgement {
+/// Whether it is about something that jobs are given.
+pub fn is_offered(finding: &Finding, accepted: &Hardware) -> bool {
+    finding.gpu.is_none_or(|pci| accepted.gpu(pci).is_some())
+}
+
+/// The report's findings have been rated.
+pub fn judge(accepted: &Hardware, watch: &Watch, report: &Report, ratings: &Ratings) -> Judgement {
     let (next, events, found) = (accepted.clone(), Vec::new(), Judgement::default());
     let mut case = Case { accepted, report, ratings, next, events, found };
     let same_cores = case.cores();
     case.memory();
-    case.driver(admitted);
+    case.driver(watch.admitted);
     for index in 0..accepted.gpus.len() {
         case.gpu(index, same_cores);
     }
@@ -56,7 +59,7 @@ pub fn judge(accepted: &Hardware, admitted: bool, report: &Report, ratings: &Rat
     for gpu in report.hardware.gpus.iter().filter(|gpu| accepted.gpu(gpu.pci).is_none()).filter(is_sound) {
         case.found.differences.push(format!("a new GPU at {} ({})", gpu.pci, gpu.model));
     }
-    case.health_checks(admitted);
+    case.health_checks(watch);
     case.close()
 }
 
@@ -80,13 +83,12 @@ impl Case<'_> {
         self.report.faults().filter(|finding| Check::of(finding.code.as_str()).is_none())
     }
 
-    fn health_checks(&mut self, admitted: bool) {
+    fn health_checks(&mut self, watch: &Watch) {
         // In a first report, an Xid may be all that tells of a GPU which has left the bus.
-        let is_offered = |it: &&Finding| !admitted || it.gpu.is_none_or(|pci| self.accepted.gpu(pci).is_some());
+        let is_offered = |it: &&Finding| !watch.admitted || is_offered(it, self.accepted);
         for finding in self.report.findings.iter().filter(is_offered) {
-            self.found.is_blind |= finding.hides.iter().any(|code| self.ratings.fences(code.as_str()));
             let (code, is_fault) = (finding.code.as_str(), finding.severity == Severity::Fault);
-            if Check::may_pass(code) {
+            if watch.may_pass(code) {
                 self.found.doubts.push((Fault::of_check(finding), !is_fault));
             } else if is_fault && Check::of(code).is_some() {
                 self.found.faults.push(Fault::of_check(finding));

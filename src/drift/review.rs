@@ -9,7 +9,7 @@ use super::{Event, EventKind, Node};
 use crate::{
     hardware::{Finding, Gpu, GpuState, Hardware, Severity},
     health::{
-        Check, Ratings,
+        Ratings,
         links::{self, Baseline},
     },
 };
@@ -27,7 +27,13 @@ impl Node {
         let earlier = std::mem::replace(&mut self.sent, sent);
         for old in earlier.into_iter().filter(|it| is_same_boot && it.event.is_some()).take(EVENTS_KEPT) {
             match self.sent.iter_mut().find(|new| (&new.code, new.gpu) == (&old.code, old.gpu)) {
-                Some(new) => new.event = new.event.max(old.event),
+                Some(new) => {
+                    new.event = new.event.max(old.event);
+                    // Without its driver's answer, a GPU is named with fewer labels.
+                    if old.message.as_str().len() > new.message.as_str().len() {
+                        new.message = old.message;
+                    }
+                }
                 None => self.sent.push(old),
             }
         }
@@ -38,6 +44,8 @@ impl Node {
         let before = std::mem::replace(&mut self.latest.findings, self.sent.clone());
         let baseline = if self.watch.links_accepted { Baseline::Accepted } else { Baseline::PastAndLike };
         links::judge(&mut self.latest, baseline(&self.accepted));
+        let is_training = links::are_trained(&self.latest).map_or(self.watch.links_are_training, |trained| !trained);
+        self.watch.links_are_training = is_training && !links::are_direct([&self.accepted, &self.latest.hardware]);
         ratings.rate(&mut self.latest.findings);
         self.watch.rated_by = Some(ratings.fingerprint());
         before
@@ -46,7 +54,7 @@ impl Node {
     /// What often passes is no warning until it has lasted.
     pub(super) fn new_warnings(&mut self, before: &[Finding]) -> Vec<Event> {
         for finding in self.latest.findings.iter_mut().filter(|finding| finding.severity == Severity::Warning) {
-            if Check::may_pass(finding.code.as_str()) && !self.watch.has_lasted(finding) {
+            if self.watch.may_pass(finding.code.as_str()) && !self.watch.has_lasted(finding) {
                 finding.severity = Severity::Info;
             }
         }

@@ -56,6 +56,9 @@ pub struct Watch {
     /// `accept` has vouched for its links, so they need not be as good as their like.
     #[serde(default)]
     pub(super) links_accepted: bool,
+    /// Its NVLinks lead to switches, and have not all been up since it booted or since none was.
+    #[serde(default)]
+    pub(super) links_are_training: bool,
     /// The [`Ratings::fingerprint`] that its findings were last judged by; `None` if they have to be again.
     #[serde(default)]
     pub(super) rated_by: Option<u32>,
@@ -191,6 +194,7 @@ impl Node {
             successor: None,
             released_event: None,
             links_accepted: false,
+            links_are_training: true,
             rated_by: None,
         };
         let mut events = vec![EventKind::Reported.with(format!("first report: {}", report.hardware.summary()))];
@@ -251,7 +255,7 @@ impl Node {
                 let mut said = said.clone();
                 said.findings.retain(|finding| finding.event.is_none() && !links::is_about_links(finding));
                 terms.ratings.rate(&mut said.findings);
-                let judgement = judge(&self.accepted, self.watch.admitted, &said, &terms.ratings);
+                let judgement = judge(&self.accepted, &self.watch, &said, &terms.ratings);
                 self.watch.contested |= !judgement.faults.is_empty() || judgement.renumbered.is_some();
                 self.watch.add_faults(judgement.faults, self.watch.has_proven_fault(), now, safety, &mut events);
             }
@@ -264,7 +268,7 @@ impl Node {
     /// Judges the latest report.
     pub(super) fn observe(&mut self, now: Time, terms: &Terms, events: &mut Vec<Event>) {
         let (safety, before, first_event) = (terms.safety, self.review(&terms.ratings), events.len());
-        let mut judgement = judge(&self.accepted, self.watch.admitted, &self.latest, &terms.ratings);
+        let mut judgement = judge(&self.accepted, &self.watch, &self.latest, &terms.ratings);
         if judgement.is_healthy() && !self.watch.admitted {
             if self.watch.health() < Health::Unproven {
                 events.push(EventKind::Recovered.with("is healthy now, so its hardware is accepted"));
@@ -293,7 +297,7 @@ impl Node {
             );
         }
         self.watch.differences = std::mem::take(&mut judgement.differences);
-        self.watch.follow_faults(judgement, &self.latest.hardware, now, terms, events);
+        self.follow_faults(judgement, now, terms, events);
         events.splice(first_event..first_event, self.new_warnings(&before));
         if !self.watch.contested {
             self.learn();

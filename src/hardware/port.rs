@@ -21,8 +21,9 @@ pub enum PortState {
     Active,
     /// It has a link, and waits for the subnet manager.
     Initializing,
-    #[serde(other)]
     Down,
+    #[serde(other)]
+    Unknown,
 }
 
 impl Port {

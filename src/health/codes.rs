@@ -134,9 +134,9 @@ impl Check {
         Finding { cure: check.and_then(|check| check.cure), ..Finding::new(severity, code, message) }
     }
 
-    /// Whether the finding often passes by itself, and so gets the grace period.
+    /// Whether the finding often passes by itself after a boot.
     pub fn may_pass(code: &str) -> bool {
-        [Self::FABRIC_REGISTERING, Self::NVLINKS_UNTRAINED, Self::PORT_DOWN].contains(&code)
+        [Self::FABRIC_REGISTERING, Self::NVLINKS_UNTRAINED, Self::NVLINK_DOWN, Self::PORT_DOWN].contains(&code)
     }
 }
 

@@ -38,9 +38,9 @@ pub fn judge(report: &mut Report, baseline: Baseline) {
         Baseline::PastAndLike(past) => (past, true),
         Baseline::Accepted(past) => (past, false),
     };
-    let comparison = Comparison { past, now, by_like };
-    let is_registering = report.findings.iter().any(|finding| finding.code.as_str() == Check::FABRIC_REGISTERING);
-    let mut findings = if is_registering { Vec::new() } else { comparison.nvlinks() };
+    let ignores_a_gpu = ["gpu-ignored", "ignored-gpu-absent"].iter().any(|code| has(&report.findings, code));
+    let comparison = Comparison { past, now, by_like, ignores_a_gpu };
+    let mut findings = if has(&report.findings, Check::FABRIC_REGISTERING) { Vec::new() } else { comparison.nvlinks() };
     for gpu in now.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok) {
         findings.extend(comparison.xgmi(gpu).into_iter().chain(comparison.pcie(gpu)));
     }
@@ -50,14 +50,33 @@ pub fn judge(report: &mut Report, baseline: Baseline) {
     report.findings.extend(findings);
 }
 
-/// Whether a report lacks the reading behind a finding, so that the finding's absence proves nothing.
-pub fn is_unmeasured(now: &Hardware, code: &str, gpu: Option<PciAddress>) -> bool {
+fn has(findings: &[Finding], code: &str) -> bool {
+    findings.iter().any(|finding| finding.code.as_str() == code)
+}
+
+/// Whether a judged report shows that the NVLinks have all come up, or that none has. Any other leaves it open.
+pub fn are_trained(report: &Report) -> Option<bool> {
+    let mut up = report.hardware.gpus.iter().filter_map(|gpu| gpu.nvlinks_up).peekable();
+    let is_whole = up.peek().is_some() && up.all(|up| up > 0) && !has(&report.findings, Check::NVLINK_DOWN);
+    if has(&report.findings, Check::NVLINKS_UNTRAINED) { Some(false) } else { is_whole.then_some(true) }
+}
+
+/// The driver trains links between GPUs before it answers, and the Fabric Manager those to switches afterwards.
+pub fn are_direct(hardware: [&Hardware; 2]) -> bool {
+    hardware.iter().flat_map(|it| &it.gpus).flat_map(|gpu| &gpu.nvlinks).any(|link| !link.via_switch)
+}
+
+/// Whether a report lacks the reading behind a finding, so that the finding's absence proves nothing. `sent` is unrated.
+pub fn is_unmeasured(now: &Hardware, sent: &[Finding], code: &str, gpu: Option<PciAddress>) -> bool {
     let gpu = gpu.and_then(|pci| now.gpu(pci));
     match code {
+        Check::NVLINK_DOWN | Check::NVLINKS_UNTRAINED if has(sent, Check::FABRIC_REGISTERING) => true,
         Check::NVLINK_DOWN => gpu.is_none_or(|gpu| gpu.nvlinks_up.is_none()),
         Check::NVLINKS_UNTRAINED => now.gpus.iter().all(|gpu| gpu.nvlinks_up.is_none()),
         Check::XGMI_DOWN => gpu.is_none_or(|gpu| gpu.xgmi_peers.is_none()),
-        Check::PORT_DOWN => now.ports.is_none(),
+        Check::PORT_DOWN => {
+            now.ports.as_ref().is_none_or(|ports| ports.iter().any(|it| it.state == PortState::Unknown))
+        }
         _ => false,
     }
 }
@@ -100,6 +119,7 @@ struct Comparison<'a> {
     past: &'a Hardware,
     now: &'a Hardware,
     by_like: bool,
+    ignores_a_gpu: bool,
 }
 
 impl Comparison<'_> {
@@ -112,11 +132,23 @@ impl Comparison<'_> {
         self.past.gpu(pci).is_some() && self.now.gpu(pci).is_some_and(|it| it.state == GpuState::Ok && it.mig.is_none())
     }
 
+    /// The NVLinks that a GPU had, without those to GPUs that are no peers now.
+    fn nvlinks_before(&self, gpu: &Gpu) -> Option<u32> {
+        let old = self.before(gpu)?;
+        let had = nvlinks_among(old, |pci| self.is_peer(pci))?;
+        let is_switched = old.nvlinks.iter().chain(&gpu.nvlinks).any(|link| link.via_switch);
+        if is_switched || self.past.gpus.iter().all(|other| self.is_peer(other.pci)) {
+            return Some(had);
+        }
+        // Of links that came up after it was accepted, only the number is known, and not where they lead.
+        let known = old.nvlinks.iter().filter(|link| self.is_peer(link.peer));
+        Some(had.min(known.fold(0, |sum, link| link.links.saturating_add(sum))))
+    }
+
     fn nvlinks(&self) -> Vec<Finding> {
-        let is_peer = |pci| self.is_peer(pci);
         let shortfall = |gpu: &Gpu| {
-            let (up, among) = gpu.nvlinks_up.zip(nvlinks_among(gpu, is_peer))?;
-            let before = self.before(gpu).and_then(|old| nvlinks_among(old, is_peer)).unwrap_or(0);
+            let (up, among) = gpu.nvlinks_up.zip(nvlinks_among(gpu, |pci| self.is_peer(pci)))?;
+            let before = self.nvlinks_before(gpu).unwrap_or(0);
             let (due, against) = match self.nvlinks_of_like(gpu) {
                 _ if before > among => (up + (before - among), "it had"),
                 Some(like) if like > up => (like, "the node's other GPUs have"),
@@ -135,19 +167,24 @@ impl Comparison<'_> {
             return findings;
         }
         // Before Hopper, it is the Fabric Manager that trains the links, and no state tells that it is at work.
-        let message = "No GPU has an NVLink up, and they had. Just after boot that is normal. If it lasts, see \
-                       whether nvidia-fabricmanager runs, or reboot.";
+        let next = if are_direct([self.past, self.now]) {
+            "Reboot, and have the bridges or the board checked if that does not help"
+        } else {
+            "Just after boot that is normal. If it lasts, see whether nvidia-fabricmanager runs, or reboot"
+        };
+        let message = format!("No GPU has an NVLink up, and they had. {next}.");
         vec![Check::finding(Check::NVLINKS_UNTRAINED, message)]
     }
 
-    /// Switches serve all GPUs alike, so two set the measure. Bridges and direct links need not, so there it takes most of the GPUs, and one
-    /// without any link may never have had a bridge.
+    /// Switches serve all GPUs alike, so two set the measure. Bridges and direct links need not, so there it takes most
+    /// of the GPUs, and one without any link may never have had a bridge.
     fn nvlinks_of_like(&self, gpu: &Gpu) -> Option<u32> {
         let like = self.now.gpus.iter().filter(|other| self.by_like && is_alike(gpu, other)).collect_vec();
         let best = like.iter().max_by_key(|other| other.nvlinks_up)?;
         let as_good = like.iter().filter(|other| other.nvlinks_up == best.nvlinks_up).count();
         let most = as_good * 2 > like.len();
-        let is_whole = self.past.gpus.iter().chain(&self.now.gpus).all(|other| self.is_peer(other.pci));
+        let is_whole =
+            !self.ignores_a_gpu && self.past.gpus.iter().chain(&self.now.gpus).all(|other| self.is_peer(other.pci));
         let is_switched = as_good > 1 && best.nvlinks.iter().any(|link| link.via_switch);
         best.nvlinks_up.filter(|_| is_switched || (most && is_whole && gpu.nvlinks_up > Some(0)))
     }
@@ -188,6 +225,7 @@ fn port(old: &Port, new: Option<&Port>) -> Option<Finding> {
         Some((PortState::Initializing, _)) => {
             (Check::PORT_DOWN, "was active, and now waits for the subnet manager. See whether one runs.".into())
         }
+        Some((PortState::Unknown, _)) => return None,
         Some((PortState::Down, _)) => {
             (Check::PORT_DOWN, "was active and is down. Check its switch, then reseat or replace its cable.".into())
         }

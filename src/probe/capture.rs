@@ -89,7 +89,7 @@ fn check(Reading { node, ignore_gpus, machine, nvml, .. }: &Reading) -> Result<(
         ("network cards", machine.devices.iter().filter(|device| device.nic_kind().is_some()).count(), 1024),
         ("bridges above a device", machine.devices.iter().map(|device| device.bridges.len()).max().unwrap_or(0), 256),
         ("NUMA nodes", machine.memories.len(), 1024),
-        ("ports", machine.ports.iter().flatten().flatten().count(), 1024),
+        ("ports", machine.ports.iter().flatten().count(), 1024),
         ("GPUs from NVML", listed.count(), 256),
         ("NVLinks on a GPU", details.map(|gpu| gpu.links.len()).max().unwrap_or(0), 256),
         ("ignored GPUs", ignore_gpus.len(), 256),

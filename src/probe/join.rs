@@ -47,7 +47,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         findings.push(Finding::new(Severity::Info, "no-pci-devices", message));
     }
 
-    findings.extend(machine.ports.iter().filter_map(|ports| ports.as_ref().err()).map(ports::unanswered));
+    findings.extend(machine.ports.as_deref().and_then(ports::unanswered));
 
     let numa_nodes = machine.host_numa_nodes();
     let of_nodes = numa_nodes.iter().filter_map(|node| node.memory_mib).sum();
@@ -60,7 +60,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         numa_nodes,
         gpus,
         nics: wiring.cards.into_iter().map(|card| card.nic).collect(),
-        ports: machine.ports.clone().and_then(Result::ok),
+        ports: machine.ports.clone(),
     };
     (hardware, findings)
 }

@@ -23,7 +23,7 @@ pub struct Machine {
     pub capabilities: Capabilities,
     /// Only sysfs has them. The error names one that gives no state.
     #[serde(default)]
-    pub ports: Option<Result<Vec<Port>, Text>>,
+    pub ports: Option<Vec<Port>>,
     #[serde(default)]
     pub counters: Vec<Sample>,
     #[serde(default)]

@@ -61,6 +61,9 @@ pub fn answered(machine: &Machine, gpus: &mut Vec<Gpu>, listing: &Listing, ignor
                 gpu.driver_version.clone_from(&listing.version);
                 findings.extend(fill(machine, gpu, details));
                 gpu.nvlinks = nvlinks(machine, gpu.pci, listing, ignored);
+                let is_ignored = |end: &&LinkEnd| matches!(end, LinkEnd::Device(peer) if ignored.contains(peer));
+                let to_ignored = details.links.iter().filter(is_ignored).count() as u32;
+                gpu.nvlinks_up = gpu.nvlinks_up.map(|up| up.saturating_sub(to_ignored));
             }
             Some(Err(trouble)) => findings.push(troubled(gpu, Some(trouble))),
             None => {

@@ -12,11 +12,11 @@ use super::{
     sysfs::{entries, text, value},
 };
 use crate::{
-    hardware::{Finding, PciAddress, Port, PortState, Text},
+    hardware::{Finding, PciAddress, Port, PortState},
     health::Check,
 };
 
-/// Each with its folder. Ethernet ports and virtual functions are left out: they are often down by design.
+/// Each with its folder. Ethernet ports, virtual functions and subfunctions are left out: they come and go by design.
 pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
     let on_bus = machine.devices.iter().filter_map(|device| {
         let name = device.rdma_name.as_ref()?.to_string();
@@ -25,11 +25,14 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
     });
     // A saved tree may have only the class.
     let class = root.join("sys/class/infiniband");
-    let in_class = entries(&class).into_iter().map(|name| {
+    let in_class = entries(&class).into_iter().filter_map(|name| {
         let folder = class.join(&name);
-        let device = fs::read_link(folder.join("device")).ok();
-        let pci = device.and_then(|path| path.file_name()?.to_str()?.parse::<PciAddress>().ok());
-        (name, folder, pci)
+        let pci = match fs::read_link(folder.join("device")) {
+            // A subfunction's device is not on the PCI bus.
+            Ok(device) => Some(device.file_name()?.to_str()?.parse::<PciAddress>().ok()?),
+            Err(_) => None,
+        };
+        Some((name, folder, pci))
     });
     let is_virtual = |pci: &PciAddress| root.join(format!("sys/bus/pci/devices/{pci}/physfn")).is_symlink();
     let cards = on_bus.chain(in_class).unique_by(|(name, ..)| name.clone()).sorted();
@@ -39,7 +42,7 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
             let folder = folder.join(format!("ports/{number}"));
             if text(&folder, "link_layer").is_none_or(|layer| layer.as_str() == "InfiniBand") {
                 ports.push((
-                    Port { card: card.as_str().into(), number, pci, state: PortState::Down, rate_gbps: None },
+                    Port { card: card.as_str().into(), number, pci, state: PortState::Unknown, rate_gbps: None },
                     folder,
                 ));
             }
@@ -48,23 +51,23 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
     ports
 }
 
-/// The error names a port that gives no state.
-pub fn read(machine: &Machine, root: &Path) -> Result<Vec<Port>, Text> {
+pub fn read(machine: &Machine, root: &Path) -> Vec<Port> {
     let read = |(port, folder): (Port, PathBuf)| {
         // A state reads `4: ACTIVE`, and a rate `400 Gb/sec (4X NDR)`.
         let state = match text(&folder, "state").as_ref().and_then(|it| it.as_str().split(':').next()?.parse().ok()) {
             Some(4 | 5) => PortState::Active,
             Some(2 | 3) => PortState::Initializing,
             Some(0 | 1) => PortState::Down,
-            _ => return Err(port.name().into()),
+            _ => PortState::Unknown,
         };
         let rate = (state == PortState::Active).then(|| value::<f32>(&folder, "rate")).flatten();
-        Ok(Port { state, rate_gbps: rate.map(|rate| rate as u32), ..port })
+        Port { state, rate_gbps: rate.map(|rate| rate as u32), ..port }
     };
     folders(machine, root).into_iter().take(Port::LIMIT).map(read).collect()
 }
 
-pub fn unanswered(port: &Text) -> Finding {
+pub fn unanswered(ports: &[Port]) -> Option<Finding> {
+    let port = ports.iter().find(|port| port.state == PortState::Unknown)?.name();
     let message = format!("InfiniBand port {port} gives no state, so a fault could be missed. Read the kernel's log.");
-    Finding { hides: vec![Check::PORT_DOWN.into()], ..Check::finding(Check::QUERY_FAILED, message) }
+    Some(Finding { hides: vec![Check::PORT_DOWN.into()], ..Check::finding(Check::QUERY_FAILED, message) })
 }

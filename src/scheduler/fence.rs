@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::hardware::{PciAddress, Text};
 
 const MARKER: &str = "hwmuster";
+const BAD_LINK: &str = "bad link: ";
 const TEXT_LIMIT: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +42,16 @@ impl Fence {
     /// Its text is the trace by which a scheduler tells a new store of a retirement.
     pub fn retired() -> Self {
         Self::of_node(FenceKind::Retired, "taken out of service")
+    }
+
+    /// Says in the scheduler that a link or port is worse than it was, which a new store cannot see in any report.
+    pub fn for_bad_link(self) -> Self {
+        Self { reason: format!("{BAD_LINK}{}", self.reason).into(), ..self }
+    }
+
+    /// Whether this is the [`Self::text`] of a fence [`Self::for_bad_link`].
+    pub fn is_for_bad_link(text: &str) -> bool {
+        FenceKind::of_text(text).and(text.split_once(": ")).is_some_and(|(_, reason)| reason.starts_with(BAD_LINK))
     }
 
     /// `hwmuster fault: GPU 0000:3b:00.0 is lost`: at most 200 characters from `A-Za-z0-9 .:_-/+`.

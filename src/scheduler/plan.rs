@@ -46,6 +46,8 @@ pub struct NodePlan {
     pub reservations: Vec<String>,
     /// Our fence, as the scheduler records it.
     pub fence: Option<FenceKind>,
+    /// It is a [`super::Fence::for_bad_link`].
+    pub shows_bad_link: bool,
     /// No new job can start anywhere on the node, whoever saw to that.
     pub closed: bool,
     /// It would be closed without any fence of ours: somebody else has drained or disabled all of it.

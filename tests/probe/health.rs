@@ -151,6 +151,21 @@ fn gpus_without_a_bridge_and_boards_with_fewer_lanes_are_as_they_should_be() {
 }
 
 #[test]
+fn links_to_an_ignored_gpu_do_not_count_be_they_up_or_down() {
+    let addresses: Vec<_> = healthy().gpus.iter().map(|gpu| gpu.pci.clone()).collect();
+    for is_up in [true, false] {
+        let mut scenario = healthy();
+        for (gpu, peers) in scenario.gpus.iter_mut().zip([[1, 2], [0, 2], [0, 1], [2, 2]]) {
+            gpu.nvlinks = peers.map(|peer| addresses[peer].clone()).into();
+        }
+        scenario.gpus[2].nvlinks[1] = addresses[3].clone();
+        scenario.gpus[2].nvlinks.truncate(if is_up { 2 } else { 1 });
+        let report = probe_file(FOUR_GPUS, &scenario, "--format json --ignore-gpu 7d:00.0").exits(0).json();
+        assert_eq!(each(&report["gpus"], "nvlinks_up"), json!([2, 2, 1]));
+    }
+}
+
+#[test]
 fn a_message_names_the_part_and_a_code_can_be_rated() {
     let (host, scenario) = (Host::local(), healthy().with(1, |gpu| (gpu.remapping_pending, gpu.module) = (true, 3)));
     let (nvml, sysfs) = (Nvml::install(&host, "n", &scenario), Sysfs::new(&host, "tree"));
@@ -221,6 +236,8 @@ fn only_a_port_that_was_active_can_be_down() {
     sysfs.set_port("uncabled", "state", "1: DOWN");
     sysfs.set_port("management", "link_layer", "Ethernet");
     symlink("../0000:41:00.0", host.file("tree/sys/bus/pci/devices/0000:44:00.0/physfn")).unwrap();
+    sysfs.set_port("subfunction", "state", "4: ACTIVE");
+    symlink("../../../mlx5_core.sf.2", host.file("tree/sys/class/infiniband/subfunction/device")).unwrap();
     let good = probe_tree(&host, &sysfs, "--node n1").exits(0);
     assert_eq!(each(&good.json()["ports"], "card"), json!(["cabled", "uncabled"]));
     host.write("good.json", good.stdout);
@@ -235,4 +252,6 @@ fn only_a_port_that_was_active_can_be_down() {
     assert_eq!(verdict("state", "1: DOWN"), "fault port-down replace");
     assert_eq!(verdict("state", "2: INIT"), "fault port-down replace");
     assert_eq!(verdict("state", ""), "warning health-query-failed");
+    sysfs.set_port("uncabled", "state", "");
+    assert_eq!(verdict("state", "1: DOWN"), "warning health-query-failed, fault port-down replace");
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     limits::{self, GroupSizes, Room},
-    state::{Brake, Cause, Closure, Fencing, Latch, Rollout, Tenure},
+    state::{BadLink, Brake, Cause, Closure, Fencing, Latch, Rollout, Tenure},
     status::UNTIL_RELEASE,
     survey::{Case, Goal, Survey},
 };
@@ -43,6 +43,7 @@ pub fn decide(
     let mut rooms = vec![Room::default(); cases.len()];
     for case in cases.iter_mut().filter(|case| !case.is_held()) {
         case.follow_latch(heard(case));
+        case.follow_bad_link();
         case.follow_inherited_fault(heard(case));
     }
     limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety, now);
@@ -56,7 +57,7 @@ pub fn decide(
         itertools::izip!(cases.iter_mut(), rooms, lasting, before).enumerate()
     {
         let keeps = lasting.is_none() && !room.for_change && case.keeps_fence(heard(case));
-        case.goal = lasting.unwrap_or_else(|| case.passing_goal(room, keeps));
+        case.goal = case.marked(lasting.unwrap_or_else(|| case.passing_goal(room, keeps)));
         let differs = case.fence_differs(scheduler);
         let tried = context.tried.get(&case.desired.name).into_iter().flatten().find(|(goal, _)| *goal == case.goal);
         let closure = match (tried, &old.closure) {
@@ -88,8 +89,8 @@ pub fn decide(
 pub fn abstain(survey: &mut Survey) {
     for case in &mut survey.cases {
         let (revision, shown) = (case.node.watch.revision, case.node.ledger.fence);
-        let Fencing { own, latch, .. } = case.node.fencing;
-        case.node.fencing = Fencing { revision, shown, own, latch, ..Fencing::default() };
+        let Fencing { own, latch, bad_link, .. } = case.node.fencing;
+        case.node.fencing = Fencing { revision, shown, own, latch, bad_link, ..Fencing::default() };
         case.rest();
     }
 }
@@ -148,12 +149,37 @@ impl Case {
         };
     }
 
+    fn follow_bad_link(&mut self) {
+        let (plan, fencing) = (&self.plan, &self.node.fencing);
+        self.node.fencing.bad_link = match fencing.bad_link {
+            kept @ Some(BadLink::Inherited) if plan.fence.is_some() || fencing.inherited_fault => kept,
+            _ if self.node.watch.has_bad_link() => Some(BadLink::Known),
+            _ if !plan.shows_bad_link => None,
+            None if fencing.latch != Some(Latch::Released) => Some(BadLink::Inherited),
+            _ => Some(BadLink::Known),
+        };
+    }
+
+    fn inherits_bad_link(&self) -> bool {
+        self.node.fencing.bad_link == Some(BadLink::Inherited)
+    }
+
+    /// A retirement's text is fixed, and `accept` ends it.
+    fn marked(&self, goal: Goal) -> Goal {
+        let has_bad_link = self.node.watch.has_bad_link() || self.inherits_bad_link();
+        match goal {
+            Goal::Close(fence) if has_bad_link && fence.kind != FenceKind::Retired => Goal::Close(fence.for_bad_link()),
+            other => other,
+        }
+    }
+
     /// Whether all that the scheduler's fault fence may stand for is in the reports that the store has.
     fn knows_faults(&self, heard: u32) -> bool {
         // To a new store, a node whose dead GPU has left the bus looks healthy. It then differs from the scheduler.
         let inherited = self.node.fencing.own != Some(FenceKind::Fault);
         let is_whole = if self.only_fences { !self.plan.surplus_gpus } else { self.plan.matches() };
-        if inherited { heard >= IN_A_ROW && self.node.watch.admitted && is_whole } else { heard > 0 }
+        let is_heard = if inherited { heard >= IN_A_ROW && self.node.watch.admitted && is_whole } else { heard > 0 };
+        is_heard && !self.inherits_bad_link()
     }
 
     fn fault_may_last(&self, heard: u32) -> bool {
@@ -166,6 +192,7 @@ impl Case {
         // A burn-in's fence is about to replace one on a single GPU too.
         let is_whole = plan.closed || fencing.latch == Some(Latch::BurnIn);
         let is_shown = plan.fence == Some(FenceKind::Fault) && is_whole && fencing.own != plan.fence;
+        let is_shown = is_shown || (is_whole && self.inherits_bad_link());
         let is_ours_to_keep = !plan.closed_by_others && !self.node.watch.is_retired();
         self.node.fencing.inherited_fault =
             (is_shown || fencing.inherited_fault) && is_ours_to_keep && self.fault_may_last(heard);

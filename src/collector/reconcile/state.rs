@@ -173,6 +173,8 @@ pub struct Fencing {
     pub(super) own: Option<FenceKind>,
     /// An inherited fault fence has closed the whole node, and is to be put back if it is erased.
     pub(super) inherited_fault: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) bad_link: Option<BadLink>,
     pub(super) latch: Option<Latch>,
     pub(super) brake: Option<Brake>,
     /// What the brake has let it pass for, or holds it for. Empty if that is not known.
@@ -205,6 +207,16 @@ pub enum Closure {
     Queued,
     /// Its definition is false, and there is no rollout slot to close it in.
     Exposed,
+}
+
+/// Who has seen the bad link that a fence stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum BadLink {
+    /// This store, which can tell when it is repaired.
+    Known,
+    /// A store that was lost or replaced. This one may take the link for as good as ever, so only `release` ends it.
+    Inherited,
 }
 
 /// A fence that only `release` lifts.
@@ -270,6 +282,7 @@ impl Fencing {
 
     pub fn release(&mut self) {
         (self.latch, self.inherited_fault) = (Some(Latch::Released), false);
+        self.bad_link = self.bad_link.and(Some(BadLink::Known));
     }
 
     pub fn end_burn_in(&mut self) {

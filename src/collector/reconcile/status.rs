@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::state::{Closure, Fencing, Latch, Ledger, Progress};
+use super::state::{BadLink, Closure, Fencing, Latch, Ledger, Progress};
 use crate::{
     advice,
     drift::{Event, EventKind, Health, Service, Time, Watch},
@@ -144,6 +144,12 @@ impl Status {
                 Self::of_progress(&ledger.progress, &[])
             }
             Closure::Kept if watch.service == Service::Recalled => passing("is coming back from retirement"),
+            Closure::Closed | Closure::Kept if fencing.bad_link == Some(BadLink::Inherited) => Self::new(
+                Standing::Fenced,
+                Some(EventKind::Waits),
+                "keeps our earlier fence for a bad link, since the store does not know how good its links and ports \
+                 were. When they are as they should be, run `hwmuster release HOSTLIST`",
+            ),
             Closure::Kept => Self::new(
                 Standing::Fenced,
                 Some(EventKind::Waits),

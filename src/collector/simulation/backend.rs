@@ -117,6 +117,7 @@ impl Backend<'_> {
             busy: host.is_busy().then_some("a job").or(is_reserved.then_some("a reservation")).map(String::from),
             reservations: host.reserved_until.iter().map(|_| "a reservation".into()).collect(),
             fence: host.fence_kind(),
+            shows_bad_link: host.fence.as_ref().is_some_and(|fence| Fence::is_for_bad_link(&fence.text())),
             closed: host.exists(kind) && (whole || is_theirs || (kind == Kind::Oar && host.removed)),
             closed_by_others: host.exists(kind) && is_theirs,
             opens_at_boot: host.is_down && !host.drained_by_hand,

@@ -99,6 +99,7 @@ impl Run {
                         || it.findings.iter().any(|finding| finding.event.is_some())
                         || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
                         || it.status.contains("until hwmuster release")
+                        || it.status.contains("for a bad link")
                         || (it.standing == Standing::Braked && it.faults.is_empty()) =>
                 {
                     self.order(node, Order::Release);

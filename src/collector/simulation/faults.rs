@@ -184,7 +184,8 @@ impl Run {
             let memory = &mut world.oracle.nodes[node];
             // A report that comes in before the order is stored is covered by it too.
             memory.is_releasing = matches!(order, Order::Release);
-            memory.released_xid = if memory.is_releasing { world.machines[node].xid } else { memory.released_xid };
+            let xid = memory.said.as_ref().and_then(|(said, _)| said.xid).or(world.machines[node].xid);
+            memory.released_xid = if memory.is_releasing { xid } else { memory.released_xid };
             match order {
                 Order::Accept => {
                     (memory.retired, memory.recalled, memory.has_changed) = (false, true, true);

@@ -152,7 +152,10 @@ impl World {
         let was_fault = before.fence_kind() == Some(FenceKind::Fault) && !memory.fence_waived;
         let opened = (0..GPUS).filter(|&slot| before.is_fenced(slot) && after.is_open(slot)).collect::<Vec<_>>();
         let is_gone = |slot: usize| memory.said.as_ref().is_some_and(|it| it.0.gpus[slot].state == CardState::Gone);
+        let was_for_port = before.fence.as_ref().is_some_and(|fence| fence.reason.as_str().contains("InfiniBand"));
+        let is_cut = was_for_port && memory.said.as_ref().is_some_and(|it| it.0.is_port_down);
         let danger = opened.iter().find_map(|&slot| match (memory.forgotten, memory.past_is_lost) {
+            (false, true) if was_fault && is_cut => Some("a port that is down"),
             (false, _) if was_fault && memory.fence_is_inherited && is_gone(slot) => Some("a GPU that is gone"),
             (true, _) => self.danger(node, slot, false).filter(|_| was_fault),
             (_, true) => {

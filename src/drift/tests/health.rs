@@ -115,11 +115,14 @@ fn reports_that_events_set_off_prove_no_recovery() {
 #[test]
 fn a_failed_query_lifts_no_fence_unless_it_could_only_have_warned() {
     for (hidden, remaining) in [(Check::REMAPPING_PENDING, 1), (Check::SLOWDOWN, 0)] {
-        let (mut life, mut blind) = (Life::linked(), finding(Check::QUERY_FAILED));
-        blind.findings[0].hides = vec![hidden.into()];
-        life.report(finding(Check::REMAPPING_PENDING));
-        life.repeat(5, &blind);
-        assert_eq!(life.faults().len(), remaining);
+        for action in [Action::Warn, Action::Ignore] {
+            let (mut life, mut blind) = (Life::linked(), finding(Check::QUERY_FAILED));
+            life.rate(Check::QUERY_FAILED, action);
+            blind.findings[0].hides = vec![hidden.into()];
+            life.report(finding(Check::REMAPPING_PENDING));
+            life.repeat(5, &blind);
+            assert_eq!(life.faults().len(), remaining, "{action:?}");
+        }
     }
 }
 
@@ -158,17 +161,74 @@ fn a_record_from_before_the_checks_learns_links_ports_and_serials_without_a_chan
 }
 
 #[test]
-fn links_to_a_lost_gpu_are_no_fault_of_its_peers() {
-    let mut life = Life::linked();
-    life.report(linked_but(|hardware| {
-        let gone = hardware.gpus.remove(3).pci;
+fn links_to_a_lost_gpu_are_no_fault_of_its_peers_even_if_they_came_up_after_the_first_report() {
+    let unlinked = |hardware: &mut Hardware| {
+        let last = hardware.gpus[3].pci;
         for gpu in &mut hardware.gpus {
-            gpu.nvlinks.retain(|link| link.peer != gone);
-            gpu.xgmi_peers.as_mut().unwrap().pop();
-            gpu.nvlinks_up = Some(8);
+            gpu.nvlinks.retain(|link| link.peer != last && gpu.pci != last);
+            gpu.nvlinks_up = Some(8).filter(|_| gpu.pci != last);
         }
-    }));
-    assert_eq!(life.faults(), [Some(0x13)]);
+    };
+    for first in [linked(), linked_but(unlinked)] {
+        let mut life = Life::from(first);
+        life.report(linked());
+        life.report(linked_but(|hardware| {
+            unlinked(hardware);
+            hardware.gpus.pop();
+            hardware.gpus.iter_mut().for_each(|gpu| gpu.xgmi_peers.as_mut().unwrap().truncate(2));
+        }));
+        assert_eq!(life.faults(), [Some(0x13)]);
+    }
+}
+
+#[test]
+fn links_to_switches_get_the_grace_period_until_a_boot_has_had_them_all() {
+    let switched = |up: [u32; 4]| {
+        linked_but(|hardware| {
+            for (gpu, up) in hardware.gpus.iter_mut().zip(up) {
+                gpu.nvlinks_up = Some(up);
+                gpu.nvlinks.iter_mut().for_each(|link| link.via_switch = true);
+            }
+        })
+    };
+    let (whole, partly) = (switched([12; 4]), switched([12, 12, 7, 0]));
+    let mut life = Life::from(whole.clone());
+    life.boot = "b";
+    life.report(partly.clone());
+    assert_eq!(life.node.watch.health(), Health::Doubtful);
+    // The Fabric Manager is restarted.
+    for report in [whole.clone(), switched([0; 4]), partly.clone(), whole.clone()] {
+        life.report(report);
+        assert_eq!(life.faults(), []);
+    }
+    life.report(partly.clone());
+    assert_eq!(life.faults(), [Some(0x12), Some(0x13)]);
+
+    life.repeat(3, &whole);
+    life.boot = "c";
+    life.repeat(6, &partly);
+    assert_eq!(life.faults(), [Some(0x12), Some(0x13)]);
+}
+
+#[test]
+fn a_fabric_whose_registering_is_tolerated_clears_no_link() {
+    let mut cut = linked_but(|hardware| hardware.gpus[0].nvlinks_up = Some(11));
+    let mut life = Life::linked();
+    life.rate(Check::FABRIC_REGISTERING, Action::Ignore);
+    life.report(cut.clone());
+    cut.findings = finding(Check::FABRIC_REGISTERING).findings;
+    life.repeat(5, &cut);
+    assert_eq!(life.faults(), [Some(0x10)]);
+}
+
+#[test]
+fn an_xid_keeps_the_serial_when_the_driver_stops_answering() {
+    let mut named = linked_but(|hardware| hardware.gpus[1].serial = Some("1562821083903".into()));
+    named.findings.extend(Xid(119).finding(&named.hardware.gpus[1], 70));
+    let mut life = Life::linked();
+    life.report(named);
+    assert_eq!(life.report(xid(119, 70)), []);
+    assert!(life.node.watch.trouble().unwrap().contains("serial 1562821083903"));
 }
 
 #[test]

@@ -57,6 +57,11 @@ pub fn of(rows: &[&Row], state: &State, settings: &Settings) -> NodePlan {
             .filter_map(kind)
             .map(|kind| if kind == FenceKind::Retired && !retiring { FenceKind::Change } else { kind })
             .max(),
+        shows_bad_link: rows
+            .iter()
+            .filter(|row| !row.is_out())
+            .filter_map(|row| row.fence())
+            .any(Fence::is_for_bad_link),
         closed: !rows.is_empty() && live.clone().all(|row| holds(row)),
         closed_by_others: is_buried(rows)
             || live.peek().is_some() && live.all(|row| holds(row) && row.fence().is_none()),

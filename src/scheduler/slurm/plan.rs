@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     hardware::Text,
-    scheduler::{Change, ClusterChange, DesiredNode, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
+    scheduler::{Change, ClusterChange, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Plan, Presence},
 };
 
 const CONTESTED: &str = "something keeps reverting our files, so they are no longer written. Exempt them from \
@@ -175,6 +175,7 @@ impl Cluster {
             presence: if described { Presence::Described } else { absent },
             busy: self.live.as_ref().err().cloned(),
             fence: if retired { Some(FenceKind::Retired) } else { self.our_fence(name) },
+            shows_bad_link: self.our_drain(name).is_some_and(Fence::is_for_bad_link),
             closed_by_others: self.drain_of(name) == Some(Drain::Theirs) || opens_at_boot,
             opens_at_boot,
             is_unreadable: self.damage.is_some() || self.site.unreadable_line().is_some(),

@@ -37,3 +37,25 @@ pub fn a_switch_that_fails_leaves_room_for_a_sick_gpu(rig: &dyn Rig) {
     (0..3).for_each(|_| report("n1"));
     cluster.gpu_of("n1", job);
 }
+
+pub fn a_lost_store_opens_no_node_whose_port_is_down(rig: &dyn Rig) {
+    let mut cluster = Cluster::init(rig, "grace = '0s'").with(&["n1"]);
+    let sysfs = Sysfs::new(rig.host(), "tree");
+    sysfs.add_card("mlx5_0", "0000:41:00.0");
+    let report = |cluster: &Cluster| drop(cluster.agent("n1", &healthy("n1"), &sysfs.option).exits(0));
+    report(&cluster);
+    sysfs.set_port("mlx5_0", "state", "1: DOWN");
+    (0..3).for_each(|_| report(&cluster));
+    cluster.wait_fenced("n1", "InfiniBand port");
+
+    cluster.site.collector = None;
+    rig.host().ok("rm -r site/state");
+    cluster.site.start();
+    (0..4).for_each(|_| report(&cluster));
+    cluster.site.wait_for_log("n1: keeps our earlier fence for a bad link");
+    let job = cluster.assert_closed_for_fault("n1");
+    sysfs.set_port("mlx5_0", "state", "4: ACTIVE");
+    report(&cluster);
+    cluster.site.admin("release n1").exits(0);
+    cluster.gpu_of("n1", job);
+}

@@ -21,6 +21,7 @@ macro_rules! all_on {
             hardware::changes_wait_for_the_job_and_new_hardware_for_accept,
             hardware::names_holds_burn_in_and_retirement,
             health::a_switch_that_fails_leaves_room_for_a_sick_gpu,
+            health::a_lost_store_opens_no_node_whose_port_is_down,
             hostile::hostile_text_changes_only_its_own_node,
             storm::the_scheduler_converges_after_any_failure
         )
