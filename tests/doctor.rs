@@ -2,21 +2,11 @@
 
 mod common;
 
-use std::{
-    io::{Read, Write},
-    net::TcpListener,
-    sync::Arc,
-};
-
 use common::{
     data,
     host::{Host, Run},
     nvml::{Error, Nvml, Scenario, Start},
     site::{CONFIG, Site},
-};
-use rustls::{
-    ServerConfig, ServerConnection, StreamOwned,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
 const FOUR: &str = "32-threads-4-gpus.xml";
@@ -70,24 +60,7 @@ fn a_clock_that_differs_from_the_collectors_is_a_problem() {
         {\"code\":\"unknown-digest\",\"message\":\"\"}";
     let host = Host::local();
     let site = Site::init(&host, "");
-    let pem = host.file("site/trust/server.pem");
-    let (chain, key) =
-        (vec![CertificateDer::from_pem_file(&pem).unwrap()], PrivateKeyDer::from_pem_file(&pem).unwrap());
-    let tls = Arc::new(
-        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .unwrap(),
-    );
-    let listener = TcpListener::bind(&site.address).unwrap();
-    std::thread::spawn(move || {
-        let mut stream = StreamOwned::new(ServerConnection::new(tls).unwrap(), listener.accept().unwrap().0);
-        stream.read_exact(&mut [0]).unwrap();
-        stream.write_all(ANSWER.as_bytes()).unwrap();
-        stream.read_to_end(&mut Vec::new()).ok();
-    });
+    common::canned::answer(&site, vec![ANSWER.into()]);
     node(&host, "credential", "--node n1").exits(3).says("differs from the collector's by").says("Synchronise");
 }
 

@@ -93,3 +93,19 @@ fn the_agent_warns_of_counters_that_rise_and_validates_an_inforom_once() {
     wait_until("each rise is found", || findings(&site, "n1") == expected);
     assert_eq!(nvml.validations(), worn.gpus.len());
 }
+
+#[test]
+fn an_agent_sends_its_report_again_to_a_collector_that_has_learned_new_keys() {
+    let host = Host::local();
+    let site = Site::init(&host, "");
+    let receipt = |header| format!("HTTP/1.1 200 OK\r\n{header}content-length: 15\r\n\r\n{{\"synced\":true}}");
+    let new = "hwmuster-report-keys: 2\r\n";
+    let routes = common::canned::answer(&site, ["", "", new, new, new].map(receipt).into());
+    let _agent =
+        host.start("agent", &format!("hwmuster agent --credential credential --topology {FOUR} --interval 50ms"));
+    wait_until("the agent has had each answer", || routes.is_finished());
+    assert_eq!(
+        routes.join().unwrap(),
+        ["report", "heartbeat", "heartbeat", "report", "heartbeat"].map(|it| format!("/v1/{it}"))
+    );
+}
