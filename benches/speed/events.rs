@@ -12,7 +12,7 @@ use crate::{
         nvml::{Nvml, Scenario, Start},
     },
     fence::{TOPOLOGY, slurm_site},
-    measure::{Process, median},
+    measure::{Process, median, race},
     table::{Figure, NO_LAB, Row, Target},
 };
 
@@ -66,12 +66,15 @@ pub fn slurm() -> Vec<Row> {
         }
         time
     };
+    let [drain] = race(&lab, EACH, ["scontrol update nodename=n1 state=drain reason=peer"]);
+    lab.ok("scontrol update nodename=n1 state=undrain");
     let mut rows = Vec::new();
     for (case, nodes) in nodes.chunks(EACH).enumerate() {
         let times = nodes.iter().map(|node| one_xid(case, node)).collect_vec();
         for (which, time) in [("median", median(times.clone())), ("worst", times.into_iter().max().unwrap())] {
             let what = format!("Xid to drained node in Slurm, {}: {which} of {EACH}", CASES[case]);
-            rows.push(Row::new(what, time).target(Target::AtMost(Figure::Time(TARGET))));
+            let row = Row::new(what, time).beside("`scontrol update state=drain`", drain);
+            rows.push(row.target(Target::AtMost(Figure::Time(TARGET))));
         }
     }
     let what = format!("Agent after a storm of {STORM} Xids: its own memory");
