@@ -118,16 +118,20 @@ impl Schedule {
     /// A probe that an event set off stands for the timer's, if that came due while it ran.
     pub fn end_probe(&mut self, now: Instant) -> Occasion {
         self.probing_since = None;
-        match self.last_stretch {
-            Some(stretch) if now >= stretch.start => Occasion::GateClosing,
-            _ if now >= self.timer => Occasion::Timer,
-            _ => Occasion::Event,
-        }
+        self.occasion(now >= self.timer, now)
     }
 
     pub fn start_resend(&mut self, now: Instant) -> Occasion {
         self.xid_reports.spend(now);
-        if self.last_stretch.is_some_and(|it| now >= it.start) { Occasion::GateClosing } else { Occasion::Event }
+        self.occasion(false, now)
+    }
+
+    fn occasion(&self, is_timers: bool, now: Instant) -> Occasion {
+        match self.last_stretch {
+            Some(stretch) if now >= stretch.start => Occasion::GateClosing,
+            _ if is_timers => Occasion::Timer,
+            _ => Occasion::Event,
+        }
     }
 
     /// After each attempt to report, once `round` says how it went. `chance` is that of [`pace::pause`].

@@ -60,8 +60,9 @@ fn kernel_log(checks: &mut Checks, probe: &probe::Options) {
     const MISSED: &str = "Without it, Xids go unreported, and what NVML shows of a sick GPU waits for the next probe";
     const RIGHT: &str = "Opening /dev/kmsg takes CAP_SYSLOG where kernel.dmesg_restrict is 1. systemd opens it for the \
                          packaged agent, unless the machine has none, as in a container";
-    let Ok(Some(xids)) = Xids::open(probe, events::boot_id()) else { return };
-    let state = match (Saved::read(events::boot_id().as_ref()), xids.log()) {
+    let boot_id = events::boot_id();
+    let Ok(Some(xids)) = Xids::open(probe, boot_id.clone()) else { return };
+    let state = match (Saved::read(boot_id.as_ref()), xids.log()) {
         (Some(saved), _) if saved.reads_log => return checks.fine(TOPIC, "the agent reads it, and wakes on an Xid"),
         (Some(_), _) => "the agent cannot read it".into(),
         (None, Ok(_)) => "this command can read it, but the agent's service has not run since the boot".into(),

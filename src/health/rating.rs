@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     str::FromStr,
 };
@@ -9,7 +10,7 @@ use std::{
 use anyhow::{Result, bail};
 
 use super::{Check, Code};
-use crate::hardware::{Finding, Severity, Text};
+use crate::hardware::{Finding, Severity, Text, serde_as_string};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
@@ -85,8 +86,14 @@ impl FromStr for Action {
     }
 }
 
-impl<'de> serde::Deserialize<'de> for Action {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+serde_as_string!(Action);
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ignore => "ignore",
+            Self::Warn => "warn",
+            Self::Fence => "fence",
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::{anonymise::anonymise, reading::Reading};
 use crate::{
@@ -33,12 +33,7 @@ pub struct Choices {
     pub cores_per_gpu: Option<NonZeroUsize>,
     pub reserved_cores: usize,
     pub spread_far_cores: bool,
-    #[serde(serialize_with = "spell")]
     pub findings: BTreeMap<Code, Action>,
-}
-
-fn spell<S: Serializer>(findings: &BTreeMap<Code, Action>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_map(findings.iter().map(|(code, action)| (code, format!("{action:?}").to_lowercase())))
 }
 
 /// Whether a capture has the node's own name, serials and UUIDs.

@@ -13,8 +13,13 @@ use crate::{
     hardware::{Card, DevicePath, Finding, Gpu, Hardware, Nic, PciAddress, Severity, Text, Vendor, Wiring},
 };
 
-/// `nvml` is `None` if it was not asked.
-pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) -> (Hardware, Vec<Finding>) {
+/// `wiring` is the machine's. `nvml` is `None` if it was not asked.
+pub fn join(
+    machine: &Machine,
+    wiring: &Wiring,
+    nvml: Option<&Answer>,
+    ignored: &[PciAddress],
+) -> (Hardware, Vec<Finding>) {
     let mut gpus = devices(machine).filter_map(|device| gpu(machine, device)).collect_vec();
 
     let mut findings = match nvml {
@@ -39,8 +44,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         gpu.memory_mib.take_if(|mib| *mib == 0);
     }
     findings.extend(rocm::describe(machine, &mut gpus));
-    let wiring = wiring(machine);
-    deal_cards(machine, &wiring, &mut gpus);
+    deal_cards(machine, wiring, &mut gpus);
     if machine.devices.is_empty() && gpus.is_empty() {
         let message = "The topology has no PCI devices, so a GPU could be missing from this report. Check that the \
                        file was saved with its I/O devices, or that /sys/bus/pci is visible.";
@@ -59,7 +63,7 @@ pub fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) ->
         cores: machine.cores.clone(),
         numa_nodes,
         gpus,
-        nics: wiring.cards.into_iter().map(|card| card.nic).collect(),
+        nics: wiring.cards.iter().map(|card| card.nic.clone()).collect(),
         ports: machine.ports.clone(),
     };
     (hardware, findings)

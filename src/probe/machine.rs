@@ -21,7 +21,7 @@ pub struct Machine {
     /// Every PCI device but the bridges between buses.
     pub devices: Vec<Device>,
     pub capabilities: Capabilities,
-    /// Only sysfs has them. The error names one that gives no state.
+    /// Only sysfs has them.
     #[serde(default)]
     pub ports: Option<Vec<Port>>,
     #[serde(default)]

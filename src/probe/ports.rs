@@ -51,15 +51,20 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
     ports
 }
 
+/// The number of a port's state, which reads `4: ACTIVE`.
+pub fn state_number(port: &Path) -> Option<u8> {
+    text(port, "state")?.as_str().split(':').next()?.parse().ok()
+}
+
 pub fn read(machine: &Machine, root: &Path) -> Vec<Port> {
     let read = |(port, folder): (Port, PathBuf)| {
-        // A state reads `4: ACTIVE`, and a rate `400 Gb/sec (4X NDR)`.
-        let state = match text(&folder, "state").as_ref().and_then(|it| it.as_str().split(':').next()?.parse().ok()) {
+        let state = match state_number(&folder) {
             Some(4 | 5) => PortState::Active,
             Some(2 | 3) => PortState::Initializing,
             Some(0 | 1) => PortState::Down,
             _ => PortState::Unknown,
         };
+        // A rate reads `400 Gb/sec (4X NDR)`.
         let rate = (state == PortState::Active).then(|| value::<f32>(&folder, "rate")).flatten();
         Port { state, rate_gbps: rate.map(|rate| rate as u32), ..port }
     };

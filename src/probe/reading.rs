@@ -39,18 +39,19 @@ impl Reading {
     /// With a checked report, without `assigned_cpus`.
     pub fn survey(&self) -> Result<Survey> {
         let Self { machine, nvml, ignore_gpus, .. } = self;
-        let (hardware, mut findings) = join::join(machine, nvml.as_ref(), ignore_gpus);
+        let wiring = join::wiring(machine);
+        let (hardware, mut findings) = join::join(machine, &wiring, nvml.as_ref(), ignore_gpus);
         findings.extend(self.findings.iter().cloned());
         let mut report = Report { schema: SCHEMA, node: self.node.clone(), hardware, findings };
         links::judge(&mut report, Baseline::Like);
         report.check()?;
         let mut ignored = Vec::new();
         if !ignore_gpus.is_empty() {
-            ignored = join::join(machine, nvml.as_ref(), &[]).0.gpus;
+            ignored = join::join(machine, &wiring, nvml.as_ref(), &[]).0.gpus;
             ignored.retain(|gpu| ignore_gpus.contains(&gpu.pci));
         }
         let counters =
             machine.counters.iter().cloned().chain(nvml.iter().flatten().flat_map(counters::of_nvml)).collect();
-        Ok(Survey { report, wiring: join::wiring(machine), ignored, view: View::Node, counters })
+        Ok(Survey { report, wiring, ignored, view: View::Node, counters })
     }
 }

@@ -5,10 +5,11 @@ use nvml_wrapper_sys::bindings as sys;
 
 use super::{
     driver::{Fabric, Query, Vitals},
+    health,
     ras::Ras,
 };
 use crate::{
-    hardware::{Cure, Defect, Finding, Gpu, Severity, Text},
+    hardware::{Cure, Defect, Finding, Gpu, Text},
     health::Check,
 };
 
@@ -22,8 +23,8 @@ fn finding(gpu: &Gpu, code: &str, problem: &str) -> Finding {
 
 /// Unlike the health checks, this fences on every site, as it did while such a GPU was called lost.
 pub fn reset_required(gpu: &Gpu) -> Finding {
-    let finding = finding(gpu, Finding::RESET_REQUIRED, &format!("refuses queries until it is reset. {RESET}"));
-    Finding { severity: Severity::Fault, ..finding.cured_by(Cure::Reset) }
+    let problem = format!("refuses queries until it is reset. {RESET}");
+    health::fault(gpu, Finding::RESET_REQUIRED, &problem).cured_by(Cure::Reset)
 }
 
 pub fn of_nvidia(gpu: &Gpu, vitals: &Vitals) -> Vec<Finding> {

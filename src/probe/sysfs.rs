@@ -108,8 +108,7 @@ fn network_link(device: &Device, folder: &Path) -> Link {
         let state = device.interface_name.as_ref().and_then(|name| text(folder, &format!("net/{name}/operstate")));
         return if state == Some("down".into()) { Link::Down } else { Link::Unknown };
     };
-    let ports = folder.join(format!("infiniband/{name}/ports"));
-    // A state reads `4: ACTIVE`.
-    let state = |port: &str| text(&ports, &format!("{port}/state"))?.as_str().split(':').next()?.parse().ok();
-    Link::of_ports(entries(&ports).iter().filter_map(|port| port.parse().ok().zip(state(port))))
+    let folder = folder.join(format!("infiniband/{name}/ports"));
+    let port = |name: &String| name.parse().ok().zip(ports::state_number(&folder.join(name)));
+    Link::of_ports(entries(&folder).iter().filter_map(port))
 }

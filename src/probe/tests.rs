@@ -8,19 +8,23 @@ use tempfile::TempDir;
 use super::{
     Kfd,
     driver::{Answer, Details, Failure, Listed, Listing, Mig},
-    join::{self, join},
-    locality,
+    join, locality,
     machine::{Machine, Memory},
     procfs, sysfs,
 };
 use crate::hardware::{
-    CpuSet, Gpu, GpuState, Link, LocalitySource, MigInstance, Minor, NicKind, NumaNode, PcieLink, Rdma, Report, sample,
+    CpuSet, Finding, Gpu, GpuState, Hardware, Link, LocalitySource, MigInstance, Minor, NicKind, NumaNode, PciAddress,
+    PcieLink, Rdma, Report, sample,
 };
 
 const NVIDIA: &str = "vendor=0x10de device=0x20b0 class=0x030200";
 const AMD: &str = "vendor=0x1002 device=0x74a1 class=0x120000";
 const INTEL: &str = "vendor=0x8086 device=0x0bda class=0x038000";
 const SOCKET_1: &str = "numa_node=1 local_cpulist=4-7,12-15";
+
+fn join(machine: &Machine, nvml: Option<&Answer>, ignored: &[PciAddress]) -> (Hardware, Vec<Finding>) {
+    join::join(machine, &join::wiring(machine), nvml, ignored)
+}
 
 /// A root folder with no devices, on a machine of two sockets with four cores each.
 struct Root(TempDir);
@@ -317,7 +321,6 @@ crate::fuzz::target!(fuzz_sysfs, DEVICE_FILES.map(|(_, text)| text).join("\n"), 
         root.write(format!("sys/bus/pci/devices/0000:{file}"), contents);
     }
     let machine = root.machine();
-    join::wiring(&machine);
     let (hardware, findings) = join(&machine, Some(&no_library()), &[]);
     !hardware.gpus.is_empty() & Report { hardware, findings, ..sample::report("n", 1, &[0]) }.check().is_ok()
 });

@@ -191,8 +191,8 @@ impl Case {
         let (plan, fencing) = (&self.plan, &self.node.fencing);
         // A burn-in's fence is about to replace one on a single GPU too.
         let is_whole = plan.closed || fencing.latch == Some(Latch::BurnIn);
-        let is_shown = plan.fence == Some(FenceKind::Fault) && is_whole && fencing.own != plan.fence;
-        let is_shown = is_shown || (is_whole && self.inherits_bad_link());
+        let is_inherited = plan.fence == Some(FenceKind::Fault) && fencing.own != plan.fence;
+        let is_shown = is_whole && (is_inherited || self.inherits_bad_link());
         let is_ours_to_keep = !plan.closed_by_others && !self.node.watch.is_retired();
         self.node.fencing.inherited_fault =
             (is_shown || fencing.inherited_fault) && is_ours_to_keep && self.fault_may_last(heard);
