@@ -8,6 +8,7 @@ use super::{
     judge::{Judgement, is_offered},
 };
 use crate::{
+    advice,
     hardware::{Finding, GpuState, PciAddress},
     health::{Cause, Check, Occasion, links},
 };
@@ -25,7 +26,14 @@ pub struct Fault {
     pub gpu: Option<PciAddress>,
     pub(super) kind: EventKind,
     pub reason: String,
-    pub(super) absent_reports: u32,
+    /// The reports in a row without it. [`IN_A_ROW`] of them end it.
+    pub absent_reports: u32,
+    /// `None` in the record of an earlier release.
+    #[serde(default)]
+    pub since: Option<Time>,
+    /// The finding's code, where `subject` does not tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) finding: Option<String>,
 }
 
 /// Something wrong that often passes by itself.
@@ -80,7 +88,36 @@ fn cause(subject: &str) -> Cause {
 
 impl Fault {
     pub(super) fn new(subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) -> Self {
-        Self { subject: subject.into(), gpu, kind, reason, absent_reports: 0 }
+        Self { subject: subject.into(), gpu, kind, reason, absent_reports: 0, since: None, finding: None }
+    }
+
+    pub(super) fn coded(self, code: &str) -> Self {
+        Self { finding: Some(code.into()), ..self }
+    }
+
+    /// One of docs/findings.md or docs/health.md, unless a node has made it up.
+    pub fn code(&self) -> &str {
+        self.finding.as_deref().unwrap_or(code(&self.subject))
+    }
+
+    /// What a person can do besides what `reason` says, as a sentence without its full stop.
+    pub fn next_step(&self) -> Option<&'static str> {
+        let code = code(&self.subject);
+        Some(match code {
+            _ if self.is_provisional() => "The boot gate cannot wait for that, so the node is fenced meanwhile",
+            DRIVER | "numbering" | Check::FABRIC_REGISTERING => return None,
+            _ if self.is_event() => "A new boot ends this fault; after a reset, run `hwmuster release HOSTLIST`",
+            _ if links::CODES.contains(&code) => {
+                "Or run `hwmuster accept HOSTLIST` to go on with its links as they are"
+            }
+            _ if Check::of(code).is_some() => "Or run `hwmuster accept HOSTLIST` to go on without that GPU",
+            _ => "Repair it, or run `hwmuster accept HOSTLIST` to go on as it is",
+        })
+    }
+
+    /// The reason and the next step.
+    pub fn in_full(&self) -> String {
+        [self.reason.as_str()].into_iter().chain(self.next_step()).join(". ")
     }
 
     pub(super) fn of_check(finding: &Finding) -> Self {
@@ -180,15 +217,16 @@ impl Watch {
         safety: &Safety,
         events: &mut Vec<Event>,
     ) {
-        for fault in present {
+        for mut fault in present {
             let known = self.faults.iter().position(|known| known.is(&fault));
             let old = known.map(|known| &self.faults[known]);
             if fault.is_provisional() && old.is_some_and(|old| !old.is_provisional()) {
                 continue;
             }
             if old.is_none_or(|old| old.reason != fault.reason || old.is_provisional() != fault.is_provisional()) {
-                events.push(fault.kind.with(format!("{}{}", fault.reason, self.next_step(&fault))));
+                events.push(fault.kind.with(advice::for_hosts(&fault.in_full(), self.name.as_str())));
             }
+            fault.since = old.map_or(Some(now), |old| old.since);
             match known {
                 Some(known) => self.faults[known] = fault,
                 None => self.faults.push(fault),
@@ -204,24 +242,6 @@ impl Watch {
                     "is flapping: {FLAPS} faults within {window}. It stays fenced until `hwmuster release {name}`"
                 )));
             }
-        }
-    }
-
-    fn next_step(&self, fault: &Fault) -> String {
-        let (name, code) = (&self.name, code(&fault.subject));
-        match code {
-            _ if fault.is_provisional() => {
-                ". The boot gate cannot wait for that, so the node is fenced meanwhile".into()
-            }
-            DRIVER | "numbering" | Check::FABRIC_REGISTERING => String::new(),
-            _ if fault.is_event() => {
-                format!(". A new boot ends this fault; after a reset, run `hwmuster release {name}`")
-            }
-            _ if links::CODES.contains(&code) => {
-                format!(". Or run `hwmuster accept {name}` to go on with its links as they are")
-            }
-            _ if Check::of(code).is_some() => format!(". Or run `hwmuster accept {name}` to go on without that GPU"),
-            _ => format!(". Repair it, or run `hwmuster accept {name}` to go on as it is"),
         }
     }
 

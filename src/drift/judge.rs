@@ -8,7 +8,7 @@ use super::{
     partitions,
 };
 use crate::{
-    hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, counted},
+    hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, Text, counted},
     health::{Check, Ratings},
 };
 
@@ -74,8 +74,8 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn fault(&mut self, subject: &str, gpu: Option<PciAddress>, kind: EventKind, reason: String) {
-        self.found.faults.push(Fault::new(subject, gpu, kind, reason));
+    fn fault(&mut self, (subject, code): (&str, &str), gpu: Option<PciAddress>, kind: EventKind, reason: String) {
+        self.found.faults.push(Fault::new(subject, gpu, kind, reason).coded(code));
     }
 
     /// Those that are not of a health check.
@@ -122,7 +122,7 @@ impl Case<'_> {
         }
         if new.cores.len() < old.cores.len() || !old.cpus().is_subset(&new.cpus()) {
             self.fault(
-                "cpus",
+                ("cpus", "cpus-missing"),
                 None,
                 EventKind::Fault,
                 format!("CPUs are missing: {} instead of {}", size(new), size(old)),
@@ -140,9 +140,12 @@ impl Case<'_> {
         let figures = format!("{} GiB instead of {}", new.div_ceil(1024), old.div_ceil(1024));
         match new.cmp(&old) {
             _ if same_memory(old, new) => {}
-            std::cmp::Ordering::Less => {
-                self.fault("memory", None, EventKind::Fault, format!("memory is missing: {figures}"))
-            }
+            std::cmp::Ordering::Less => self.fault(
+                ("memory", "memory-missing"),
+                None,
+                EventKind::Fault,
+                format!("memory is missing: {figures}"),
+            ),
             _ => self.found.differences.push(format!("more memory: {figures}")),
         }
     }
@@ -162,11 +165,16 @@ impl Case<'_> {
         };
         let finding = self.probe_faults().filter(general).min_by_key(|finding| finding.may_pass()).cloned();
         let is_tolerated = self.ratings.tolerates(Finding::OF_DRIVER);
-        let fault = |reason: &str| Fault::new(DRIVER, None, EventKind::Fault, reason.trim_end_matches('.').to_owned());
+        let fault = |code: &str, reason: &str| {
+            Fault::new(DRIVER, None, EventKind::Fault, reason.trim_end_matches('.').to_owned()).coded(code)
+        };
+        let of = |finding: &Finding| fault(finding.code.as_str(), finding.message.as_str());
         match finding {
-            Some(finding) if finding.may_pass() => self.found.doubts.push((fault(finding.message.as_str()), false)),
-            Some(finding) => self.found.faults.push(fault(finding.message.as_str())),
-            None if offered && !is_tolerated => self.found.faults.push(fault("the GPU driver gives no answer")),
+            Some(finding) if finding.may_pass() => self.found.doubts.push((of(&finding), false)),
+            Some(finding) => self.found.faults.push(of(&finding)),
+            None if offered && !is_tolerated => {
+                self.found.faults.push(fault("nvml-failed", "the GPU driver gives no answer"));
+            }
             None => {}
         }
     }
@@ -178,39 +186,43 @@ impl Case<'_> {
         self.found.is_incomplete |= new.is_none_or(|new| new.state != GpuState::Ok);
         let found = self.probe_faults().find(|finding| finding.gpu == Some(pci)).map(|finding| finding.code.clone());
         let (ratings, faults) = (self.ratings, &mut self.found.faults);
-        let mut fault = |kind, problem: &str| {
-            faults.push(Fault::new("gpu", Some(pci), kind, format!("GPU {pci} {problem}{}", identity(old))));
+        let mut fault = |kind, code: &str, problem: &str| {
+            let reason = format!("GPU {pci} {problem}{}", identity(old));
+            faults.push(Fault::new("gpu", Some(pci), kind, reason).coded(code));
         };
         let Some(new) = new else {
             return match now.gpus.iter().find(|gpu| gpu.uuid.is_some() && gpu.uuid == old.uuid) {
-                Some(moved) => fault(EventKind::Moved, &format!("has moved to {}", moved.pci)),
-                None if ratings.fences(Finding::GPU_LOST) => fault(EventKind::Lost, "is gone from the PCI bus"),
+                Some(moved) => fault(EventKind::Moved, "gpu-moved", &format!("has moved to {}", moved.pci)),
+                None if ratings.fences(Finding::GPU_LOST) => {
+                    fault(EventKind::Lost, Finding::GPU_LOST, "is gone from the PCI bus")
+                }
                 None => {}
             };
         };
         match new.state {
             _ if found.as_ref().is_some_and(|code| code.as_str() == Finding::RESET_REQUIRED) => {
-                return fault(EventKind::Fault, "refuses queries until it is reset");
+                return fault(EventKind::Fault, Finding::RESET_REQUIRED, "refuses queries until it is reset");
             }
             GpuState::Lost
                 if found.is_some()
                     || !ratings.tolerates(&[Finding::GPU_LOST, Finding::RESET_REQUIRED, "gpu-other-driver"]) =>
             {
-                return fault(EventKind::Lost, "is on the PCI bus but lost to the driver");
+                let code = found.as_ref().map_or(Finding::GPU_LOST, Text::as_str);
+                return fault(EventKind::Lost, code, "is on the PCI bus but lost to the driver");
             }
             GpuState::Lost | GpuState::Unknown => return,
             GpuState::Ok => {}
         }
-        let defects = new.defects.iter().filter(|defect| ratings.fences(defect.code())).join(" and ");
-        if !defects.is_empty() {
-            return fault(EventKind::Fault, &format!("has {defects}"));
+        let defects = new.defects.iter().filter(|defect| ratings.fences(defect.code())).collect_vec();
+        if let Some(last) = defects.last() {
+            return fault(EventKind::Fault, last.code(), &format!("has {}", defects.iter().join(" and ")));
         }
         if let Some(code) = found {
-            return fault(EventKind::Fault, &format!("has the fault {code}"));
+            return fault(EventKind::Fault, code.as_str(), &format!("has the fault {code}"));
         }
         if old.mig.as_ref().is_some_and(|mig| !mig.is_empty()) && new.mig.as_ref().is_some_and(Vec::is_empty) {
             // MIG mode survives a reboot and its instances do not.
-            return fault(EventKind::Fault, "is in MIG mode but its instances are gone");
+            return fault(EventKind::Fault, "mig-no-instances", "is in MIG mode but its instances are gone");
         }
         if same_cores
             && !new.minor_assumed
@@ -227,7 +239,7 @@ impl Case<'_> {
             let mut proofs = [(&old.uuid, &new.uuid), (&old.pci_id, &new.pci_id)].into_iter();
             if proofs.any(|(old, new)| old.is_some() && new.is_some() && old != new) {
                 let reason = format!("GPU {pci} has been replaced by another kind{}", identity(old));
-                self.fault("gpu", Some(pci), EventKind::Fault, reason);
+                self.fault(("gpu", "gpu-replaced"), Some(pci), EventKind::Fault, reason);
             }
         }
         if !new.minor_assumed && new.vendor == old.vendor {
@@ -275,7 +287,12 @@ impl Case<'_> {
         } else if have_moved || devices(&self.next) != devices(self.accepted) || self.next.cores != self.accepted.cores
         {
             // A definition stays during a fault, so the healthy GPUs would be handed out under wrong numbers.
-            self.fault("numbering", None, EventKind::Renumbered, "the devices were renumbered during a fault".into());
+            self.fault(
+                ("numbering", "renumbered"),
+                None,
+                EventKind::Renumbered,
+                "the devices were renumbered during a fault".into(),
+            );
         }
         self.found
     }

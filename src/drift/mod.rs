@@ -23,7 +23,7 @@ use crate::{
 };
 pub use boots::Sender;
 pub use event::{Event, EventKind};
-pub use faults::IN_A_ROW;
+pub use faults::{Fault, IN_A_ROW};
 pub use watch::{Health, Hold, Service, Watch};
 
 /// Seconds since 1970.
