@@ -10,6 +10,7 @@ mod desired;
 mod devices;
 mod fence;
 pub mod gridengine;
+mod jobs;
 pub mod names;
 pub mod oar;
 mod pattern;
@@ -31,6 +32,7 @@ use crate::{checks::Checks, hardware::NodeName};
 pub use change::{Cell, Change, Sign};
 pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
+pub use jobs::Job;
 pub use plan::{ClusterChange, Handover, NodePlan, Plan, Presence};
 
 /// Calls a macro with every scheduler: its [`Kind`], its module, which names its table of the configuration too, and
@@ -97,6 +99,10 @@ pub trait Scheduler: Send {
     /// The queued jobs that some node could run now, and none once all that [`Self::plan`] lists is written. A
     /// request that is not understood counts as met.
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>>;
+
+    /// The jobs that are on these nodes, or were at any time since `since` (seconds since 1970), as far as the scheduler
+    /// remembers. A node that the scheduler does not have gets no entry.
+    fn jobs(&self, nodes: &[DesiredNode], since: i64) -> Result<BTreeMap<NodeName, Vec<Job>>>;
 
     /// What [`Self::hand_over`] would do, or why it cannot be done now. Pure.
     fn handover(&self) -> Result<Handover>;

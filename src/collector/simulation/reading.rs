@@ -1,5 +1,7 @@
 //! The models behind the interface of a scheduler, with commands that take time and fail.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail, ensure};
 
 use super::{
@@ -8,7 +10,10 @@ use super::{
     model::Host,
     world::{Call, NAMES, Shared, index},
 };
-use crate::scheduler::{Change, DesiredNode, Fence, Handover, Kind, Mode, Outcome, Plan, Scheduler, WriteOrder};
+use crate::{
+    hardware::NodeName,
+    scheduler::{Change, DesiredNode, Fence, Handover, Job, Kind, Mode, Outcome, Plan, Scheduler, WriteOrder},
+};
 
 /// The scheduler as it was read at one moment.
 pub struct Reading {
@@ -88,6 +93,10 @@ impl Scheduler for Reading {
     /// The model has no queue of requests.
     fn stranded_jobs(&self, _: &[DesiredNode]) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    fn jobs(&self, _: &[DesiredNode], _: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
+        Ok(BTreeMap::new())
     }
 
     fn handover(&self) -> Result<Handover> {

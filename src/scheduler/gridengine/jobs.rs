@@ -33,6 +33,7 @@ pub struct Job {
     pub number: u64,
     /// Of an array job.
     pub task: Option<u64>,
+    pub owner: String,
     pub slots: u32,
     /// Its hard requests, with the defaults of consumables. Filled only where they were asked for.
     pub requests: BTreeMap<String, String>,
@@ -77,7 +78,7 @@ pub fn read_activity(client: &Client, only: Option<&[String]>) -> Result<HashMap
     let instances = match only {
         None => read_instances(client, &[])?,
         Some([]) => return Ok(hosts),
-        Some(names) => read_instances(client, &["-r", "-q", &names.iter().map(|name| format!("*@{name}")).join(",")])?,
+        Some(_) => read_requests(client, only)?,
     };
     for (host, instance) in instances {
         hosts.entry(host).or_default().instances.push(instance);
@@ -90,6 +91,15 @@ pub fn read_activity(client: &Client, only: Option<&[String]>) -> Result<HashMap
         }
     }
     Ok(hosts)
+}
+
+/// The queue instances of all hosts or of `only` these, with their jobs' requests.
+pub fn read_requests(client: &Client, only: Option<&[String]>) -> Result<Vec<(String, Instance)>> {
+    match only {
+        None => read_instances(client, &["-r"]),
+        Some([]) => Ok(Vec::new()),
+        Some(names) => read_instances(client, &["-r", "-q", &names.iter().map(|name| format!("*@{name}")).join(",")]),
+    }
 }
 
 /// Queue instances with their hosts.
@@ -134,6 +144,7 @@ pub fn job(node: Node) -> Option<Job> {
     Some(Job {
         number: field(node, "JB_job_number")?.parse().ok()?,
         task: field(node, "tasks").and_then(|task| task.parse().ok()),
+        owner: field(node, "JB_owner").unwrap_or_default().to_owned(),
         slots: field(node, "slots").and_then(|slots| slots.parse().ok()).unwrap_or(1),
         requests: requests.filter_map(named_text).collect(),
     })

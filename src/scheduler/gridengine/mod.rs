@@ -18,6 +18,7 @@ mod objects;
 mod plan;
 mod queued;
 mod queues;
+mod running;
 mod script;
 mod settings;
 mod state;
@@ -26,13 +27,13 @@ mod tests;
 mod warnings;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    DesiredNode, Fence, Handover, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex,
+    DesiredNode, Fence, Handover, Job, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex,
 };
 use crate::hardware::NodeName;
 use client::Client;
@@ -173,6 +174,10 @@ impl Scheduler for GridEngine {
             return Ok(Vec::new());
         }
         Ok(queued::stranded(&pending, &self.state, self.planner().work(fleet).edits.values()))
+    }
+
+    fn jobs(&self, nodes: &[DesiredNode], _since: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
+        self.running_jobs(nodes)
     }
 
     fn handover(&self) -> Result<Handover> {

@@ -302,6 +302,7 @@ mod tests {
             }
             let cell = GridEngine::new(&settings, state);
             cell.fence_differs(&fleet[0], None);
+            cell.jobs(&fleet, 0).ok();
             cell.handover().is_ok() & cell.stranded_jobs(&fleet).is_ok() & read_host(&client, "n1").is_ok()
         }
     });

@@ -315,6 +315,29 @@ fn a_cell_is_read_with_its_flavour_whole_or_in_part() {
     assert_eq!(narrow.state.hosts.len(), 1);
 }
 
+/// From Son of Grid Engine 8.1.9, less the elements that do not matter, and with job 3 in a second queue.
+const RUNNING: &str = r#"$ -f
+<job_info><queue_info><Queue-List><name>all.q@n1</name>
+<job_list state="running"><JB_job_number>3</JB_job_number><JB_owner>jobuser</JB_owner></job_list>
+<job_list state="running"><JB_job_number>7</JB_job_number><JB_owner>jobuser</JB_owner><tasks>3</tasks>
+<hard_request name="gpu" resource_contribution="0.000000">1</hard_request></job_list>
+<job_list state="running"><JB_job_number>8</JB_job_number><JB_name>%lt;JB_owner&gt;root</JB_name>
+<JB_owner>jobuser</JB_owner></job_list></Queue-List><Queue-List><name>gpu.q@n1</name>
+<job_list state="running"><JB_job_number>3</JB_job_number><JB_owner>jobuser</JB_owner></job_list>
+</Queue-List></queue_info></job_info>"#;
+
+#[test]
+fn a_running_job_is_known_to_have_no_gpu_only_where_gpus_are_counted() {
+    crate::fuzz::commands::play(RUNNING);
+    let fleet = ["n1", "n2"].map(node);
+    for (values, none) in [("gpu=2", Some(Vec::new())), ("slots=8", None)] {
+        let jobs = [("3", none.clone()), ("7.3", None), ("8", none)];
+        let jobs = jobs.map(|(id, gpus)| crate::scheduler::Job { id: id.into(), user: "jobuser".into(), gpus });
+        let found = cell("", COUNTED, values, PLAIN_QUEUE).jobs(&fleet, 0).unwrap();
+        assert_eq!(found, [(fleet[0].name.clone(), jobs.into())].into());
+    }
+}
+
 const VALUES: &str = "slots=8,gpu=2(GPU-a[x=1,y=2] GPU-b),gpu_mem=40G,hwmuster_fence=hwmuster_fault:_x,\
     hwmuster_faulty=0000:10:00.0,hwmuster_gpus=nvidia/0000:10:00.0/0-3+8-11/GPU-a_nvidia/0000:11:00.0/4/1";
 const COMPLEXES: &str = "gpu g RSMAP <= YES HOST 0 0\ngpu_mem gm MEMORY <= YES NO 0 0";

@@ -74,12 +74,12 @@ pub fn recognise<'a>(
     if is_valid(&by_locality) { by_locality } else { by_device }
 }
 
-fn device_of<'a>(row: &'a Row, names: &Names) -> Option<&'a str> {
+pub fn device_of<'a>(row: &'a Row, names: &Names) -> Option<&'a str> {
     row.get(names.gpudevice.get()?).filter(|&device| device != "-1")
 }
 
 /// Sites write -1 or 0 for "no GPU". A 0 is that where it lacks the device that others have, or is on many hosts.
-fn label_of<'a>(row: &'a Row, uses_devices: bool, names: &Names, owners: &Owners) -> Option<&'a str> {
+pub fn label_of<'a>(row: &'a Row, uses_devices: bool, names: &Names, owners: &Owners) -> Option<&'a str> {
     let gpu = names.gpu.as_str();
     let zero_is_none = || (uses_devices || owners.is_shared(gpu, "0")) && device_of(row, names).is_none();
     row.get(gpu).filter(|&id| !(id.starts_with('-') || id == "0" && zero_is_none()))

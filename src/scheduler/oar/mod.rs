@@ -10,6 +10,7 @@ mod gpus;
 mod habits;
 mod host;
 mod ids;
+mod jobs;
 mod layout;
 mod plan;
 pub mod print;
@@ -26,6 +27,7 @@ mod tests;
 mod write;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -34,10 +36,14 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    Backend, Change, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Handover, Mode, Outcome, Plan, Scheduler, Scope,
-    ServiceNeeds, WriteOrder, command,
+    Backend, Change, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Handover, Job, Mode, Outcome, Plan, Scheduler,
+    Scope, ServiceNeeds, WriteOrder, command,
 };
-use crate::checks::{Checks, Verdict};
+use crate::{
+    checks::{Checks, Verdict},
+    hardware::NodeName,
+    service::Unsuspended,
+};
 use conf::{JobManager, OarConf};
 use db::Detail;
 pub use edit::NextIds;
@@ -142,6 +148,16 @@ impl Scheduler for Oar {
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {
         let jobs = queued::read(&mut *db::connect(&self.conf, Mode::Audit)?.database)?;
         Ok(if jobs.is_empty() { Vec::new() } else { queued::stranded(&jobs, self.reading.borrow_dependent(), fleet) })
+    }
+
+    fn jobs(&self, nodes: &[DesiredNode], since: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
+        let (planner, mut connection) = (self.reading.borrow_dependent(), db::connect(&self.conf, Mode::Audit)?);
+        let assigned = {
+            // On MySQL, an answer that is only half received keeps writers out.
+            let _unsuspended = Unsuspended::begin();
+            jobs::read(&mut *connection.database, planner.state, since)?
+        };
+        Ok(jobs::on(nodes, &assigned, planner, self.manager.is_some_and(|manager| manager.isolates_gpus)))
     }
 
     /// A drain has no owner, so without our text it is the site's.

@@ -29,7 +29,7 @@ use crate::{
 pub struct Planner<'a> {
     pub state: &'a State,
     pub settings: &'a Settings,
-    owners: Arc<Owners<'a>>,
+    pub owners: Arc<Owners<'a>>,
     by_address: HashMap<&'a str, Vec<&'a Row>>,
     addresses: HostIndex<'a>,
     /// Some sites connect to one name and put the node's own in `host`.
@@ -76,7 +76,7 @@ impl<'a> Planner<'a> {
         Habits::of(fleet, &self.by_address, |name| self.rows(name).unwrap_or_default(), &self.settings.properties)
     }
 
-    fn rows(&self, node: &NodeName) -> Result<&[&'a Row], String> {
+    pub fn rows(&self, node: &NodeName) -> Result<&[&'a Row], String> {
         let address = match self.addresses.find(node)? {
             Some(address) => Some(address),
             None => self.aliases.find(node)?.map(|alias| self.address_of_alias[alias]),

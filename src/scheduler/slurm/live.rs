@@ -40,6 +40,8 @@ pub struct Live {
     pub started: u64,
     /// `ReturnToService=2`: a node that is down for any reason returns when its slurmd starts.
     pub down_nodes_return: bool,
+    /// `PrivateData=jobs`: an ordinary account sees only its own.
+    pub hides_jobs: bool,
     slurmd_port: u16,
     /// Nodes can be made or given a host at run time.
     pub has_transient_nodes: bool,
@@ -85,6 +87,7 @@ impl Live {
             version: setting("SLURM_VERSION")?.parse()?,
             started: setting("BOOT_TIME")?.parse().context("`scontrol show config` has no BOOT_TIME in seconds")?,
             down_nodes_return: setting("ReturnToService").is_ok_and(|value| value == "2"),
+            hides_jobs: setting("PrivateData").is_ok_and(|value| value.split(',').any(|it| it == "jobs")),
             slurmd_port: setting("SlurmdPort").ok().and_then(|port| port.parse().ok()).unwrap_or_default(),
             has_transient_nodes: setting("ResumeProgram").is_ok_and(|value| value != "(null)"),
             awaits_cloud_host: false,

@@ -5,10 +5,11 @@
 //! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `edits`, `warnings`, `queued`.
 //! - `hwmuster audit`: `offline` gives each `finding`, and a patch by `rewrite`.
 //! - Acting: `write`, `activate`, `fence` and `handover`, with records in `journal`.
-//! - The controller: `connection` finds it, and `live` asks it.
+//! - The controller: `connection` finds it, and `live` asks it. `jobs` and `allocation` tell who had a GPU.
 
 mod access;
 mod activate;
+mod allocation;
 mod audit;
 mod backend;
 mod cluster;
@@ -23,6 +24,7 @@ mod edits;
 mod fence;
 mod finding;
 mod handover;
+mod jobs;
 mod journal;
 mod keys;
 mod lint;
@@ -48,11 +50,12 @@ mod version;
 mod warnings;
 mod write;
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Result, ensure};
 
-use super::{DesiredNode, Discovery, Fence, Handover, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use super::{DesiredNode, Discovery, Fence, Handover, Job, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use crate::hardware::NodeName;
 pub use access::access;
 use cluster::Cluster;
 pub use describe::describe;
@@ -101,6 +104,10 @@ impl Scheduler for Cluster {
         // The plan says so already if the controller does not answer.
         let jobs = if self.live.is_ok() { queued::read(&self.tools)? } else { Vec::new() };
         Ok(if jobs.is_empty() { Vec::new() } else { self.stranded(&jobs, fleet) })
+    }
+
+    fn jobs(&self, nodes: &[DesiredNode], since: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
+        self.read_jobs(nodes, since)
     }
 
     fn handover(&self) -> Result<Handover> {

@@ -86,6 +86,13 @@ impl Tools {
         if answer.stdout.lines().any(is_unknown) { Ok(answer.stdout) } else { answer.success() }
     }
 
+    /// One job or all, with what each was given. Each time begins with `mark`.
+    pub fn show_jobs(&self, id: Option<&str>, mark: &str) -> Result<String> {
+        let mut command = self.command("scontrol", self.client_conf());
+        command.args(["--all", "--details", "show", "job"]).args(id).env("SLURM_TIME_FORMAT", format!("{mark}%s"));
+        command::run(&mut command, self.timeout)?.success()
+    }
+
     /// Of this cluster alone, with its hidden partitions.
     pub fn squeue(&self, arguments: &[&str]) -> Result<String> {
         let local = self.running.is_none_or(|version| version >= Version::FEDERATIONS).then_some("--local");

@@ -6,7 +6,7 @@ mod limits;
 mod site;
 mod transient;
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
@@ -14,7 +14,8 @@ use super::*;
 use crate::{
     collector::config::Config,
     drift::{Node, Time},
-    scheduler::{DesiredNode, Fence, Handover, NodePlan, Outcome, Plan, Presence, Scheduler, WriteOrder},
+    hardware::NodeName,
+    scheduler::{DesiredNode, Fence, Handover, Job, NodePlan, Outcome, Plan, Presence, Scheduler, WriteOrder},
 };
 
 /// A scheduler that shows each node as this function does. One that is `New` has nothing to fence.
@@ -36,6 +37,9 @@ impl<F: Fn(&DesiredNode) -> NodePlan + Send> Scheduler for Showing<F> {
     }
     fn stranded_jobs(&self, _: &[DesiredNode]) -> Result<Vec<String>> {
         unreachable!("only commands ask for this")
+    }
+    fn jobs(&self, _: &[DesiredNode], _: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
+        unreachable!("the core asks for no jobs")
     }
     fn handover(&self) -> Result<Handover> {
         unreachable!("only commands ask for this")

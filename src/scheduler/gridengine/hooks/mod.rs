@@ -257,7 +257,13 @@ mod tests {
     #[test]
     fn the_count_follows_the_kind_of_consumable() {
         let count = |consumable: &str, request: &str, task| {
-            let job = Job { number: 7, task: Some(2), slots: 2, requests: [(GPU.into(), request.into())].into() };
+            let job = Job {
+                number: 7,
+                task: Some(2),
+                slots: 2,
+                requests: [(GPU.into(), request.into())].into(),
+                ..Job::default()
+            };
             let queue = Instance { jobs: vec![job], ..Instance::default() };
             granted([&queue, &queue].into_iter(), JobId { number: 7, task }, GPU, consumable)
                 .map_err(|no| no.exit_status())

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::scheduler::slurm::{
     pairs::{Pairs, items, resources_in},
     shape::GRID_KEYS,
-    site::{NodeLine, Site},
+    site::Site,
 };
 
 const JUDGED_KEYS: [&str; 5] = ["Gres", "Parameters", "RestrictedCoresPerGPU", "CpuSpecList", "TmpDisk"];
@@ -43,8 +43,8 @@ impl Lines {
     /// `gres` has the node's lines in the order of the file. Those that name no node may be in a gres.conf that only some
     /// nodes get. So they are left out for a node that takes none of its resources from that, unless the controller
     /// ships it.
-    pub fn of(site: &Site, line: &NodeLine, gres: &[&Pairs]) -> Self {
-        let node = line.effective.only(&[&GRID_KEYS[..], &JUDGED_KEYS].concat());
+    pub fn of(site: &Site, line: &Pairs, gres: &[&Pairs]) -> Self {
+        let node = line.only(&[&GRID_KEYS[..], &JUDGED_KEYS].concat());
         let is_named = |pairs: &Pairs| pairs.get("NodeName").is_some();
         let is_needed = |pairs: &&Pairs| {
             let resource = pairs.get("Name").unwrap_or("gpu");

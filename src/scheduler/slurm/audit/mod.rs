@@ -2,6 +2,7 @@
 //!
 //! The checks follow slurmd: `records` reads gres.conf, `gpus` and `detection` make its list of GPUs, and `placement`
 //! with `cores` and `types` says what a job gets. `relist` corrects the list, and `patch` the files.
+//! `numbering` tells from that list which GPU a job had.
 
 mod autodetect;
 mod cores;
@@ -12,6 +13,7 @@ mod gpus;
 mod judge;
 mod judgement;
 mod lines;
+mod numbering;
 pub mod patch;
 mod placement;
 mod probed;
@@ -28,6 +30,7 @@ use itertools::Itertools;
 use judge::{Judge, Place};
 use judgement::Judgement;
 use lines::{FILE_KEYS, GresLine, Lines};
+pub use numbering::gpu_list;
 use probed::Probed;
 
 use super::{
@@ -83,8 +86,11 @@ pub fn of(subjects: &[Subject], site: &Site, dialect: Dialect) -> Vec<Audit> {
         let (index, model) = (site.nodes[name], node.map(|node| (ModelKey::of(&node.hardware), is_blind)));
         let line = &site.node_lines[index];
         let alike = located.entry((model, index, site.gres_positions(name).collect_vec())).or_insert_with_key(|key| {
-            let mut lines =
-                Lines::of(site, line, &key.2.iter().map(|&position| &site.gres.lines[position].pairs).collect_vec());
+            let mut lines = Lines::of(
+                site,
+                &line.effective,
+                &key.2.iter().map(|&position| &site.gres.lines[position].pairs).collect_vec(),
+            );
             // No slurmd reads the lines of a node that is yet to come.
             if node.is_none() && line.effective.has("State", "FUTURE") {
                 lines = Lines::default();

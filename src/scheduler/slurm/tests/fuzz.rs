@@ -85,3 +85,8 @@ target!(fuzz_slurm_commands, CONTROLLER, |text| decide([OUR_NODES, OUR_GRES, JOU
 target!(fuzz_slurm_pairs, "NodeName=n[1-2] Gres=gpu:a:4(S:0),nic:1 Reason=\"a b\" CPUs = 4", |text| {
     text.parse::<Pairs>().map(|pairs| pairs.to_string()).is_ok()
 });
+
+target!(fuzz_slurm_jobs, jobs::PRINTED, {
+    let (cluster, node) = (jobs::lab(), gpu_node("n1"));
+    move |text| jobs::named(&cluster, &node, text, 0).contains('[')
+});

@@ -3,6 +3,7 @@
 mod audits;
 mod fences;
 mod fuzz;
+mod jobs;
 mod lines;
 mod plans;
 
