@@ -1,6 +1,6 @@
 //! The site's choices for a set of nodes.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroUsize, str::FromStr};
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
@@ -30,6 +30,8 @@ pub struct Policy {
     pub fence_whole_node: bool,
     /// It is meant to lack values that the site's other hosts of its kind have.
     pub unlike_others: bool,
+    /// A command line that has to succeed before a fence for a fault is lifted.
+    pub repair_check: Option<Arc<str>>,
 }
 
 /// One `[[policy]]` table of the configuration.
@@ -47,6 +49,7 @@ pub struct Rule {
     burn_in_each_boot: Option<bool>,
     fence_whole_node: Option<bool>,
     unlike_others: Option<bool>,
+    pub repair_check: Option<Arc<str>>,
     health_checks: Option<Action>,
     #[serde(default, deserialize_with = "each_code_once")]
     findings: BTreeMap<Code, Action>,
@@ -95,7 +98,9 @@ impl Policy {
             policy.burn_in_each_boot = rule.burn_in_each_boot.unwrap_or(policy.burn_in_each_boot);
             policy.fence_whole_node = rule.fence_whole_node.unwrap_or(policy.fence_whole_node);
             policy.unlike_others = rule.unlike_others.unwrap_or(policy.unlike_others);
+            policy.repair_check = rule.repair_check.clone().or(policy.repair_check);
         }
+        policy.repair_check.take_if(|command| command.trim().is_empty());
         policy
     }
 }

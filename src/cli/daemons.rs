@@ -2,13 +2,13 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 
 use super::{ConfigPath, duration, probe_options::ProbeOptions};
 use crate::{
     agent,
-    collector::{config::Config, daemon},
+    collector::{config::Config, daemon, shell},
     protocol::Address,
     service::{self, LogFormat},
 };
@@ -90,7 +90,7 @@ impl Agent {
 
 #[derive(Debug, clap::Args)]
 pub struct Collector {
-    /// Only check the configuration; exit 1 if a running collector would refuse it
+    /// Only check the configuration; exit 1 if a running collector would refuse it, or cannot run a command in it
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -103,7 +103,11 @@ impl Collector {
     pub fn run(self) -> Result<ExitCode> {
         service::start_log(self.log.log_format);
         if self.check {
-            return Config::load(&self.config.path).map(|_| ExitCode::SUCCESS);
+            let config = Config::load(&self.config.path)?;
+            for (what, line) in shell::lines(&config) {
+                shell::check(line, &config).with_context(|| format!("{}: {what}", config.path.display()))?;
+            }
+            return Ok(ExitCode::SUCCESS);
         }
         service::run(Builder::new_multi_thread(), daemon::run(&self.config.path)).map(|()| ExitCode::SUCCESS)
     }

@@ -20,6 +20,9 @@ use crate::{
 #[command(after_help = "It checks the roles whose files you name, or else those whose files are in /etc/hwmuster. \
     It sends no report and writes nothing to the scheduler. Exit status: 0 fine; 3 something needs mending.")]
 pub struct Doctor {
+    /// Also send a test message through each channel of [notify]
+    #[arg(long)]
+    notify: bool,
     #[command(flatten)]
     config: ConfigPath,
     #[command(flatten)]
@@ -40,8 +43,8 @@ impl Doctor {
         if node {
             problems |= show("This node", &doctor::node(credential, self.link.route(), self.probe.into())?)?;
         }
-        if collector {
-            problems |= show("The collector", &doctor::collector(config))?;
+        if collector || self.notify {
+            problems |= show("The collector", &doctor::collector(config, self.notify))?;
         }
         Ok(status(problems))
     }

@@ -17,6 +17,7 @@ mod orders;
 mod plan;
 mod probe;
 mod probe_options;
+mod repairs;
 mod reports;
 mod saved;
 mod setup;
@@ -87,6 +88,12 @@ enum Command {
     Show(inventory::Show),
     /// Show what has happened to nodes
     History(inventory::History),
+    /// Print what a vendor asks for about a node's failure
+    Ticket(repairs::Ticket),
+    /// List each GPU with its serial, firmware, driver and state
+    Gpus(repairs::Gpus),
+    /// List each time that a node or a GPU was out, with the GPU-hours lost
+    Outages(repairs::Outages),
     /// Show how the scheduler differs from the hardware; writes nothing
     Plan(plan::Plan),
     #[command(flatten)]
@@ -148,6 +155,9 @@ impl Cli {
             Some(Command::Nodes(command)) => command.run(),
             Some(Command::Show(command)) => command.run(),
             Some(Command::History(command)) => command.run(),
+            Some(Command::Ticket(command)) => command.run(),
+            Some(Command::Gpus(command)) => command.run(),
+            Some(Command::Outages(command)) => command.run(),
             Some(Command::Plan(command)) => command.run(),
             Some(Command::Order(command)) => command.run(),
             Some(Command::Leave(command)) => command.run(),

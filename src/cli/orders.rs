@@ -1,4 +1,4 @@
-//! `hwmuster apply`, `accept`, `retire`, `hold`, `release` and `rename`
+//! `hwmuster apply`, `accept`, `retire`, `hold`, `release`, `rename` and `forget`
 
 use std::{collections::HashSet, path::Path, process::ExitCode, sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
         reconcile::{Standing, Status},
         store::Store,
     },
-    drift::{EventKind, Hold},
+    drift::{Event, EventKind, Hold},
     hardware::{Hostlist, NodeName},
 };
 
@@ -43,13 +43,16 @@ pub enum Command {
         #[arg(long = "for", value_name = "TIME", value_parser = duration)]
         time: Option<Duration>,
     },
-    /// End a hold, a burn-in, or the fence of a node that was flapping
+    /// End a hold, a burn-in, or the fence of a node that was flapping; repeat a repair check that failed
     Release {
         #[command(flatten)]
         hosts: Hosts,
         /// End only a burn-in, and no hold and no other fence; safe in a script
         #[arg(long)]
         burn_in: bool,
+        /// Open a repaired node without the policy's repair_check
+        #[arg(long, conflicts_with = "burn_in")]
+        skip_check: bool,
     },
     /// Say that a known machine now reports under another name; what the site set for it follows
     Rename {
@@ -60,6 +63,8 @@ pub enum Command {
         #[command(flatten)]
         config: ConfigPath,
     },
+    /// Remove retired or mistyped nodes from the inventory, with their history; their outages stay
+    Forget(Hosts),
 }
 
 #[derive(Debug, clap::Args)]
@@ -83,22 +88,40 @@ impl Command {
                 let both = format!("{old},{new}").parse()?;
                 return carry_out(&config.path, Some(&both), |admin| admin.rename(&old, &new)).map(exit_code);
             }
+            Self::Forget(hosts) => return forget(&hosts),
             Self::Accept(hosts) => (Order::Accept, hosts),
             Self::Retire(hosts) => (Order::Retire, hosts),
             Self::Hold { hosts, time } => (Order::Hold(Hold { until: time.map(|time| now().after(time)) }), hosts),
+            Self::Release { hosts, skip_check: true, .. } => (Order::ReleaseUnchecked, hosts),
             Self::Release { hosts, .. } => (Order::Release, hosts),
         };
         let give = |admin: &Admin| {
             let summary = if only_burn_in { admin.end_burn_in(&hostlist) } else { admin.order(order, &hostlist) }?;
-            let known: HashSet<_> = summary.statuses.iter().map(|(name, _)| name.key()).collect();
-            let unknown: Vec<_> = hostlist.names().filter(|name| !known.contains(&name.key())).collect();
-            if !unknown.is_empty() {
-                eprintln!("hwmuster: {} has never reported, and is passed over", Hostlist::fold(&unknown));
-            }
+            name_unknown(&hostlist, summary.statuses.iter().map(|(name, _)| name));
             Ok(summary)
         };
         carry_out(&config.path, Some(&hostlist), give).map(exit_code)
     }
+}
+
+fn name_unknown<'a>(hosts: &Hostlist, known: impl Iterator<Item = &'a NodeName>) {
+    let known: HashSet<_> = known.map(NodeName::key).collect();
+    let unknown: Vec<_> = hosts.names().filter(|name| !known.contains(&name.key())).collect();
+    if !unknown.is_empty() {
+        eprintln!("hwmuster: {} has never reported, and is passed over", Hostlist::fold(&unknown));
+    }
+}
+
+fn forget(Hosts { hostlist, config }: &Hosts) -> Result<ExitCode> {
+    let forgotten = administer(&config.path, |admin| admin.forget(hostlist))?;
+    name_unknown(hostlist, forgotten.iter().map(|(name, _)| name));
+    for (hosts, fate) in fold_by(forgotten.iter().map(|(name, fate)| (name, fate))) {
+        say(&format!(
+            "{hosts}: forgotten. If its agent reports again, {fate}. To prevent that, stop the agent, or revoke its \
+             token: see `hwmuster token list`\n"
+        ))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
@@ -117,7 +140,8 @@ impl Environment for Terminal {
         use EventKind::{Fenced, Ordered, Unfenced, Written};
         if entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written) {
             // Output that cannot be written is no reason to stop in the middle of a change.
-            say(&format!("{entry}\n")).ok();
+            let event = Event { by: None, ..entry.event.clone() };
+            say(&format!("{}\n", Entry { event, ..entry.clone() })).ok();
         }
     }
 

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
+use super::notify;
 use crate::{
     drift::{Safety, Terms},
     hardware::{NodeName, Text},
@@ -37,6 +38,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub own_certificate: Option<OwnCertificate>,
     pub safety: Safety,
+    pub notify: notify::Settings,
     pub policy: Vec<Rule>,
     pub schedulers: scheduler::Settings,
 }
@@ -60,6 +62,8 @@ macro_rules! raw_file {
             tls: Option<OwnCertificate>,
             #[serde(default)]
             safety: Safety,
+            #[serde(default)]
+            notify: notify::Settings,
             #[serde(default)]
             policy: Vec<Rule>,
             $(#[serde(default)] $table: scheduler::$table::Settings,)*
@@ -113,9 +117,15 @@ impl Config {
                 text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
             anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
         })?;
-        let (mut schedulers, RawFile { collector, tls, safety, policy, .. }) = (file.schedulers(), file);
+        let (mut schedulers, RawFile { collector, tls, safety, notify, policy, .. }) = (file.schedulers(), file);
         let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));
-        for (key, time) in [("resync_interval", resync_interval), ("stale_after", safety.stale_after)] {
+        for (key, time) in [
+            ("resync_interval", resync_interval),
+            ("stale_after", safety.stale_after),
+            ("repair_check_timeout", safety.repair_check_timeout),
+            ("wait", notify.wait),
+            ("timeout", notify.timeout),
+        ] {
             ensure!(
                 (1..=366 * 86_400).contains(&time.as_secs()),
                 "{}: {key} must be from 1s to a year",
@@ -143,6 +153,7 @@ impl Config {
                 ca: dir.join(tls.ca),
             }),
             safety,
+            notify,
             policy,
             schedulers,
         })
@@ -151,6 +162,11 @@ impl Config {
     pub fn terms(&self, node: &NodeName, occasion: Occasion) -> Terms<'_> {
         let ratings = policy::ratings(node, &self.policy, self.safety.health_checks);
         Terms { safety: &self.safety, ratings, occasion }
+    }
+
+    /// The command lines of all policies.
+    pub fn repair_checks(&self) -> impl Iterator<Item = &str> {
+        self.policy.iter().filter_map(|rule| rule.repair_check.as_deref()).filter(|line| !line.trim().is_empty())
     }
 
     /// For the log: "OAR in write mode".

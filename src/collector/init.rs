@@ -42,6 +42,11 @@ health_checks = "fence"
 # brake_minimum = 5      or this many nodes if that is more
 # rolling_nodes = 16     nodes that may be fenced for a change at once
 
+# Tell someone of faults, fences and nodes that are back. With a webhook, keep other users from reading this file.
+# [notify]
+# command = "jq -r .text | mail -s hwmuster root"
+# webhook = "https://chat.example.org/hooks/KEY"
+
 # Any number of these. A later table overrides the keys that it sets.
 # [[policy]]
 # hosts = "gpu[01-16]"
@@ -52,6 +57,7 @@ health_checks = "fence"
 # burn_in = false
 # burn_in_each_boot = false
 # fence_whole_node = false
+# repair_check = 'ssh "$HWMUSTER_NODE" dcgmi diag -r 2'
 # findings = { port-down = "warn", xid-94 = "fence", pcie-narrow = "ignore" }
 # properties = { rack = "b2" }
 "#;

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::{
     Entry,
     config::Config,
-    reconcile::{Status, burn_in},
+    outages::Condition,
+    reconcile::{Fencing, Status, burn_in},
     store::{Head, Store},
 };
 use crate::{
@@ -109,6 +110,10 @@ pub fn take(
             if sender == Sender::Node && node.watch.has_rebooted_since(&head.watch) {
                 events.extend(burn_in::follow_reboot(&mut node.watch, config, store.departure()?.is_some()));
             }
+            if !(node.watch.faults.is_empty() && head.watch.faults.is_empty()) {
+                let last_heard = Some(head.last_seen);
+                store.follow_outages(&Condition { node: &node, fencing: &head.fencing, last_heard, now })?;
+            }
             note(&head.watch.name, events)?;
             store.save(&node)?;
             if sender == Sender::Twin {
@@ -134,6 +139,16 @@ pub fn take(
             let renewed = "its record in the store was damaged and is renewed, without any hold or approval";
             let renewed = store.admit(&name)?.then(|| EventKind::Failed.with(renewed));
             store.save(&node)?;
+            if node.watch.faults.is_empty() {
+                store.end_outages(&name, now)?;
+            } else {
+                store.follow_outages(&Condition {
+                    node: &node,
+                    fencing: &Fencing::default(),
+                    last_heard: None,
+                    now,
+                })?;
+            }
             note(&name, renewed.into_iter().chain(events).collect())?;
             (aftermath.urgent, aftermath.changed, head) = (aftermath.urgent || node.is_suspect(), true, None);
         }

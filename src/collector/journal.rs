@@ -4,6 +4,7 @@ use std::fmt;
 
 use tracing::{Level, error, info, warn};
 
+use super::account;
 use crate::{
     advice,
     drift::{Event, EventKind, Time},
@@ -23,8 +24,14 @@ pub struct Entry {
 impl Entry {
     /// Whatever a scheduler's command printed into the event's text, the entry is one line of bounded length.
     pub fn new(time: Time, node: Option<&NodeName>, event: Event) -> Self {
-        let text = node.map(|node| advice::for_hosts(&event.text, node.as_str())).unwrap_or(event.text);
-        Self { time, node: node.cloned(), event: event.kind.with(Text::line(&text, LINE_LIMIT)) }
+        let text = node.map(|node| advice::for_hosts(&event.text, node.as_str()));
+        let text = Text::line(text.as_ref().unwrap_or(&event.text), LINE_LIMIT);
+        Self { time, node: node.cloned(), event: Event { text, ..event } }
+    }
+
+    /// For what the person who runs this command has asked for.
+    pub fn of_order(time: Time, node: Option<&NodeName>, event: Event) -> Self {
+        Self::new(time, node, Event { by: Some(account::operator().clone()), ..event })
     }
 
     pub fn level(&self) -> Level {
@@ -50,8 +57,8 @@ impl Entry {
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.node {
-            Some(node) => write!(f, "{node}: {}", self.event.text),
-            None => f.write_str(&self.event.text),
+            Some(node) => write!(f, "{node}: {}", self.event),
+            None => self.event.fmt(f),
         }
     }
 }

@@ -3,9 +3,11 @@
 pub mod account;
 pub mod admin;
 pub mod config;
+pub mod csv;
 pub mod daemon;
 mod database;
 pub mod expiry;
+pub mod gpus;
 pub mod grant;
 mod http;
 pub mod init;
@@ -14,12 +16,16 @@ pub mod inventory;
 mod journal;
 pub mod lanes;
 mod monitor;
+pub mod notify;
+pub mod outages;
 pub mod overview;
 mod page;
 pub mod reconcile;
+pub mod shell;
 #[cfg(test)]
 mod simulation;
 pub mod store;
+pub mod ticket;
 pub mod tokens;
 pub mod trust;
 pub mod usage;

@@ -21,11 +21,13 @@ use crate::{
 
 const LEAST_FREE_MIB: u64 = 100;
 
-pub fn collector(path: &Path) -> Vec<Check> {
+/// `notifies` has a test message sent.
+pub fn collector(path: &Path, notifies: bool) -> Vec<Check> {
     let mut checks = Checks::default();
     let remedy = "Mend or make the file; a running collector keeps its last good configuration meanwhile";
     if let Some(config) = checks.need("configuration", Config::load(path), remedy) {
         examine(&mut checks, &config);
+        super::notify::examine(&mut checks, &config, notifies);
     }
     checks.0
 }
@@ -38,6 +40,10 @@ fn examine(checks: &mut Checks, config: &Config) {
             "every user can change it",
             &format!("Run `chmod o-w {}`", config.path.display()),
         );
+    }
+    if config.notify.webhook.is_some() && config.path.metadata().is_ok_and(|file| file.mode() & 0o004 != 0) {
+        let remedy = format!("Give the file the collector's group, and run `chmod 640 {}`", config.path.display());
+        checks.problem("configuration", "every user can read the webhook's address in it", &remedy);
     }
     for name in [trust::CA_KEY, trust::NEXT_CA, trust::SERVER] {
         checks.secret("certificate", &config.trust_dir.join(name));

@@ -2,6 +2,7 @@
 
 mod collector;
 mod node;
+mod notify;
 mod scheduler;
 
 use std::{os::unix::fs::MetadataExt, path::Path};

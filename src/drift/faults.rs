@@ -232,7 +232,9 @@ impl Watch {
                 None => self.faults.push(fault),
             }
         }
-        if !was_faulty && self.has_proven_fault() && !self.is_held(now) && !self.flapping {
+        let is_onset = !was_faulty && self.has_proven_fault();
+        self.failures = self.failures.wrapping_add(is_onset.into());
+        if is_onset && !self.is_held(now) && !self.flapping {
             self.onsets.retain(|onset| now < onset.after(safety.flap_window));
             self.onsets.push(now);
             self.flapping = self.onsets.len() >= FLAPS;

@@ -61,6 +61,9 @@ pub struct Safety {
     /// A third fault within this time means that the node flaps.
     #[serde(with = "humantime_serde")]
     pub flap_window: Duration,
+    /// After this long, a site's check of a repaired node has failed.
+    #[serde(with = "humantime_serde")]
+    pub repair_check_timeout: Duration,
     pub brake_percent: u8,
     pub brake_minimum: usize,
     /// How many nodes may be fenced for a change at once.
@@ -89,6 +92,7 @@ impl Default for Safety {
             grace: Duration::from_secs(5 * 60),
             stale_after: Duration::from_secs(10 * 60),
             flap_window: Duration::from_secs(24 * 3600),
+            repair_check_timeout: Duration::from_secs(3600),
             brake_percent: 10,
             brake_minimum: 5,
             rolling_nodes: const { std::num::NonZeroUsize::new(16).unwrap() },

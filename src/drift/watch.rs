@@ -33,6 +33,9 @@ pub struct Watch {
     pub(super) healthy_reports: u32,
     pub(super) onsets: Vec<Time>,
     pub flapping: bool,
+    /// How often it has become faulty. It tells one repair from the next.
+    #[serde(default)]
+    pub failures: u32,
     /// New or different hardware, which waits for `accept`.
     pub differences: Vec<String>,
     pub boots: Boots,
@@ -184,6 +187,7 @@ impl Node {
             healthy_reports: 0,
             onsets: Vec::new(),
             flapping: false,
+            failures: 0,
             differences: Vec::new(),
             boots: Boots::default(),
             hold: None,
@@ -292,9 +296,8 @@ impl Node {
         }
         if judgement.differences != self.watch.differences && !judgement.differences.is_empty() {
             let (name, what) = (&self.watch.name, judgement.differences.join("; "));
-            events.push(
-                EventKind::Differs.with(format!("has other hardware: {what}. `hwmuster accept {name}` adopts it")),
-            );
+            let text = format!("has other hardware: {what}. `hwmuster accept {name}` adopts it");
+            events.push(EventKind::Differs.with(text).awaiting_approval());
         }
         self.watch.differences = std::mem::take(&mut judgement.differences);
         self.follow_faults(judgement, now, terms, events);

@@ -4,11 +4,11 @@ use std::{
     fs::File,
     io::{Read, Seek},
     os::unix::{fs::FileExt, process::CommandExt},
-    process::{Command, ExitStatus},
+    process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
     process::{Pid, Signal, kill_process_group},
@@ -35,6 +35,19 @@ pub fn run_with_input(command: &mut Command, input: &str, deadline: Duration) ->
     if let Some(finished) = crate::fuzz::commands::answer(command) {
         return Ok(finished);
     }
+    let mut running = start(command, input)?;
+    let waited = humantime::format_duration(deadline);
+    running.wait(deadline)?.with_context(|| format!("{} gave no answer within {waited}", running.program))
+}
+
+/// A command whose whole process group is killed if this is dropped before its end.
+pub struct Running {
+    program: String,
+    child: Child,
+    output: [File; 2],
+}
+
+pub fn start(command: &mut Command, input: &str) -> Result<Running> {
     let program = command.get_program().to_string_lossy().into_owned();
     // Files rather than pipes: a daemon that the command leaves behind would hold a pipe open.
     let file = || memfd_create("stream", MemfdFlags::CLOEXEC).map(File::from);
@@ -42,16 +55,30 @@ pub fn run_with_input(command: &mut Command, input: &str, deadline: Duration) ->
     stdin.write_all_at(input.as_bytes(), 0)?;
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
     crate::service::hide_from(command);
-    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
-    let Some(status) = child.wait_timeout(deadline)? else {
-        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-        child.wait()?;
-        bail!("{program} gave no answer within {}", humantime::format_duration(deadline));
-    };
-    Ok(Finished { program, status, stdout: text_of(stdout)?, stderr: text_of(stderr)? })
+    let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    Ok(Running { program, child, output: [stdout, stderr] })
 }
 
-fn text_of(mut file: File) -> Result<String> {
+impl Running {
+    /// Gives `None` if it has not ended within `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Result<Option<Finished>> {
+        let Some(status) = self.child.wait_timeout(patience)? else { return Ok(None) };
+        let [stdout, stderr] = self.output.each_ref().map(text_of);
+        Ok(Some(Finished { program: self.program.clone(), status, stdout: stdout?, stderr: stderr? }))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait()
+            && kill_process_group(Pid::from_child(&self.child), Signal::KILL).is_ok()
+        {
+            self.child.wait().ok();
+        }
+    }
+}
+
+fn text_of(mut file: &File) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;

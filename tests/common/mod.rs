@@ -1,6 +1,7 @@
 //! What the tests of the real binary share.
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+pub mod alerts;
 pub mod canned;
 pub mod host;
 pub mod kernel;

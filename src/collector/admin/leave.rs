@@ -98,7 +98,7 @@ impl Admin<'_> {
     }
 
     fn ordered(&self, text: &str) -> [Entry; 1] {
-        [Entry::new(self.0.env.now(), None, EventKind::Ordered.with(text))]
+        [Entry::of_order(self.0.env.now(), None, EventKind::Ordered.with(text))]
     }
 
     fn is_done(&self) -> Result<bool> {

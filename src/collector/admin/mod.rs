@@ -1,5 +1,6 @@
 //! The administrator's commands that change something. Each stores its order, then runs both lanes itself.
 
+mod forget;
 mod leave;
 mod rename;
 
@@ -16,7 +17,8 @@ use super::{
     config::Config,
     intake::{self, Aftermath, Rejection, Submission},
     lanes::{Held, Lanes, Lock, PATIENCE, Summary},
-    reconcile::{Fencing, Survey, fleet},
+    outages::Condition,
+    reconcile::{Fencing, Survey, fleet, repair::Repair},
     store::Store,
 };
 use crate::{
@@ -38,6 +40,8 @@ pub enum Order {
     Retire,
     Hold(Hold),
     Release,
+    /// The same, and a repaired node need not pass its check.
+    ReleaseUnchecked,
 }
 
 /// The stored nodes in a hostlist. A name that has never reported is an error only if all are such.
@@ -73,7 +77,7 @@ impl Admin<'_> {
             Mode::Fence => format!("apply lets the faults of {which} pass the brake. Fence mode writes no definition"),
             _ => format!("apply approves the differences of {which}"),
         });
-        let entries = [Entry::new(now, None, event)];
+        let entries = [Entry::of_order(now, None, event)];
         store.atomically(|| {
             for mut node in store.watched()? {
                 if hosts.is_none_or(|hosts| hosts.contains(&node.watch.full_name)) && node.fencing.pass_brake() {
@@ -95,7 +99,7 @@ impl Admin<'_> {
         match order {
             Order::Retire => self.check_retirement(&names)?,
             Order::Accept => self.check_return(&mut names)?,
-            Order::Hold(_) | Order::Release => {}
+            Order::Hold(_) | Order::Release | Order::ReleaseUnchecked => {}
         }
         let now = self.0.env.now();
         let mut vouched = Vec::new();
@@ -109,10 +113,15 @@ impl Admin<'_> {
                 }
                 Order::Retire => Ok(node.retire()),
                 Order::Hold(hold) => Ok(node.hold(hold)),
-                Order::Release => {
+                Order::Release | Order::ReleaseUnchecked => {
                     vouched.push(name.clone());
                     fencing.release();
-                    Ok(node.release())
+                    let mut event = node.release();
+                    if matches!(order, Order::ReleaseUnchecked) {
+                        fencing.repair = Some(Repair::passed(&node.watch));
+                        event.text += "; its repair check is skipped";
+                    }
+                    Ok(event)
                 }
             })
         };
@@ -141,7 +150,7 @@ impl Admin<'_> {
         let (mut aftermath, mut refusals) = (Aftermath::default(), Vec::new());
         store.atomically(|| {
             let text = format!("imported {}", Hostlist::fold(reports.iter().map(|(report, _)| &report.node)));
-            store.remember(&[Entry::new(now, None, EventKind::Ordered.with(text))], false)?;
+            store.remember(&[Entry::of_order(now, None, EventKind::Ordered.with(text))], false)?;
             for (report, saved) in reports {
                 let (node, digest) = (report.node.clone(), protocol::digest(&report)?);
                 let submission = Submission {
@@ -206,10 +215,11 @@ impl Admin<'_> {
         let store = self.0.store;
         let (mut node, mut fencing) =
             (store.node(name)?, store.head(name)?.map(|head| head.fencing).unwrap_or_default());
-        let entry = Entry::new(now, Some(name), change(&mut node, &mut fencing)?);
+        let entry = Entry::of_order(now, Some(name), change(&mut node, &mut fencing)?);
         node.watch.revision += 1;
         store.save(&node)?;
         store.save_fencing(name, &fencing)?;
+        store.follow_outages(&Condition { node: &node, fencing: &fencing, last_heard: None, now })?;
         store.remember(std::slice::from_ref(&entry), false)?;
         Ok(entry)
     }

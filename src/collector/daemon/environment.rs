@@ -79,6 +79,11 @@ impl Shared {
 }
 
 impl Worker {
+    /// As the lanes last read it.
+    pub fn last_config(&self) -> Arc<Config> {
+        self.shared.config.borrow().clone()
+    }
+
     pub fn lanes(&self) -> Lanes<'_> {
         Lanes { env: self, store: &self.store, heard: &self.shared.heard }
     }

@@ -1,11 +1,14 @@
-//! The running collector: an HTTPS server, a thread that stores reports, one for each lane, and one that keeps the
-//! certificate and the status line current.
+//! The running collector: an HTTPS server, a thread that stores reports, one for each lane, one that keeps the
+//! certificate and the status line current, and those that wait for the site's commands and its webhook.
 
 mod environment;
 mod fencer;
 mod housekeeper;
+mod inspector;
+mod notifier;
 mod reconciler;
 mod trouble;
+mod witness;
 mod writer;
 
 use std::{
@@ -17,11 +20,13 @@ use anyhow::{Result, bail};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
-    task::spawn_blocking,
+    task::{JoinSet, spawn_blocking},
 };
 use tracing::info;
 
-use super::{config::Config, http, lanes, monitor::Monitor, store::Store, tokens::Tokens, trust, usage::Usage};
+use super::{
+    config::Config, http, lanes, monitor::Monitor, notify::Channel, store::Store, tokens::Tokens, trust, usage::Usage,
+};
 use crate::service;
 use environment::{Shared, Worker};
 use housekeeper::Housekeeper;
@@ -54,6 +59,17 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let [writing, fencing, defining] =
         [worker(for_writer, writing), worker(for_fences, fencing), worker(for_definitions, defining)];
     let ((wake_fencer, fencer_woken), (signals, woken)) = (sync_channel(1), sync_channel(1));
+    // The watchdog does not follow these: whatever they wait for, nothing else does.
+    let (mut aides, aide) = (JoinSet::new(), || Store::open(&config).map(|store| worker(store, Default::default())));
+    let (witness, gatherer, inspector) = (aide()?, aide()?, aide()?);
+    aides.spawn_blocking(move || witness::run(&witness));
+    aides.spawn_blocking(move || notifier::gather(&gatherer));
+    for channel in Channel::ALL {
+        let courier = aide()?;
+        aides.spawn_blocking(move || notifier::deliver(&courier, channel));
+    }
+    let ((end_checks, checks_ended), after_checks) = (sync_channel(1), wake_fencer.clone());
+    let mut inspector = spawn_blocking(move || inspector::run(&inspector, &checks_ended, &after_checks));
     let (announce, fleet_status) = watch::channel(role);
     let (housekeeper, tls) = Housekeeper::new(config, identity, shared.clone(), fleet_status);
     let (dismiss, dismissed) = sync_channel(1);
@@ -77,10 +93,14 @@ pub async fn run(config_path: &Path) -> Result<()> {
         _ = &mut fencer => bail!("the thread that fences nodes has ended"),
         _ = &mut reconciler => bail!("the thread that defines nodes has ended"),
         _ = &mut housekeeper => bail!("the thread that watches the certificate has ended"),
+        _ = &mut inspector => bail!("the thread that checks repaired nodes has ended"),
+        _ = aides.join_next() => bail!("a thread that notifies has ended"),
         () = stop => info!("stopping"),
     }
     dismiss.send(())?;
+    end_checks.send(())?;
     housekeeper.await?;
+    inspector.await?;
     // A pass that has begun ends first, so that an orderly stop leaves no half-made change.
     spawn_blocking(move || signals.send(Signal::Stop)).await??;
     reconciler.await?;

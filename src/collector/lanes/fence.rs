@@ -13,10 +13,11 @@ use crate::{
     collector::{
         Entry,
         config::Config,
+        outages::Condition,
         reconcile::{Case, Fencing, Goal, NodeState, Survey, fences},
         store::Store,
     },
-    drift::EventKind,
+    drift::{EventKind, Time},
     hardware::NodeName,
     scheduler::{Kind, Mode, Outcome, Scheduler, Scope},
 };
@@ -75,8 +76,9 @@ impl Lanes<'_> {
 
     /// Stores the decisions, unless another process has changed a record since `records` were read.
     fn record(&self, survey: &Survey, before: &HashMap<NodeName, Fencing>, tidy: bool) -> Result<bool> {
-        let is_new = |node: &&NodeState| before.get(&node.watch.name).unwrap_or(&Fencing::default()) != &node.fencing;
-        let changed = survey.cases.iter().map(|case| &case.node).filter(is_new).collect_vec();
+        let none = Fencing::default();
+        let old = |case: &Case| before.get(&case.desired.name).unwrap_or(&none);
+        let changed = survey.cases.iter().filter(|case| *old(case) != case.node.fencing).collect_vec();
         if changed.is_empty() && survey.entries.is_empty() && !tidy {
             return Ok(true);
         }
@@ -87,12 +89,25 @@ impl Lanes<'_> {
                 return Ok(false);
             }
             fresh.retain(|node| !node.is_watched());
-            fresh.iter().try_for_each(|node| self.store.unwatch(&node.watch.name))?;
-            changed.iter().try_for_each(|node| self.store.save_fencing(&node.watch.name, &node.fencing))?;
+            fresh.iter().try_for_each(|node| self.store.unwatch(&node.watch.name, survey.now))?;
+            for &case in &changed {
+                self.store.save_fencing(&case.desired.name, &case.node.fencing)?;
+                if case.node.fencing.closes_otherwise_than(old(case)) {
+                    self.follow_outages(case, survey.now)?;
+                }
+            }
             self.store.remember(&survey.entries, logs).map(|()| true)
         })?;
         survey.entries.iter().filter(|_| stored).for_each(|entry| self.env.announce(entry));
         Ok(stored)
+    }
+
+    fn follow_outages(&self, case: &Case, now: Time) -> Result<()> {
+        let Some(node) = self.store.sound_node(&case.desired.name)? else { return Ok(()) };
+        // The record of a node that needs no more looking at does not say that others have closed it.
+        let mut fencing = case.node.fencing.clone();
+        fencing.is_closed |= case.plan.closed_by_others;
+        self.store.follow_outages(&Condition { node: &node, fencing: &fencing, last_heard: None, now })
     }
 
     /// Gives the orders, but leaves a fence as it is if a report or a request has come in since it was judged.

@@ -6,9 +6,12 @@
 mod definition;
 mod environment;
 mod fence;
+mod jobs;
+mod repair;
 mod stranded;
 
 pub use definition::Summary;
 pub use environment::{Environment, Heard, Held, Lanes, Lock};
 pub use fence::{PATIENCE, decide_fences};
+pub use repair::RepairCheck;
 pub use stranded::stranded_jobs;

@@ -45,6 +45,7 @@ pub fn decide(
         case.follow_latch(heard(case));
         case.follow_bad_link();
         case.follow_inherited_fault(heard(case));
+        case.follow_repair();
     }
     limits::brake(cases, &mut rooms, scheduler, &context.sizes, &config.safety, now);
     let lasting = cases.iter().zip(&rooms).map(|(case, room)| case.lasting_goal(*room, heard(case), scheduler));
@@ -89,8 +90,9 @@ pub fn decide(
 pub fn abstain(survey: &mut Survey) {
     for case in &mut survey.cases {
         let (revision, shown) = (case.node.watch.revision, case.node.ledger.fence);
-        let Fencing { own, latch, bad_link, .. } = case.node.fencing;
-        case.node.fencing = Fencing { revision, shown, own, latch, bad_link, ..Fencing::default() };
+        let Fencing { own, latch, bad_link, repair, .. } = std::mem::take(&mut case.node.fencing);
+        let repair = repair.filter(|_| shown.is_some());
+        case.node.fencing = Fencing { revision, shown, own, latch, bad_link, repair, ..Fencing::default() };
         case.rest();
     }
 }
@@ -216,7 +218,8 @@ impl Case {
             if self.node.fencing.inherited_fault && !(is_shown && plan.closed) {
                 return Some(Goal::Close(Fence::of_node(FenceKind::Fault, "put back until the node proves healthy")));
             }
-            return (is_shown && self.fault_may_last(heard)).then(|| self.kept_goal());
+            let kept = (is_shown && self.fault_may_last(heard)).then(|| self.kept_goal());
+            return kept.or(self.repair_fence().map(Goal::Close));
         };
         // One GPU can be fenced alone only where the scheduler ties the right cores and device to it.
         let alone =
@@ -304,7 +307,8 @@ impl Case {
         };
         let revision = if closure == Closure::Ordered { old.revision } else { watch.revision };
         let at_risk = if watch.health() == Health::Faulty { plan.reservations.clone() } else { Vec::new() };
-        self.node.fencing = Fencing { revision, closure, shown: plan.fence, own, at_risk, ..old.clone() };
+        let is_closed = plan.closed && (plan.fence.is_some() || self.is_in_trouble());
+        self.node.fencing = Fencing { revision, closure, shown: plan.fence, is_closed, own, at_risk, ..old.clone() };
     }
 
     /// The line for an order that has been read back, be it in a later life of the collector.

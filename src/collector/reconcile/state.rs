@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::repair::Repair;
 use crate::{
     drift::{Time, Watch},
     hardware::{Machine, NodeName},
@@ -169,6 +170,8 @@ pub struct Fencing {
     pub closure: Closure,
     /// Our fence, as the scheduler shows it.
     pub shown: Option<FenceKind>,
+    /// It is faulty or fenced, and no job can start on any of its GPUs.
+    pub is_closed: bool,
     /// The fence whose cause this store knows. Another is inherited from a store that was lost or replaced.
     pub(super) own: Option<FenceKind>,
     /// An inherited fault fence has closed the whole node, and is to be put back if it is erased.
@@ -176,6 +179,8 @@ pub struct Fencing {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) bad_link: Option<BadLink>,
     pub(super) latch: Option<Latch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
     pub(super) brake: Option<Brake>,
     /// What the brake has let it pass for, or holds it for. Empty if that is not known.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -276,12 +281,32 @@ impl Fencing {
         if self.revision > 0 { self.shown } else { ledger.fence }
     }
 
+    /// Our fence is up, or was erased and is being put back.
+    pub fn keeps_out(&self) -> bool {
+        self.shown.is_some() || (self.awaits_repair_check() && self.is_being_closed())
+    }
+
+    pub fn is_being_closed(&self) -> bool {
+        self.closure == Closure::Ordered
+    }
+
+    pub fn is_closed_for_hardware(&self) -> bool {
+        self.slot == Some(Rollout::Hardware)
+    }
+
+    /// Whether the node's outages may be affected.
+    pub fn closes_otherwise_than(&self, other: &Self) -> bool {
+        let view = |it: &Self| (it.shown, it.is_closed, it.keeps_out());
+        view(self) != view(other)
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self.closure, Closure::Failed(_))
     }
 
     pub fn release(&mut self) {
         (self.latch, self.inherited_fault) = (Some(Latch::Released), false);
+        self.repair.iter_mut().for_each(Repair::try_again);
         self.bad_link = self.bad_link.and(Some(BadLink::Known));
     }
 

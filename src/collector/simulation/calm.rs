@@ -36,6 +36,7 @@ impl Run {
             self.run_until(time)?;
         }
         for node in 0..NODES {
+            self.check_outages_have_ended(node);
             let unlogged = self.world().oracle.nodes[node].unlogged.pop();
             unlogged
                 .into_iter()
@@ -100,6 +101,12 @@ impl Run {
                         || matches!(it.fence, Some(FenceKind::BurnIn | FenceKind::Flapping))
                         || it.status.contains("until hwmuster release")
                         || it.status.contains("for a bad link")
+                        || self
+                            .server
+                            .store
+                            .head(&it.node)
+                            .unwrap()
+                            .is_some_and(|it| it.fencing.failed_repair().is_some())
                         || (it.standing == Standing::Braked && it.faults.is_empty()) =>
                 {
                     self.order(node, Order::Release);

@@ -15,12 +15,13 @@ use crate::{
     collector::{admin::Order, lanes::Lock},
     drift::Hold,
     hardware::Hostlist,
-    scheduler::Kind,
+    scheduler::{FenceKind, Kind},
 };
 
 /// The command's place among the processes.
 pub const COMMAND: usize = 2;
-const TABLES: [&str; 4] = ["nodes", "machines", "makes", "renames"];
+pub const INSPECTOR: usize = 3;
+const TABLES: [&str; 5] = ["nodes", "machines", "makes", "renames", "outages"];
 
 impl Run {
     pub fn inject(&mut self) {
@@ -132,6 +133,7 @@ impl Run {
             Fault::Apply => return self.apply((chance < 64).then_some(node)),
             Fault::Accept => return self.order(node, Order::Accept),
             Fault::Retire => return self.order(node, Order::Retire),
+            Fault::Release if site.checks_repairs && chance < 32 => return self.order(node, Order::ReleaseUnchecked),
             Fault::Release => return self.order(node, Order::Release),
             Fault::EndBurnIn => return self.end_burn_in(node),
             Fault::Hold => return self.order(node, Order::Hold(Hold { until: (chance < 200).then_some(until) })),
@@ -183,7 +185,9 @@ impl Run {
             let world = &mut *self.world();
             let memory = &mut world.oracle.nodes[node];
             // A report that comes in before the order is stored is covered by it too.
-            memory.is_releasing = matches!(order, Order::Release);
+            memory.is_releasing = matches!(order, Order::Release | Order::ReleaseUnchecked);
+            memory.skips_check |= matches!(order, Order::ReleaseUnchecked);
+            memory.owes_check.take_if(|_| memory.skips_check || matches!(order, Order::Retire));
             let xid = memory.said.as_ref().and_then(|(said, _)| said.xid).or(world.machines[node].xid);
             memory.released_xid = if memory.is_releasing { xid } else { memory.released_xid };
             match order {
@@ -193,7 +197,7 @@ impl Run {
                     // A round that is under way still counts it for the brake.
                     memory.last_fenced[0] = was_faulty.then_some(world.now).or(memory.last_fenced[0]);
                 }
-                Order::Release => {
+                Order::Release | Order::ReleaseUnchecked => {
                     (memory.fence_waived, memory.owes_burn_in, memory.last_touched) = (true, false, world.now)
                 }
                 Order::Retire | Order::Hold(_) => {}
@@ -281,14 +285,17 @@ impl Run {
 
     fn kill_collector(&mut self, restart_at: u64) {
         (self.processes[Lock::Definition as usize], self.processes[Lock::Fence as usize]) = (None, None);
-        self.restart_at = Some(restart_at);
+        (self.processes[INSPECTOR], self.restart_at) = (None, Some(restart_at));
     }
 
     /// Without the past, nothing tells a clone or a late report from the node.
     fn forget(&mut self, node: usize) {
         self.clones[node] = None;
         self.late.retain(|(_, other, _)| *other != node);
-        let memory = &mut self.server.world.get().oracle.nodes[node];
+        let world = &mut *self.server.world.get();
+        let memory = &mut world.oracle.nodes[node];
+        // Only a fence for a fault tells a new store that a check is owed. A backup may hold an earlier verdict.
+        memory.owes_check.take_if(|_| self.site.has_backup || world.hosts[node].fence_kind() != Some(FenceKind::Fault));
         (memory.forgotten, memory.past_is_lost, memory.gpus) = (true, true, Default::default());
         (memory.boot, memory.owes_burn_in) = (None, false);
         memory.fence_is_inherited = true;

@@ -14,6 +14,7 @@ mod oracle;
 mod process;
 mod promises;
 mod reading;
+mod repairs;
 mod run;
 mod site;
 mod slurm;

@@ -31,6 +31,12 @@ pub struct Memory {
     /// The boot id of its last acknowledged report, and whether that boot has yet to pass a burn-in.
     pub boot: Option<u32>,
     pub owes_burn_in: bool,
+    /// Since it last showed a fault behind our fence, at this time, no repair check has begun and passed.
+    pub owes_check: Option<u64>,
+    /// A `release --skip-check` may cover its present fault.
+    pub skips_check: bool,
+    pub was_closed: bool,
+    pub last_opened: u64,
     pub gpus: [Option<Sighting>; GPUS],
     /// A report under its name has been late or has had other GPUs than at first, or somebody has run `accept`.
     pub has_changed: bool,

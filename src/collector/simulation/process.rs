@@ -7,7 +7,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::{
     reading::Reading,
-    world::{Call, Shared},
+    world::{Call, Shared, index},
 };
 use crate::{
     collector::{
@@ -97,6 +97,26 @@ impl Process {
                 let is_calm = summary.is_ok_and(|summary| !summary.in_motion);
                 env.yielder.suspend(Pause::Rest(Lock::Definition, if is_calm { 20_000 } else { 2000 }));
                 env.pause(1000);
+            }
+        })
+    }
+
+    /// As `daemon::inspector`, with one check at a time.
+    pub fn inspector(server: &Rc<Server>) -> Self {
+        Self::start(server, Rc::default(), None, |lanes, env| {
+            let world = || env.server.world.get();
+            loop {
+                env.pause(1500);
+                let asked = world().now;
+                for check in lanes.due_repair_checks(&[], 1).unwrap_or_default() {
+                    let (node, takes) = (index(&check.node), world().random.u64(..3000));
+                    world().begin_repair_check(node, asked);
+                    let began = world().now;
+                    env.pause(takes);
+                    let passes = world().end_repair_check(node, began);
+                    lanes.conclude(&check, (!passes).then_some("it found errors")).ok();
+                    env.server.news[Lock::Fence as usize].set(true);
+                }
             }
         })
     }

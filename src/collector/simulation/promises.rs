@@ -91,6 +91,7 @@ impl World {
         }
         for node in 0..NODES {
             self.check_reason(node, store);
+            self.follow_repair(node);
             let (host, memory) = (&self.hosts[node], &self.oracle.nodes[node]);
             let open_to = |slot| self.danger(node, slot, !memory.past_is_lost).filter(|_| host.takes_job(slot));
             let danger = (0..GPUS).find_map(open_to).filter(|_| !memory.forgotten && self.config.mode != Mode::Audit);
@@ -165,6 +166,8 @@ impl World {
         });
         if let Some(danger) = danger {
             self.breaks("P1", node, format!("is opened with {danger}"));
+        } else if wanted.is_none() && !opened.is_empty() && memory.owes_check.is_some() {
+            self.breaks("P1", node, "is opened without its repair check");
         } else if !opened.is_empty() && before.is_in_transit() {
             self.breaks("P2", node, "is opened while its change is half made");
         } else if !opened.is_empty() && memory.retired {

@@ -95,6 +95,7 @@ impl Scheduler for Reading {
         Ok(Vec::new())
     }
 
+    /// The model's jobs have no names.
     fn jobs(&self, _: &[DesiredNode], _: i64) -> Result<BTreeMap<NodeName, Vec<Job>>> {
         Ok(BTreeMap::new())
     }

@@ -10,7 +10,7 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
-    faults::COMMAND,
+    faults::{COMMAND, INSPECTOR},
     machine::{Driver, Machine, NODES},
     model::Host,
     process::{Process, Server},
@@ -40,8 +40,8 @@ const TRACE_LINES: usize = 70;
 pub struct Run {
     seed: u64,
     pub server: Rc<Server>,
-    /// The definition lane, the fence lane and a command.
-    pub processes: [Option<Process>; 3],
+    /// The definition lane, the fence lane, a command and the repair checks.
+    pub processes: [Option<Process>; 4],
     pub heard: Rc<Heard>,
     pub site: Site,
     pub next_report: [u64; NODES],
@@ -188,6 +188,7 @@ impl Run {
                 self.processes[Lock::Definition as usize] =
                     Some(Process::definition_lane(&self.server, self.heard.clone()));
                 self.processes[Lock::Fence as usize] = Some(Process::fence_lane(&self.server, self.heard.clone()));
+                self.processes[INSPECTOR] = self.site.checks_repairs.then(|| Process::inspector(&self.server));
             } else if let Some(due) = self.late.iter().position(|it| it.0 <= now) {
                 let (_, node, machine) = self.late.remove(due);
                 self.deliver(node, &machine, "a late report");
@@ -280,6 +281,7 @@ impl Run {
         let memory = &mut world.oracle.nodes[node];
         if is_open && watch.as_ref().is_some_and(|it| !it.is_suspect()) {
             memory.causes.clear();
+            memory.skips_check &= self.processes[COMMAND].is_some();
         }
         memory.causes.extend(machine.causes(10 * node as u32));
         memory.causes.extend((memory.has_changed || watch.is_some_and(|it| it.flapping)).then_some(Cause::Gpu));
@@ -329,6 +331,7 @@ impl Run {
             let world = &mut *self.world();
             world.oracle.nodes[node].last_fenced[0] = Some(world.now);
         }
+        self.note_repair_owed(node);
         self.heard.note(aftermath.heard);
         self.server.news[Lock::Fence as usize].update(|news| news || aftermath.urgent);
         self.server.news[Lock::Definition as usize].update(|news| news || aftermath.changed);

@@ -134,6 +134,7 @@ pub struct Site {
     pub rack: u8,
     burn_in: bool,
     pub burns_in_each_boot: bool,
+    pub checks_repairs: bool,
     pub whole_node: bool,
     pub faults: Vec<Fault>,
     pub has_backup: bool,
@@ -166,6 +167,7 @@ impl Site {
             rack,
             burn_in,
             burns_in_each_boot,
+            checks_repairs: random.u8(..3) == 0,
             whole_node,
             faults,
             has_backup,
@@ -176,6 +178,7 @@ impl Site {
     pub fn config(&self) -> Result<Config> {
         let Self { brake, rolling, reserved, rack, burn_in, burns_in_each_boot, whole_node, .. } = self;
         let (kind, mode) = (serde_json::to_string(&self.kind)?, serde_json::to_string(&self.mode)?);
+        let check = if self.checks_repairs { "diagnose" } else { "" };
         // A tenth of so few nodes is none, so some sites have the percentage decide.
         let percent = if (brake, rolling) == (&1, &2) { 60 } else { 10 };
         let text = format!(
@@ -183,7 +186,7 @@ impl Site {
              [safety]\nhealth_checks = 'fence'\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
              brake_minimum = {brake}\nbrake_percent = {percent}\nrolling_nodes = {rolling}\n\
              [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
-             burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\n{}",
+             burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\nrepair_check = '{check}'\n{}",
             if self.is_broken { "cores_per_gpus = 2" } else { "" }
         );
         Config::parse(&text, Path::new("/collector.toml"))

@@ -5,7 +5,11 @@ use rusqlite::Row;
 use serde_json::to_string as json;
 
 use super::{Store, column};
-use crate::{collector::Entry, drift::Time, hardware::NodeName};
+use crate::{
+    collector::{Entry, notify::Notice},
+    drift::{Event, Time},
+    hardware::NodeName,
+};
 
 /// Entries kept for each node, and for the cluster.
 const HISTORY_LIMIT: u32 = 200;
@@ -13,6 +17,15 @@ const HISTORY_LIMIT: u32 = 200;
 impl Store {
     /// `logged` is false for what a command did: the collector then copies it to its log.
     pub fn remember(&self, entries: &[Entry], logged: bool) -> Result<()> {
+        for mut notice in entries.iter().filter_map(Notice::of_entry) {
+            let open = notice.node.as_ref().map(|node| self.open_outages(node)).transpose()?;
+            notice.outages = open.into_iter().flatten().filter_map(|outage| outage.id).collect();
+            self.post(&notice)?;
+        }
+        self.append(entries, logged)
+    }
+
+    fn append(&self, entries: &[Entry], logged: bool) -> Result<()> {
         for Entry { time, node, event } in entries {
             let key = node.as_ref().map(NodeName::key).unwrap_or_default();
             let values = (&key, node.as_ref().map(NodeName::as_str), time.0, json(event)?, logged);
@@ -37,11 +50,11 @@ impl Store {
 
     pub fn copy_history(&self, from: &NodeName, to: &NodeName) -> Result<()> {
         let entries = self.history_of(from)?.into_iter().map(|entry| Entry {
-            event: entry.event.kind.with(format!("as {from}: {}", entry.event.text)),
+            event: Event { text: format!("as {from}: {}", entry.event.text), ..entry.event },
             node: Some(to.clone()),
             ..entry
         });
-        self.remember(&entries.collect::<Vec<_>>(), true)
+        self.append(&entries.collect::<Vec<_>>(), true)
     }
 
     pub fn take_unlogged(&self) -> Result<Vec<Entry>> {

@@ -1,4 +1,4 @@
-//! The inventory, in SQLite: each node's latest report, accepted hardware, records and history.
+//! The inventory, in SQLite: each node's latest report, accepted hardware, records, history and outages.
 //!
 //! Reports and orders write a node's `watch` and hardware, the definition lane its `ledger`, and the fence lane its
 //! `fencing`. A damaged value costs its own node's record, and nothing else.
@@ -7,6 +7,8 @@ mod history;
 mod machines;
 mod nodes;
 mod orders;
+mod outages;
+mod outbox;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,7 @@ use super::{account, config::Config, database, trust};
 use crate::{hardware::Hardware, service::Unsuspended};
 pub use nodes::{Head, Record};
 pub use orders::Departure;
+pub use outbox::MESSAGES_KEPT;
 pub use schema::MIGRATIONS;
 
 /// Models that a connection keeps between calls.

@@ -143,6 +143,15 @@ impl Store {
         self.execute(sql, [name.key()]).map(|()| damaged)
     }
 
+    /// Removes all that is known of the node, but for its outages.
+    pub fn forget(&self, name: &NodeName, now: Time) -> Result<()> {
+        for table in ["nodes", "machines", "history"] {
+            self.execute(&format!("DELETE FROM {table} WHERE key = ?"), [name.key()])?;
+        }
+        self.execute("DELETE FROM renames WHERE old = ?", [name.as_str()])?;
+        self.end_outages(name, now)
+    }
+
     pub fn save(&self, node: &Node) -> Result<()> {
         let Node { watch, latest, sent, accepted, earlier } = node;
         let (key, sent) = (watch.name.key(), (*sent != latest.findings).then(|| sent.clone()));
@@ -167,7 +176,9 @@ impl Store {
         self.execute("UPDATE nodes SET fencing = ?, watched = 1 WHERE key = ?", (json(fencing)?, name.key()))
     }
 
-    pub fn unwatch(&self, name: &NodeName) -> Result<()> {
+    /// It can still have an outage only if the record of its fence was damaged.
+    pub fn unwatch(&self, name: &NodeName, now: Time) -> Result<()> {
+        self.end_outages(name, now)?;
         self.execute("UPDATE nodes SET watched = 0 WHERE key = ?", [name.key()])
     }
 

@@ -1,6 +1,6 @@
 //! The tables of `inventory.db`, as the steps from each format to the next.
 
-pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3];
+pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4];
 
 const FORMAT_1: &str = "
 CREATE TABLE nodes (
@@ -68,4 +68,20 @@ FROM (SELECT key AS name, ledger ->> 'status' AS status, ledger ->> 'standing' A
 const FORMAT_3: &str = "
 CREATE TABLE renames (key TEXT PRIMARY KEY, old TEXT NOT NULL) STRICT;
 CREATE TABLE departure (is_complete INTEGER NOT NULL) STRICT;
+";
+
+/// For outages and notifications. A fault that is there at the conversion gets its outage with the node's next report.
+const FORMAT_4: &str = "
+CREATE TABLE outages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL, is_fault INTEGER NOT NULL, is_open INTEGER NOT NULL,
+    awaits_jobs INTEGER NOT NULL, outage TEXT NOT NULL
+) STRICT;
+CREATE INDEX outages_by_key ON outages (key, is_open);
+CREATE INDEX outages_awaiting_jobs ON outages (id) WHERE awaits_jobs;
+CREATE INDEX outages_to_trim ON outages (id) WHERE NOT is_fault AND NOT is_open;
+CREATE TABLE notices (id INTEGER PRIMARY KEY AUTOINCREMENT, notice TEXT NOT NULL) STRICT;
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT NOT NULL, time INTEGER NOT NULL, failure TEXT, body TEXT NOT NULL
+) STRICT;
+CREATE INDEX messages_by_channel ON messages (channel, id);
 ";

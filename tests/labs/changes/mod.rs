@@ -5,6 +5,7 @@ mod faults;
 mod hardware;
 mod health;
 mod hostile;
+mod repairs;
 pub mod rigs;
 mod storm;
 
@@ -23,6 +24,8 @@ macro_rules! all_on {
             health::a_switch_that_fails_leaves_room_for_a_sick_gpu,
             health::a_lost_store_opens_no_node_whose_port_is_down,
             hostile::hostile_text_changes_only_its_own_node,
+            repairs::the_alert_names_the_job_and_the_check_passes_before_the_next,
+            repairs::the_brake_and_approvals_are_told_and_only_a_retired_node_is_forgotten,
             storm::the_scheduler_converges_after_any_failure
         )
     };

@@ -1,0 +1,54 @@
+//! The site's own command lines. They get a node's text only as input or in variables, never in the line.
+
+use std::{process::Command, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+
+use super::config::Config;
+use crate::{
+    hardware::Text,
+    scheduler::command::{self, Finished},
+};
+
+/// Of the end of a failed command's output.
+const QUOTED_CHARACTERS: usize = 300;
+
+/// It runs in the configuration's folder.
+pub fn command(line: &str, config: &Config) -> Command {
+    shell(&["-c", line], config)
+}
+
+fn shell(arguments: &[&str], config: &Config) -> Command {
+    let mut command = Command::new("sh");
+    command.args(arguments).current_dir(config.path.with_file_name(""));
+    command
+}
+
+/// How it has failed, with its last words. The line itself may hold a secret.
+pub fn failure(Finished { status, stdout, stderr, .. }: &Finished) -> Option<String> {
+    let said = format!("{stdout} {stderr}").split_whitespace().collect::<Vec<_>>().join(" ");
+    let start = said.char_indices().rev().nth(QUOTED_CHARACTERS).map_or(0, |(start, _)| start);
+    let said = Text::from(&said[start..]);
+    let quote = if said.as_str().is_empty() { String::new() } else { format!(", after the words \"{said}\"") };
+    (!status.success()).then(|| format!("it ended with {}{quote}", status.to_string().replace(':', "")))
+}
+
+/// Finds what is sure to make the line fail, without running it.
+pub fn check(line: &str, config: &Config) -> Result<()> {
+    let ask = |arguments: &[&str]| command::run(&mut shell(arguments, config), Duration::from_secs(30));
+    let syntax = ask(&["-n", "-c", line])?;
+    if !syntax.status.success() {
+        bail!("the shell cannot read it: {}", Text::from(syntax.stderr));
+    }
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_./-".contains(c));
+    let Some(program) = line.split_whitespace().next().filter(is_plain) else { return Ok(()) };
+    let is_runnable = r#"case $0 in */*) test -f "$0" -a -x "$0" ;; *) command -v "$0" ;; esac"#;
+    ensure!(ask(&["-c", is_runnable, program])?.status.success(), "{program} is missing, or cannot be run");
+    Ok(())
+}
+
+/// Each line of the configuration, with its key.
+pub fn lines(config: &Config) -> impl Iterator<Item = (&'static str, &str)> {
+    let notify = config.notify.command.iter().map(|line| ("the command of [notify]", line.0.as_str()));
+    notify.chain(config.repair_checks().map(|line| ("a repair_check", line)))
+}
