@@ -19,6 +19,14 @@ fn healthy(node: &str) -> Scenario {
     Scenario::of_topology(&data(TOPOLOGY)).on_node(node)
 }
 
+#[test]
+fn the_demo_fits_one_screen() {
+    let demo = format!("HWMUSTER_BIN=$(type -p hwmuster) {}/scripts/demo.sh", env!("CARGO_MANIFEST_DIR"));
+    let told = Host::local().run(&demo).exits(0).says("made up").says("4 cores (CPUs 0-3,16-19)");
+    let text = told.says("hwmuster: fault on `gpu17`").says("Serial         1562821000003").stdout;
+    assert!(text.lines().count() <= 40 && text.lines().all(|line| line.chars().count() <= 120), "{text}");
+}
+
 struct Fleet<'a> {
     site: Site<'a>,
     nvml: Nvml<'a>,
