@@ -191,7 +191,7 @@ impl Watch {
 
     /// Whether it has a fault that only its past shows.
     pub fn has_bad_link(&self) -> bool {
-        self.faults.iter().any(|fault| !fault.is_provisional() && links::CODES.contains(&code(&fault.subject)))
+        self.faults.iter().any(|fault| links::CODES.contains(&code(&fault.subject)))
     }
 
     pub(super) fn has_lasted(&self, finding: &Finding) -> bool {

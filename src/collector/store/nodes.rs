@@ -193,10 +193,11 @@ impl Store {
         Ok(!self.query(sql, values, |_| Ok(()))?.is_empty())
     }
 
-    /// Does nothing if a report has changed the node since `watch` was read.
+    /// Does nothing if a report has changed the node since `watch` was read, or while `leave` is under way: passes then
+    /// see no scheduler, and the handover still has to tell which definitions have become false.
     pub fn forget_earlier(&self, watch: &Watch) -> Result<()> {
         self.execute(
-            "DELETE FROM machines WHERE place > ?
+            "DELETE FROM machines WHERE place > ? AND NOT EXISTS (SELECT 1 FROM departure WHERE NOT is_complete)
              AND key = (SELECT key FROM nodes WHERE key = ? AND iif(json_valid(watch), watch ->> 'revision', 0) = ?)",
             (ACCEPTED, watch.name.key(), i64::try_from(watch.revision)?),
         )

@@ -2,8 +2,10 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
+    collector::{outages::Condition, reconcile::Fencing},
     drift::{Node, Time},
     hardware::{Minor, sample},
+    scheduler::FenceKind,
 };
 
 #[test]
@@ -35,8 +37,30 @@ fn nodes_come_back_whole_and_share_a_model_for_as_long_as_they_have_it() {
         assert_eq!((read.earlier.len(), &read.earlier), (1, &node.earlier));
     }
     assert_eq!(store.nodes().unwrap().0[0].earlier, [report("n9", 0).hardware.into()]);
+    store.save_departure(Some(Departure::Begun)).unwrap();
+    nodes.iter().for_each(|node| store.forget_earlier(&node.watch).unwrap());
+    assert_eq!(models(), 2);
+    store.save_departure(Some(Departure::Complete)).unwrap();
     for (node, left) in nodes.iter().zip([2, 1]) {
         store.forget_earlier(&node.watch).unwrap();
         assert_eq!(models(), left);
     }
+}
+
+#[test]
+fn outages_are_bounded_and_planned_ones_push_out_no_failure() {
+    let dir = tempfile::tempdir().unwrap();
+    let text = "[collector]\nlisten = '127.0.0.1:1'\nadvertise = 'a:1'\n";
+    let config = Config::parse(text, &dir.path().join("collector.toml")).unwrap();
+    let (store, node) =
+        (Store::open(&config).unwrap(), Node::first(sample::report("n1", 2, &[1]), None, Time(0), &config.safety).0);
+    let fences = [FenceKind::Fault, FenceKind::BurnIn].map(|kind| [Some(kind), None].repeat(150)).concat();
+    let follow = |(shown, time)| {
+        let mut fencing = Fencing::default();
+        fencing.shown = shown;
+        store.follow_outages(&Condition { node: &node, fencing: &fencing, last_heard: None, now: Time(time) })
+    };
+    store.atomically(|| fences.into_iter().zip(0..).try_for_each(follow)).unwrap();
+    let outages = store.outages().unwrap();
+    assert_eq!((outages.len(), store.fault_outages().unwrap().len(), outages[0].start), (200, 100, Time(100)));
 }
