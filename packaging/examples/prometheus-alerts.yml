@@ -24,7 +24,7 @@ groups:
           summary: No pass over the scheduler goes through
           description: No fault is fenced meanwhile. The fleet page and `hwmuster plan` give the cause.
       - alert: HwmusterWritesFail
-        expr: hwmuster_nodes{state="failed"} > 0 or increase(hwmuster_scheduler_write_errors_total[15m]) > 0
+        expr: increase(hwmuster_scheduler_write_errors_total[15m]) > 0
         for: 20m
         labels: {severity: warning}
         annotations:
@@ -62,19 +62,26 @@ groups:
           summary: Faulty nodes still take jobs, because too many failed at once
           description: Look for a common cause. `hwmuster apply` fences them.
       - alert: HwmusterNodesFaulty
-        expr: hwmuster_nodes{state=~"faulty|clash"} > 0
+        expr: hwmuster_node_finding{state=~"faulty|clash"}
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Nodes in the state {{ $labels.state }}: {{ $value }}"
-          description: The fleet page names them. `hwmuster hold` takes a node out of this count.
+          summary: "{{ $labels.node }}: {{ $labels.finding }}"
+          description: "`hwmuster show {{ $labels.node }}` gives the next step. `hwmuster hold {{ $labels.node }}` ends this alert."
       - alert: HwmusterNodesStale
-        expr: hwmuster_nodes_stale > 0
+        expr: hwmuster_node_finding{state="stale"}
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Nodes that have stopped reporting: {{ $value }}"
-          description: They stay in the scheduler, and a fault on them would go unseen.
+          summary: "{{ $labels.node }} has stopped reporting"
+          description: It stays in the scheduler, and a fault on it would go unseen. Check the node and its agent.
+      - alert: HwmusterNodesUnwritable
+        expr: hwmuster_node_finding{state="failed"}
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} cannot be written to the scheduler"
+          description: "`hwmuster plan {{ $labels.node }}` gives the cause."
       - alert: HwmusterChangesWait
         expr: hwmuster_nodes{state=~"differs|changing"} > 0 or hwmuster_cluster_mistakes > 0
         for: 1d

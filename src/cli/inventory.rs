@@ -1,6 +1,6 @@
 //! `hwmuster nodes`, `show` and `history`
 
-use std::{fmt::Write, process::ExitCode};
+use std::{collections::HashMap, fmt::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -17,10 +17,12 @@ use crate::{
         admin,
         config::Config,
         inventory::{self, Listing},
-        now, overview,
+        now,
+        overview::{self, Remark},
         store::Store,
     },
-    hardware::{Hostlist, NameMatch, NodeName, Severity, counted},
+    drift::Time,
+    hardware::{Hostlist, NameMatch, NodeName, counted},
 };
 
 #[derive(Debug, clap::Args)]
@@ -45,7 +47,7 @@ impl Nodes {
             print(&self.output.describe(config.schedulers, &fleet)?.unwrap_or_default())?;
             return Ok(status(!left_out.is_empty()));
         }
-        let (mut listings, damage) = inventory::list(&store, now())?;
+        let (mut listings, damage) = inventory::list_under(&config, &store, now())?;
         damage.iter().for_each(|line| eprintln!("{line}"));
         listings.retain(|listing| wanted(&listing.node));
         if self.output.format == Format::Json { print_json(&listings) } else { say(&groups(&listings)?) }?;
@@ -53,8 +55,15 @@ impl Nodes {
     }
 }
 
-fn remarks(listing: &Listing) -> impl Iterator<Item = String> {
-    overview::remarks(listing).into_iter().map(|remark| format!("{}{}", remark.lead, remark.text))
+/// Each with the time that its fault began.
+fn remarks(listing: &Listing) -> impl Iterator<Item = (String, Option<Time>)> {
+    let remarks = overview::remarks(listing, &listing.status).into_iter();
+    remarks.map(|Remark { lead, text, since, .. }| (format!("{lead}{text}"), since))
+}
+
+fn line(hosts: &str, remark: &str, since: Option<Time>) -> String {
+    let since = since.map(|time| format!(". First seen {time}")).unwrap_or_default();
+    format!("{hosts}: {}{since}\n", advice::for_hosts(remark, hosts))
 }
 
 fn groups(listings: &[Listing]) -> Result<String> {
@@ -65,13 +74,23 @@ fn groups(listings: &[Listing]) -> Result<String> {
     let groups = listings.iter().into_group_map_by(|listing| &listing.hardware);
     for (hardware, group) in groups.into_iter().sorted_by_key(|(_, group)| group[0].node.natural_order()) {
         writeln!(text, "{}: {hardware}", counted(group.len(), "node"))?;
-        let remarks = group.iter().flat_map(|listing| {
-            let warnings = listing.findings.iter().filter(|finding| finding.severity == Severity::Warning);
-            let warnings = warnings.map(|finding| format!("warning: {}", finding.code)).unique();
-            remarks(listing).chain(warnings).map(|remark| (&listing.node, remark))
-        });
-        for (hosts, remark) in fold_by(remarks) {
-            writeln!(text, "  {hosts}: {}", advice::for_hosts(&remark, &hosts))?;
+        let (mut said, mut oldest) = (Vec::new(), HashMap::new());
+        for listing in &group {
+            for (remark, since) in remarks(listing) {
+                if let Some(since) = since {
+                    oldest.entry(remark.clone()).and_modify(|time| *time = since.min(*time)).or_insert(since);
+                }
+                said.push((&listing.node, remark));
+            }
+        }
+        for (hosts, remark) in fold_by(said) {
+            write!(text, "  {}", line(&hosts, &remark, oldest.get(&remark).copied()))?;
+        }
+        let warnings = group.iter().flat_map(|it| overview::warnings(it).map(|finding| (&it.node, finding)));
+        let by_code = warnings.into_group_map_by(|(_, finding)| &finding.code);
+        for (code, nodes) in by_code.into_iter().sorted_by_key(|(code, _)| *code) {
+            let (hosts, first) = (Hostlist::fold(nodes.iter().map(|(name, _)| *name)), nodes[0].0);
+            writeln!(text, "  {hosts}: warning: {code}, which `hwmuster show {first}` explains")?;
         }
     }
     Ok(text)
@@ -101,7 +120,7 @@ impl Show {
             print_json(&value)?;
         } else {
             let name = listing.node.as_str();
-            let remarks = remarks(&listing).map(|remark| format!("{name}: {}\n", advice::for_hosts(&remark, name)));
+            let remarks = remarks(&listing).map(|(remark, since)| line(name, &remark, since));
             say(&format!("{}\nLast report at {}.\n{}", tree::render(&report), listing.last_seen, remarks.format("")))?;
         }
         Ok(ExitCode::SUCCESS)

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use crate::{
-    hardware::{Core, CoreKind, CpuSet, Gpu, GpuState, Hardware, Nic, Report, counted},
-    picture::words::{self, cores, listed, size},
+    hardware::{Core, CoreKind, CpuSet, Gpu, GpuState, Hardware, Nic, Report, counted, size},
+    picture::words::{self, cores, listed},
 };
 
 struct Branch {

@@ -9,14 +9,16 @@ use serde::Serialize;
 use super::{
     config::Config,
     now,
-    reconcile::{Case, Standing, Status, Survey, Tenure},
+    reconcile::{Case, PlanLine, Standing, Status, Survey, Tenure},
     store::{Head, Record, Store},
 };
 use crate::{
     advice,
-    drift::{Node, Time, siblings},
-    hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report, Severity},
-    scheduler::{Change, DesiredNode, FenceKind, Intent},
+    drift::{Fault, Node, Time, Watch, siblings},
+    hardware::{Finding, Gpu, GpuState, Hardware, ModelKey, NodeName, Report, Severity},
+    health::Cause,
+    policy::{Policy, Rule},
+    scheduler::{Change, Dealer, DesiredNode, FenceKind, Intent},
 };
 
 /// One element of `hwmuster nodes --format json`.
@@ -34,6 +36,8 @@ pub struct Listing {
     pub stale: bool,
     pub accepted: bool,
     pub held: bool,
+    #[serde(skip)]
+    pub held_until: Option<Time>,
     pub retired: bool,
     /// The last pass over the scheduler knew all that the node has reported.
     pub reviewed: bool,
@@ -44,12 +48,24 @@ pub struct Listing {
     pub status: String,
     #[serde(rename = "status")]
     pub own_status: String,
+    /// `status` without what a plan gives as lines of their own.
+    #[serde(skip)]
+    pub headline: String,
+    /// [`PlanLine::of_reports`]
+    #[serde(skip)]
+    pub reported: Vec<PlanLine>,
     pub standing: Standing,
     /// What a write would have done at the last pass. Nodes with the same list often share it.
     #[serde(skip)]
     pub changes: Arc<[Change]>,
     pub fence: Option<FenceKind>,
+    /// Its fence may still have to be put up, changed or lifted.
+    #[serde(skip)]
+    pub awaits_fence: bool,
     pub faults: Vec<String>,
+    /// Of the faults that are more than provisional. `None` for a code that the node has made up.
+    #[serde(skip)]
+    pub fault_codes: Vec<Option<String>>,
     /// What waits for `accept`.
     pub differences: Vec<String>,
     /// How it differs from its siblings.
@@ -57,28 +73,38 @@ pub struct Listing {
     /// A second machine reports under this name.
     pub name_clash: bool,
     pub findings: Vec<Finding>,
+    /// About the cores that its GPUs are dealt. Only [`list_under`] tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_warnings: Option<Arc<[Finding]>>,
 }
 
-/// How the latest report has the accepted GPUs.
+/// How the accepted GPUs are.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct GpuStates {
     pub ok: usize,
-    /// They answer, but have a defect or another fault.
+    /// They answer, but have a defect or a fault that has not ended, or no MIG instance to offer.
     pub unhealthy: usize,
     /// Lost to the driver, or gone from the bus.
     pub lost: usize,
+    /// Nothing is known against them, but their node is stale or its driver is in trouble.
     pub unknown: usize,
 }
 
 impl GpuStates {
-    fn of(accepted: &Hardware, latest: &Hardware, findings: &[Finding]) -> Self {
-        let mut states = Self::default();
-        let has_fault = |pci| findings.iter().any(|it| it.severity == Severity::Fault && it.gpu == Some(pci));
+    fn of(accepted: &Hardware, latest: &Hardware, head: &Head) -> Self {
+        let (mut states, faults) = (Self::default(), &head.watch.faults);
+        let is_unsound = |gpu: &Gpu| {
+            !gpu.is_healthy()
+                || gpu.mig.as_ref().is_some_and(Vec::is_empty)
+                || faults.iter().any(|fault| fault.gpu == Some(gpu.pci))
+                || head.findings.iter().any(|it| it.severity == Severity::Fault && it.gpu == Some(gpu.pci))
+        };
+        let is_blind = head.stale || faults.iter().any(|it| it.gpu.is_none() && it.cause() == Cause::Driver);
         for gpu in accepted.gpus.iter().map(|gpu| latest.gpu(gpu.pci)) {
-            *match gpu.map(|gpu| (gpu.state, gpu.is_healthy() && !has_fault(gpu.pci))) {
-                Some((_, true)) => &mut states.ok,
-                Some((GpuState::Ok, _)) => &mut states.unhealthy,
-                Some((GpuState::Unknown, _)) => &mut states.unknown,
+            *match gpu.map(|gpu| (gpu.state, is_unsound(gpu))) {
+                Some((GpuState::Ok, true)) => &mut states.unhealthy,
+                Some((GpuState::Ok, false)) if !is_blind => &mut states.ok,
+                Some((GpuState::Ok | GpuState::Unknown, _)) => &mut states.unknown,
                 Some((GpuState::Lost, _)) | None => &mut states.lost,
             } += 1;
         }
@@ -88,14 +114,30 @@ impl GpuStates {
 
 /// In the natural order of names, and a line for each node whose record is damaged.
 pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
+    listings(store, now, None)
+}
+
+/// As [`list`], with the warnings of the site's policy.
+pub fn list_under(config: &Config, store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
+    listings(store, now, Some(&config.policy))
+}
+
+fn listings(store: &Store, now: Time, rules: Option<&[Rule]>) -> Result<(Vec<Listing>, Vec<String>)> {
     let (records, damage) = store.records()?;
     let in_service = records.iter().filter(|record| !record.head.watch.is_retired());
     let mut odd = siblings::odd_ones(in_service.map(|record| (&record.head.watch.name, &record.latest)));
     let odd = records.iter().map(|record| odd.remove(&record.head.watch.name).unwrap_or_default()).collect_vec();
     // It holds on to each model, so that no key can come to mean another.
     let mut words = HashMap::new();
-    let listing = |(record, odd): (Record, _)| {
-        let Record { head: Head { watch, ledger, fencing, last_seen, stale, findings, .. }, accepted, latest } = record;
+    // Like nodes get the very same shares, which the dealer holds on to.
+    let (mut dealer, mut warnings) = (Dealer::default(), HashMap::<_, Arc<[Finding]>>::new());
+    let listing = |(Record { head, accepted, latest }, odd): (Record, _)| {
+        let gpu_states = GpuStates::of(&accepted.model, &latest.model, &head);
+        let Head { watch, ledger, fencing, last_seen, stale, findings, .. } = head;
+        let policy_warnings = rules.map(|rules| {
+            let shares = dealer.node(watch.name.clone(), &accepted, Policy::of(&watch.full_name, rules)).shares;
+            warnings.entry(Arc::as_ptr(&shares)).or_insert_with(|| shares.findings[..].into()).clone()
+        });
         let status = Status::of(&watch, &ledger, &fencing, now);
         let (text, fence) = (status.to_string(), fencing.fence(&ledger));
         let needs_fencing =
@@ -108,28 +150,39 @@ pub fn list(store: &Store, now: Time) -> Result<(Vec<Listing>, Vec<String>)> {
             cores: model.cores.len(),
             gpus: model.gpus.len(),
             gpus_ok: latest.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).count(),
-            gpu_states: GpuStates::of(model, latest, &findings),
+            gpu_states,
             last_seen: last_seen.to_string(),
             stale: stale && ledger.tenure != Tenure::Dropped,
             accepted: watch.admitted,
             held: watch.is_held(now),
+            held_until: watch.hold.and_then(|hold| hold.until),
             retired: watch.is_retired(),
             reviewed,
             in_sync: reviewed && Status::is_in_sync(&watch, &ledger, &fencing),
             own_status: advice::with_config(&advice::for_hosts(&text, watch.name.as_str())),
             status: text,
+            reported: PlanLine::of_reports(&watch, &status),
+            headline: status.headline,
             standing: status.standing,
             changes: ledger.changes,
             fence,
+            awaits_fence: !reviewed || Status::awaits_fence(&fencing),
+            fault_codes: fault_codes(&watch),
             faults: watch.faults.into_iter().map(|fault| fault.reason).collect(),
             differences: watch.differences,
             odd,
             name_clash: watch.boots.twin.is_some(),
             findings,
+            policy_warnings,
             node: watch.name,
         }
     };
     Ok((records.into_iter().zip(odd).map(listing).collect(), damage))
+}
+
+fn fault_codes(watch: &Watch) -> Vec<Option<String>> {
+    let proven = watch.faults.iter().filter(|fault| !fault.is_provisional());
+    proven.map(Fault::known_code).unique().map(|code| code.map(String::from)).collect()
 }
 
 fn in_words(hardware: &Hardware) -> Arc<str> {
@@ -154,7 +207,7 @@ pub fn definable(store: &Store, config: &Config) -> Result<(Vec<DesiredNode>, Ve
 /// The node's latest report, with the shares that count in place of the agent's preview.
 pub fn with_dealt_shares(node: Node, config: &Config) -> Report {
     let mut report = node.latest;
-    let policy = crate::policy::Policy::of(&node.watch.full_name, &config.policy);
+    let policy = Policy::of(&node.watch.full_name, &config.policy);
     let DesiredNode { hardware, shares, .. } =
         DesiredNode::new(node.watch.name, Arc::unwrap_or_clone(node.accepted), policy);
     let present = report.hardware.cpus();

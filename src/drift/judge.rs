@@ -8,9 +8,17 @@ use super::{
     partitions,
 };
 use crate::{
-    hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, Text, counted},
-    health::{Check, Ratings},
+    hardware::{Finding, Gpu, GpuState, Hardware, PciAddress, Report, Severity, Text, counted, size},
+    health::{Check, Code, Ratings},
 };
+
+/// The codes that only a comparison with the accepted hardware gives.
+const CODES: [&str; 5] = [CPUS_MISSING, MEMORY_MISSING, GPU_MOVED, GPU_REPLACED, RENUMBERED];
+const CPUS_MISSING: &str = "cpus-missing";
+const MEMORY_MISSING: &str = "memory-missing";
+const GPU_MOVED: &str = "gpu-moved";
+const GPU_REPLACED: &str = "gpu-replaced";
+const RENUMBERED: &str = "renumbered";
 
 #[derive(Debug, Default)]
 pub struct Judgement {
@@ -32,6 +40,15 @@ impl Judgement {
 
     pub fn is_healthy(&self) -> bool {
         self.faults.is_empty() && !self.is_incomplete && self.doubts.iter().all(|(_, only_warns)| *only_warns)
+    }
+}
+
+impl Fault {
+    /// Its code, if that is one of this version's.
+    pub fn known_code(&self) -> Option<&str> {
+        let is_known =
+            |code: &&str| CODES.contains(code) || code.parse::<Code>().is_ok_and(|it| it.to_string() == *code);
+        Some(self.code()).filter(is_known)
     }
 }
 
@@ -122,7 +139,7 @@ impl Case<'_> {
         }
         if new.cores.len() < old.cores.len() || !old.cpus().is_subset(&new.cpus()) {
             self.fault(
-                ("cpus", "cpus-missing"),
+                ("cpus", CPUS_MISSING),
                 None,
                 EventKind::Fault,
                 format!("CPUs are missing: {} instead of {}", size(new), size(old)),
@@ -137,15 +154,12 @@ impl Case<'_> {
 
     fn memory(&mut self) {
         let Some((old, new)) = self.accepted.memory_mib.zip(self.report.hardware.memory_mib) else { return };
-        let figures = format!("{} GiB instead of {}", new.div_ceil(1024), old.div_ceil(1024));
+        let figures = format!("{} instead of {}", size(new), size(old));
         match new.cmp(&old) {
             _ if same_memory(old, new) => {}
-            std::cmp::Ordering::Less => self.fault(
-                ("memory", "memory-missing"),
-                None,
-                EventKind::Fault,
-                format!("memory is missing: {figures}"),
-            ),
+            std::cmp::Ordering::Less => {
+                self.fault(("memory", MEMORY_MISSING), None, EventKind::Fault, format!("memory is missing: {figures}"))
+            }
             _ => self.found.differences.push(format!("more memory: {figures}")),
         }
     }
@@ -192,7 +206,7 @@ impl Case<'_> {
         };
         let Some(new) = new else {
             return match now.gpus.iter().find(|gpu| gpu.uuid.is_some() && gpu.uuid == old.uuid) {
-                Some(moved) => fault(EventKind::Moved, "gpu-moved", &format!("has moved to {}", moved.pci)),
+                Some(moved) => fault(EventKind::Moved, GPU_MOVED, &format!("has moved to {}", moved.pci)),
                 None if ratings.fences(Finding::GPU_LOST) => {
                     fault(EventKind::Lost, Finding::GPU_LOST, "is gone from the PCI bus")
                 }
@@ -239,7 +253,7 @@ impl Case<'_> {
             let mut proofs = [(&old.uuid, &new.uuid), (&old.pci_id, &new.pci_id)].into_iter();
             if proofs.any(|(old, new)| old.is_some() && new.is_some() && old != new) {
                 let reason = format!("GPU {pci} has been replaced by another kind{}", identity(old));
-                self.fault(("gpu", "gpu-replaced"), Some(pci), EventKind::Fault, reason);
+                self.fault(("gpu", GPU_REPLACED), Some(pci), EventKind::Fault, reason);
             }
         }
         if !new.minor_assumed && new.vendor == old.vendor {
@@ -288,7 +302,7 @@ impl Case<'_> {
         {
             // A definition stays during a fault, so the healthy GPUs would be handed out under wrong numbers.
             self.fault(
-                ("numbering", "renumbered"),
+                ("numbering", RENUMBERED),
                 None,
                 EventKind::Renumbered,
                 "the devices were renumbered during a fault".into(),
@@ -304,7 +318,7 @@ fn identity(gpu: &Gpu) -> String {
 }
 
 fn kind_of(gpu: &Gpu) -> String {
-    gpu.memory_mib.map_or(gpu.model.to_string(), |mib| format!("{} with {mib} MiB", gpu.model))
+    gpu.memory_mib.map_or(gpu.model.to_string(), |mib| format!("{} with {}", gpu.model, size(mib)))
 }
 
 pub fn layout(gpu: &Gpu) -> String {

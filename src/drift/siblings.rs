@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use super::judge::{layout, same_memory};
-use crate::hardware::{Gpu, GpuState, Hardware, Machine, ModelKey, NodeName, Vendor};
+use crate::hardware::{Gpu, GpuState, Hardware, Machine, ModelKey, NodeName, Vendor, size};
 
 /// The same CPUs and the same chips as GPUs, however many of each still work.
 pub fn family(hardware: &Hardware) -> String {
@@ -45,7 +45,7 @@ fn traits(hardware: &Hardware) -> [Trait; 9] {
 
 fn memory(mib: Option<u64>, usual_mib: Option<u64>) -> Trait {
     let mib = mib.map(|mib| usual_mib.filter(|&usual| same_memory(usual, mib)).unwrap_or(mib));
-    ("memory", mib.map(|mib| format!("{:.1} GiB", mib as f64 / 1024.0)))
+    ("memory", mib.map(size))
 }
 
 /// For each node that differs from most of its family, how it does: "GPUs: 7, where its 15 siblings have 8".
@@ -103,7 +103,10 @@ pub fn differences(expected: &Hardware, found: &Hardware) -> Vec<String> {
         };
         both("state", |gpu| Some(gpu.state.to_string()));
         both("local CPUs", |gpu| Some(gpu.local_cpus.to_string()));
-        both("memory", |gpu| Some(format!("{} GiB", gpu.memory_mib?.div_ceil(1024))));
+        let whole_gib = |gpu: &Gpu| gpu.memory_mib.map(|mib| mib.div_ceil(1024));
+        if whole_gib(expected) != whole_gib(found) {
+            both("memory", |gpu| gpu.memory_mib.map(size));
+        }
         both("PCIe width", |gpu| Some(format!("x{}", gpu.pcie.as_ref()?.width?)));
         both("NVLinks", |gpu| Some(gpu.nvlinks.iter().map(|link| u64::from(link.links)).sum::<u64>().to_string()));
         both("XGMI peers", |gpu| Some(gpu.xgmi_peers.as_ref()?.len().to_string()));

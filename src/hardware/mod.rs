@@ -26,7 +26,7 @@ pub use part::{Part, Partition, RocmIndex};
 pub use pci::PciAddress;
 pub use port::{Port, PortState};
 pub use report::{Core, CoreIndex, CoreKind, Hardware, Nic, NicKind, NumaNode, Report, SCHEMA};
-pub use text::{Text, counted};
+pub use text::{Text, counted, size};
 pub use wiring::{Card, Link, Rdma, Wiring};
 
 /// Makes serde write a type with `Display` and read it with `FromStr`, so that no input skips the type's checks.

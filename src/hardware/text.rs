@@ -66,6 +66,11 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `512 MiB`, `126.4 GiB`. Every message gives memory in this form.
+pub fn size(mib: u64) -> String {
+    if mib < 1024 { format!("{mib} MiB") } else { format!("{} GiB", (mib as f64 / 102.4).round() / 10.0) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use super::{
     subject::Subject,
     words,
 };
-use crate::hardware::{Gpu, GpuState, Severity};
+use crate::hardware::{Gpu, GpuState, Severity, size};
 
 /// Fill and edge. Red is kept for faults.
 const COLOURS: [(&str, &str); 8] = [
@@ -53,7 +53,7 @@ fn faults(gpu: &Gpu, subject: &Subject) -> Vec<String> {
     };
     let own = state.into_iter().chain(gpu.defects.iter().unique().map(ToString::to_string)).collect_vec();
     let found = || subject.report.faults().find(|it| it.gpu == Some(gpu.pci)).map(|it| it.code.to_string());
-    let judged = || subject.faulty.contains(&gpu.pci).then(|| "see the node's status".into());
+    let judged = || subject.faulty.iter().find(|(pci, _)| *pci == gpu.pci).map(|(_, words)| words.clone());
     if own.is_empty() { found().or_else(judged).into_iter().collect() } else { own }
 }
 
@@ -73,10 +73,12 @@ pub struct Line {
 
 impl Card {
     pub fn new(gpu: &Gpu, badge: &Badge, subject: &Subject, width: usize) -> Self {
-        let hardware = &subject.report.hardware;
+        let (hardware, gone) = (&subject.report.hardware, subject.gone.contains(&gpu.pci));
+        // Another GPU may have its device file by now.
+        let device = words::device(gpu).map(|device| if gone { format!("formerly {device}") } else { device });
         let facts = [
-            words::listed([Some(gpu.pci.to_string()), gpu.memory_mib.map(words::size)]),
-            words::device(gpu).unwrap_or_default(),
+            words::listed([Some(gpu.pci.to_string()), gpu.memory_mib.map(size)]),
+            device.unwrap_or_default(),
             words::cores(hardware, &gpu.assigned_cpus),
             words::listed([
                 words::numa_of(hardware, &gpu.local_cpus),
@@ -106,7 +108,7 @@ impl Card {
         };
         Self {
             badge: badge.clone(),
-            gone: subject.gone.contains(&gpu.pci),
+            gone,
             model: fit(gpu.model.as_str(), room, 13),
             lines: lines.into_iter().enumerate().map(line).collect(),
             tip: legal(&tip),

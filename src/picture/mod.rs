@@ -1,6 +1,7 @@
 //! Draws a node's topology as SVG. No I/O.
 //!
-//! It uses attributes only, and no style sheet, so it looks the same in a file and in a page with a strict policy.
+//! It uses attributes only, and no style sheet, so it looks the same in a file and in a page with a strict policy. Its
+//! classes let a page give it other colours.
 
 mod gpu;
 mod layout;
@@ -17,7 +18,7 @@ use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 
-use crate::hardware::{CoreKind, Severity, counted};
+use crate::hardware::{CoreKind, Severity, counted, size};
 use gpu::Badge;
 use layout::{Block, Flow, GAP, Placed, fit, legal};
 use links::Links;
@@ -64,7 +65,9 @@ pub fn draw(subject: &Subject) -> Result<String> {
     }
     let shared = parts.remove_entry(&None);
 
-    let facts = words::machine(hardware);
+    let mut present = hardware.clone();
+    present.gpus.retain(|gpu| !subject.gone.contains(&gpu.pci));
+    let facts = words::machine(&present);
     let mut flow = Flow::inside(WIDTH, MARGIN, if facts.is_empty() { 42 } else { 60 });
     let note = |text: String, width| Note(fit(&text, width, 11));
     let faults = report.faults().filter(|fault| fault.gpu.is_none()).take(MOST_FAULTS);
@@ -78,7 +81,8 @@ pub fn draw(subject: &Subject) -> Result<String> {
     let links = flow.grid(Links::new(&hardware.gpus, &badges, flow.width), 1, GAP, |links, _| links);
     let legend = flow.grid(legend(subject, &badges), 1, 0, note);
 
-    let title = format!("{}: {}", report.node, hardware.summary());
+    let gone = (!subject.gone.is_empty()).then(|| format!("; {} gone", counted(subject.gone.len(), "former GPU")));
+    let title = format!("{}: {}{}", report.node, present.summary(), gone.unwrap_or_default());
     let (heading, facts) = (fit(&title, flow.width, 16), fit(&facts, flow.width, 12));
     let picture = Picture { height: flow.y + 10, title: legal(&title), heading, facts, faults, sockets, links, legend };
     Ok(picture.render()?.trim().to_owned())
@@ -96,7 +100,7 @@ fn legend(subject: &Subject, badges: &[Badge]) -> Vec<String> {
     ];
     let coreless = hardware.numa_nodes.iter().filter(|numa| hardware.cores.iter().all(|it| it.numa != Some(numa.id)));
     let coreless = coreless.map(|numa| match numa.memory_mib {
-        Some(mib) => format!("{} ({})", numa.id, words::size(mib)),
+        Some(mib) => format!("{} ({})", numa.id, size(mib)),
         None => numa.id.to_string(),
     });
     let (coreless, hidden) = (coreless.collect_vec(), hardware.nics.len().saturating_sub(MOST_NICS));

@@ -8,7 +8,7 @@ use super::{
     subject::Subject,
     words,
 };
-use crate::hardware::{Core, CoreKind, CpuSet, Hardware, Nic, counted};
+use crate::hardware::{Core, CoreKind, CpuSet, Hardware, Nic, counted, size};
 
 const CELL: usize = 28;
 const CELL_STEP: usize = CELL + 2;
@@ -98,7 +98,7 @@ impl Numa {
         let hardware = &subject.report.hardware;
         let label = cores[0].numa.map(|id| {
             let memory = hardware.numa_nodes.iter().find(|numa| numa.id == id).and_then(|numa| numa.memory_mib);
-            words::listed([Some(format!("NUMA {id}")), memory.map(words::size)])
+            words::listed([Some(format!("NUMA {id}")), memory.map(size)])
         });
         let top = if label.is_some() { 23 } else { 6 };
         let columns = Flow::inside(width, 5, top).columns(cores.len(), CELL, CELL_STEP - CELL);

@@ -7,5 +7,6 @@ pub struct Subject<'a> {
     pub report: &'a Report,
     /// Those of the report's GPUs that are no longer in the machine.
     pub gone: &'a [PciAddress],
-    pub faulty: &'a [PciAddress],
+    /// Each with its fault in a few words.
+    pub faulty: &'a [(PciAddress, String)],
 }

@@ -50,12 +50,14 @@ fn a_card_says_what_is_wrong_and_how_the_gpu_is_split() {
         devices: Vec::new(),
     };
     gpus[4].mig = Some(vec![instance; 2]);
-    let (gone, faulty) = ([gpus[2].pci], [gpus[3].pci]);
+    let (gone, faulty) = ([gpus[2].pci], [(gpus[3].pci, "xid-79".into())]);
     let text = draw(&Subject { report: &report, gone: &gone, faulty: &faulty }).unwrap();
     let cards = all(&Document::parse(&text).unwrap(), "gpu").iter().map(visible).collect_vec();
-    let expected = ["Fault: lost", "Fault: failed row", "Fault: gone", "Fault: see", "MIG: 2 x 3g.20gb", "40 GiB"];
+    let expected = ["Fault: lost", "Fault: failed row", "Fault: gone", "Fault: xid-79", "MIG: 2 x 3g.20gb", "40 GiB"];
     assert!(cards.iter().zip_eq(expected).all(|(card, words)| card.contains(words)), "{cards:#?}");
     assert!(!cards[4..].concat().contains("Fault"));
+    assert_eq!(cards.iter().positions(|card| card.contains("formerly /dev/nvidia")).collect_vec(), [2]);
+    assert!(text.contains(" threads, 5 x ") && text.contains("; 1 former GPU gone"), "{text}");
 }
 
 #[test]

@@ -2,14 +2,10 @@
 
 use itertools::Itertools;
 
-use crate::hardware::{CpuSet, Gpu, Hardware, Nic, NicKind, counted};
+use crate::hardware::{CpuSet, Gpu, Hardware, Nic, NicKind, counted, size};
 
 pub fn listed(parts: impl IntoIterator<Item = Option<String>>) -> String {
     parts.into_iter().flatten().filter(|part| !part.is_empty()).join(", ")
-}
-
-pub fn size(mib: u64) -> String {
-    if mib < 1024 { format!("{mib} MiB") } else { format!("{} GiB", (mib as f64 / 102.4).round() / 10.0) }
 }
 
 /// `4 cores (CPUs 0-3,16-19)`

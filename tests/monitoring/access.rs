@@ -44,6 +44,30 @@ pub fn a_read_token_only_reads_and_a_nodes_token_only_reports() {
     assert_eq!(mistakes.map(|route| site.get(route).0), [404, 400, 400, 400, 200, 404]);
 }
 
+pub fn a_browser_gets_a_page_with_a_way_on_and_a_script_gets_json() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    site.push("n1", FOUR);
+    let token = site.read_token();
+    for (password, route, status, text, link) in [
+        ("wrong", "/nodes/n1", 401, "the token is unknown", "./../"),
+        (&token, "/nodes/", 200, ">n1<", "nodes/n1"),
+        (&token, "/nodes/n1/", 200, "Topology", "../nodes"),
+        (&token, "/nodes?state=Ok", 200, ">n1<", "nodes/n1"),
+        (&token, "/nodes?state=sad", 400, "There are: braked, failed", "./nodes"),
+        (&token, "/nodes/n1?page=last", 400, "takes a whole number", "./../nodes"),
+        (&token, "/nodes?set=1", 400, "its nodes have changed", "./nodes"),
+        (&token, "/nodes/%ff", 404, "has never reported", "../nodes"),
+        (&token, "/a/b/c", 404, "no page at", "./../../"),
+    ] {
+        let (found, page) = site.curl(&format!("-iL -H 'Accept: text/html' -u me:{password}"), route);
+        let is_right = page.contains("content-type: text/html") && page.contains(&format!("href=\"{link}\""));
+        assert!(found == status && is_right && page.contains(text), "{route}: {page}");
+        assert_eq!(page.contains("www-authenticate: Basic"), status == 401);
+    }
+    assert!(site.curl("-u me:wrong", "/").1.starts_with(r#"{"code":"read-denied""#));
+}
+
 pub fn read_tokens_are_listed_and_revoked_at_once_and_never_logged() {
     let host = Host::local();
     let site = Site::init(&host, "").started();

@@ -13,7 +13,8 @@ tests:
       - {series: hwmuster_scheduler_write_errors_total, values: 0 0 1+0x120}
       - {series: 'hwmuster_refusals_total{reason="unavailable"}', values: 0 0 900+0x120}
       - {series: 'hwmuster_certificate_expiry_timestamp_seconds{certificate="ca"}', values: 2000000+0x120}
-      - {series: 'hwmuster_nodes{state="faulty"}', values: 0 1 1 1 0+0x120}
+      - {series: 'hwmuster_node_finding{node="n1",state="faulty",finding="xid-79"}', values: _ 1 1 1 stale}
+      - {series: 'hwmuster_node_finding{node="n2",state="odd",finding="odd"}', values: 1+0x120}
       - {series: 'hwmuster_nodes{state="held"}', values: 7+0x120}
       - {series: 'hwmuster_nodes{state="changing"}', values: 16+0x120}
     promql_expr_test:
@@ -38,9 +39,10 @@ tests:
       - {series: 'hwmuster_refusals_total{reason="forbidden"}', values: 0+1x1500}
       - {series: 'hwmuster_certificate_expiry_timestamp_seconds{certificate="ca"}', values: 1000000+0x1500}
       - {series: hwmuster_brake_engaged, values: 1+0x1500}
-      - {series: 'hwmuster_nodes{state="faulty"}', values: 3+0x1500}
+      - {series: 'hwmuster_node_finding{node="gpu17",state="faulty",finding="gpu-lost"}', values: 1+0x1500}
+      - {series: 'hwmuster_node_finding{node="gpu18",state="failed",finding="refused"}', values: 1+0x1500}
       - {series: 'hwmuster_nodes{state="differs"}', values: 1+0x1500}
-      - {series: hwmuster_nodes_stale, values: 2+0x1500}
+      - {series: 'hwmuster_node_finding{node="gpu19",state="stale",finding="stale"}', values: 1+0x1500}
     promql_expr_test:
       - expr: *firing
         eval_time: 2m
@@ -58,12 +60,13 @@ tests:
           - {labels: '{alertname="HwmusterBrake"}', value: 1}
           - {labels: '{alertname="HwmusterNodesFaulty"}', value: 1}
           - {labels: '{alertname="HwmusterNodesStale"}', value: 1}
+          - {labels: '{alertname="HwmusterNodesUnwritable"}', value: 1}
           - {labels: '{alertname="HwmusterChangesWait"}', value: 1}
     alert_rule_test:
       - alertname: HwmusterNodesFaulty
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: warning, state: faulty}
+          - exp_labels: {severity: warning, state: faulty, node: gpu17, finding: gpu-lost}
             exp_annotations:
-              summary: "Nodes in the state faulty: 3"
-              description: The fleet page names them. `hwmuster hold` takes a node out of this count.
+              summary: "gpu17: gpu-lost"
+              description: "`hwmuster show gpu17` gives the next step. `hwmuster hold gpu17` ends this alert."

@@ -12,6 +12,7 @@ use crate::{
         site::{CONFIG, Site},
         wait_until,
     },
+    faults::{finding, send},
 };
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
@@ -53,7 +54,8 @@ pub fn counts_follow_the_fleet_and_no_series_comes_late() {
     assert!(site.get("/").1.contains("The last good configuration stays in force"));
 
     let metrics = site.metrics();
-    assert_eq!(metrics.keys().collect_vec(), at_start.keys().collect_vec());
+    let fixed = metrics.keys().filter(|name| !name.starts_with("node_finding{"));
+    assert_eq!(fixed.collect_vec(), at_start.keys().collect_vec());
     let since_start = |name: &str| metrics[name] - metrics["start_timestamp_seconds"];
     assert!(since_start("pass_last_success_timestamp_seconds") >= 0.0 && metrics["pass_duration_seconds_count"] > 0.0);
     let years = |name| {
@@ -106,6 +108,7 @@ pub fn both_daemons_log_json_on_request() {
 pub fn promtool_accepts_the_metrics_and_the_rules() {
     let host = Host::local();
     let site = Site::init(&host, "").started();
+    send(&site, "n1", |report| report["findings"] = json!([finding("fault", "driver-mismatch")]));
     let metrics = site.get("/metrics").1;
     host.write("metrics", &metrics);
     host.ok("promtool check metrics <metrics");

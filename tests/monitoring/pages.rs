@@ -6,6 +6,7 @@ use crate::{
     FOUR,
     browser::Browser,
     common::{data, host::Host, site::Site},
+    faults::{finding, send, wait_for_page},
     showcase,
 };
 
@@ -49,6 +50,8 @@ pub fn a_person_signs_in_and_finds_what_is_wrong() {
         "{cards:#?}"
     );
     assert!(cards.iter().all(|card| card.contains("2 cores")), "the shares are the collector's: {cards:#?}");
+    assert!(cards[2].contains("formerly /dev/nvidia"), "{cards:#?}");
+    holds(&mut browser, ".topology > text", "7 x NVIDIA A100; 1 former GPU gone");
     assert_eq!([".core", ".switched", ".nic"].map(|part| browser.texts(part).len()), [24, 7, 2]);
     assert_eq!(browser.value(MISFITS), json!([]));
     let history = browser.texts("#history tr");
@@ -72,6 +75,69 @@ pub fn a_person_signs_in_and_finds_what_is_wrong() {
     assert_eq!((browser.prompts, &browser.complaints[..]), (1, &[][..]));
     let (origin, token) = (&browser.origin, site.read_token());
     assert!(browser.requests.iter().all(|url| url.starts_with(origin) && !url.contains(&token)));
+}
+
+pub fn a_row_leads_to_its_nodes_whatever_has_changed() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    let with_driver = |node: &str, version: &str| {
+        send(&site, node, |report| {
+            report["gpus"][0]["driver_version"] = version.into();
+            report["findings"] = json!([finding("warning", &format!("of-{version}"))]);
+        });
+    };
+    (1..=10).for_each(|number| with_driver(&format!("n{number}"), if number <= 2 { "535" } else { "550" }));
+    let mut browser = Browser::start(&site);
+    browser.open("/attention");
+    holds(&mut browser, "td", "where 8 siblings");
+    with_driver("n11", "550");
+    wait_for_page(&site, "/attention", "where 9 siblings");
+    browser.click("n[1-2]");
+    assert_eq!(browser.texts(".nodes .hosts"), ["n1", "n2"]);
+
+    browser.open("/warnings");
+    browser.click("n[1-2]");
+    assert_eq!(browser.texts(".remark"), ["of-535 The probe has found of-535."; 2]);
+    browser.search("n1");
+    assert_eq!(browser.texts(".nodes .hosts"), ["n1", "n10", "n11"]);
+}
+
+/// It leaves its screenshots in Cargo's folder for tests.
+pub fn a_phone_in_the_dark_shows_all() {
+    const CUT_OFF: &str = "[...document.querySelectorAll('main .lines span')]
+        .filter(it => it.getBoundingClientRect().right > innerWidth).map(it => it.textContent)";
+    /// The picture's texts that are as dark or as light as what is behind them.
+    const UNREADABLE: &str = "(() => {
+        const light = it => getComputedStyle(it).fill.match(/\\d+/g).reduce((sum, part) => sum + +part, 0) / 3;
+        const boxes = [...document.querySelectorAll('.topology :is(rect, circle)')];
+        return [...document.querySelectorAll('.topology :is(text, tspan)')].filter(text => {
+            const own = text.getBoundingClientRect(), [x, y] = [own.x + own.width / 2, own.y + own.height / 2];
+            const holds = it => it.left < x && x < it.right && it.top < y && y < it.bottom;
+            return Math.abs(light(text) - light(boxes.findLast(it => holds(it.getBoundingClientRect())))) < 100;
+        }).map(it => it.outerHTML);
+    })()";
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    showcase::populate(&site);
+    let mut browser = Browser::start(&site);
+    browser.call(
+        "Emulation.setEmulatedMedia",
+        json!({ "features": [{ "name": "prefers-color-scheme", "value": "dark" }] }),
+    );
+    let pages = [
+        (390, "/", "fleet"),
+        (390, "/nodes?q=vis", "list"),
+        (390, "/nodes/gpu17", "node"),
+        (1180, "/nodes/gpu17", "wide"),
+    ];
+    for (width, route, name) in pages {
+        browser.resize(width);
+        browser.open(route);
+        std::fs::write(format!("{}/dark-{name}.png", env!("CARGO_TARGET_TMPDIR")), browser.screenshot("main")).unwrap();
+        assert_eq!([browser.value(CUT_OFF), browser.value(UNREADABLE)], [json!([]), json!([])], "{route}");
+    }
+    let fill = browser.value("getComputedStyle(document.querySelector('.topology rect')).fill");
+    assert_eq!(fill, browser.value("getComputedStyle(document.querySelector('.card')).backgroundColor"));
 }
 
 pub fn hostile_text_stays_text() {

@@ -38,7 +38,8 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let _only_one = Store::claim(&config.state_dir)?;
     let (intake, jobs) = mpsc::channel(QUEUE);
     let (reconfigure, configured) = watch::channel(config.clone());
-    let (monitor, reader) = (Arc::new(Monitor::new()?), http::Reader::new(Store::open(&config)?, configured));
+    let monitor = Arc::new(Monitor::new()?);
+    let reader = http::Reader::new(Store::open(&config)?, configured, monitor.clone());
     let shared =
         Arc::new(http::Shared::new(Tokens::open(&config)?, Usage::read(&config), intake, reader, monitor.clone()));
     let identity = trust::identity_or_renew(&config)?;

@@ -103,7 +103,7 @@ impl Reconciler {
         let result = match (lock, self.locked_out_since) {
             (Some(lock), _) => {
                 worker.pulse.begin("a pass over the scheduler", ALLOWANCE);
-                let summary = lock.and_then(|lock| worker.lanes().pass(&lock, None));
+                let summary = lock.and_then(|lock| worker.lanes().pass_and_plan(&lock));
                 monitor.counters.passes.note(start.elapsed(), summary.is_err());
                 summary
             }
@@ -113,9 +113,9 @@ impl Reconciler {
             }
         };
         let consequence = "Reports are kept, and the collector will try again";
-        let summary = self.passes.note(result, consequence, "the scheduler is being tended again");
+        let summary = self.passes.note(result, consequence, "passes over the scheduler succeed again");
         monitor.vitals().pass_failure.clone_from(&self.passes.0);
-        let Some(summary) = summary else {
+        let Some((summary, plan)) = summary else {
             self.publish(self.passes.0.as_deref().unwrap_or_default());
             return true;
         };
@@ -126,8 +126,7 @@ impl Reconciler {
         }
         self.problems = summary.problems;
         let mut vitals = monitor.vitals();
-        (vitals.last_pass, vitals.mistakes, vitals.cluster_changes) =
-            (Some(now()), summary.mistakes, summary.cluster_changes);
+        (vitals.last_pass, vitals.plan) = (Some(now()), Arc::new(plan));
         summary.in_motion
     }
 
@@ -149,7 +148,10 @@ impl Reconciler {
                 let silent = self.worker.store.mark_stale(now.before(stale_after))?;
                 let missed = silent.iter().filter(|it| !it.watch.is_retired() && it.ledger.tenure != Tenure::Dropped);
                 let entries = missed.map(|head| {
-                    let text = format!("is stale: no report since {}. The scheduler is left alone", head.last_seen);
+                    let text = format!(
+                        "is stale: no report since {}. The scheduler is left alone. Check the node and its agent",
+                        head.last_seen
+                    );
                     Entry::new(now, Some(&head.watch.name), EventKind::Stale.with(text))
                 });
                 let entries: Vec<_> = entries.collect();

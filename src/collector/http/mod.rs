@@ -1,5 +1,6 @@
 //! The collector's HTTPS interface. A node's token can only push that node's report, and a read token can only read.
 
+mod browser;
 mod limits;
 mod listen;
 mod read;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::{
     Extension, Json, Router,
-    extract::{Path, Query, Request, State},
-    http::{HeaderMap, StatusCode, header::*},
-    middleware::{Next, from_fn_with_state, map_response},
+    extract::{Path, Request, State, rejection::PathRejection},
+    http::{HeaderMap, StatusCode, Uri, header::*},
+    middleware::{Next, from_fn, from_fn_with_state, map_response},
     response::{Html, IntoResponse, Redirect, Response},
     routing::get,
 };
@@ -15,14 +15,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{
-    Shared, bearer,
+    Shared, bearer, browser,
     refusal::{Reason, Refused},
     slots::Slot,
 };
 use crate::{
     collector::{
         overview::Topic,
-        page::{self, Answer, Context},
+        page::{self, Answer, Context, Query},
         store::Store,
         tokens::Right,
     },
@@ -36,16 +36,17 @@ type Caller = Extension<Arc<Slot>>;
 
 pub fn routes(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
     let first =
-        |shared: Site, slot: Caller, Query(query)| show(shared, slot, move |context, _| page::first(context, &query));
+        |shared: Site, slot: Caller, uri| show(shared, slot, uri, |context, _, query| page::first(context, query));
     let list =
-        |shared: Site, slot: Caller, Query(query)| show(shared, slot, move |context, _| page::list(context, &query));
-    let node = |shared: Site, slot: Caller, Path(name): Path<String>, Query(query)| {
-        show(shared, slot, move |context, store| page::node(context, store, &name, &query))
+        |shared: Site, slot: Caller, uri| show(shared, slot, uri, |context, _, query| page::list(context, query));
+    let node = |shared: Site, slot: Caller, name: Result<Path<String>, PathRejection>, uri| {
+        let name = name.map_or(char::REPLACEMENT_CHARACTER.into(), |Path(name)| name);
+        show(shared, slot, uri, move |context, store, query| page::node(context, store, &name, query))
     };
     let mut router = Router::new().route("/", get(first)).route("/nodes", get(list)).route("/nodes/{name}", get(node));
     for topic in Topic::ALL {
-        let handler = move |shared: Site, slot: Caller, Query(query)| {
-            show(shared, slot, move |context, _| page::topic(context, topic, &query))
+        let handler = move |shared: Site, slot: Caller, uri| {
+            show(shared, slot, uri, move |context, _, query| page::topic(context, topic, query))
         };
         router = router.route(&format!("/{}", page::words(topic).0), get(handler));
     }
@@ -53,7 +54,9 @@ pub fn routes(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
         .route("/metrics", get(metrics))
         .route_layer(from_fn_with_state(shared.clone(), guard))
         .route("/health", get(health))
-        .route_layer(map_response(harden))
+        .fallback(browser::not_found)
+        .layer(from_fn(browser::explain))
+        .layer(map_response(harden))
 }
 
 /// Without Strict-Transport-Security, which would bind every other port of this host too.
@@ -104,12 +107,17 @@ async fn guard(State(shared): Site, slot: Caller, request: Request, next: Next) 
 async fn show(
     State(shared): Site,
     slot: Caller,
-    render: impl FnOnce(&Context, &Store) -> Result<Answer> + Send + 'static,
+    uri: Uri,
+    render: impl FnOnce(&Context, &Store, &Query) -> Result<Answer> + Send + 'static,
 ) -> Response {
     let monitor = shared.monitor.clone();
     let answer = shared.reader.read(&slot, move |overview, store, config| {
         let vitals = monitor.vitals().clone();
-        render(&Context { overview: overview?, config, vitals }, store)
+        let context = Context { overview: overview?, config, vitals };
+        match uri.query().unwrap_or_default().parse::<Query>() {
+            Ok(query) => render(&context, store, &query),
+            Err(mistake) => page::mistaken(&context, uri.path(), &mistake),
+        }
     });
     match answer.await {
         Ok(Answer::Page(page)) => Html(page).into_response(),

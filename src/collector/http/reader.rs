@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{PATIENCE, slots::Slot};
-use crate::collector::{config::Config, inventory, now, overview::Overview, store::Store};
+use crate::collector::{config::Config, inventory, monitor::Monitor, now, overview::Overview, store::Store};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// An overview also serves for this many times as long as it took to make.
@@ -26,6 +26,7 @@ const FRESH_AT_MOST: Duration = Duration::from_secs(30);
 pub struct Reader {
     cache: Arc<Mutex<Cache>>,
     config: watch::Receiver<Arc<Config>>,
+    monitor: Arc<Monitor>,
 }
 
 struct Cache {
@@ -35,8 +36,8 @@ struct Cache {
 }
 
 impl Reader {
-    pub fn new(store: Store, config: watch::Receiver<Arc<Config>>) -> Self {
-        Self { cache: Arc::new(Mutex::new(Cache { store, overview: None })), config }
+    pub fn new(store: Store, config: watch::Receiver<Arc<Config>>, monitor: Arc<Monitor>) -> Self {
+        Self { cache: Arc::new(Mutex::new(Cache { store, overview: None })), config, monitor }
     }
 
     pub async fn read<T: Send + 'static>(
@@ -48,11 +49,12 @@ impl Reader {
         let mut cache = timeout(PATIENCE, self.cache.clone().lock_owned()).await.ok().context("too many readers")?;
         // Listing a large fleet takes longer than a connection may be idle in a crowd.
         let _spared = slot.spare();
-        let config = self.config.borrow().clone();
+        let (config, monitor) = (self.config.borrow().clone(), self.monitor.clone());
         let read = move || {
             cache.clear();
             let Cache { store, overview } = &mut *cache;
-            let current = overview.take().map_or_else(|| list(store), Ok).map(|current| &overview.insert(current).0);
+            let current = overview.take().map_or_else(|| list(store, &config, &monitor), Ok);
+            let current = current.map(|current| &overview.insert(current).0);
             work(current, store, &config)
         };
         spawn_blocking(read).await?
@@ -70,8 +72,8 @@ impl Cache {
     }
 }
 
-fn list(store: &Store) -> Result<(Overview, Instant)> {
-    let (start, time) = (Instant::now(), now());
-    let overview = Overview::new(inventory::list(store, time)?.0, time);
+fn list(store: &Store, config: &Config, monitor: &Monitor) -> Result<(Overview, Instant)> {
+    let (start, time, plan) = (Instant::now(), now(), monitor.vitals().plan.clone());
+    let overview = Overview::new(inventory::list_under(config, store, time)?.0, &plan, time);
     Ok((overview, Instant::now() + (start.elapsed() * DUTY).clamp(FRESH_FOR, FRESH_AT_MOST)))
 }

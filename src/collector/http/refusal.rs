@@ -1,7 +1,7 @@
 //! Every way in which a request is refused.
 
 use axum::{
-    Json,
+    Extension, Json,
     http::{
         StatusCode,
         header::{CONNECTION, RETRY_AFTER},
@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
+use super::browser::Explanation;
 use crate::{hardware::Text, protocol::Refusal};
 
 const BUSY_SECONDS: &str = "5";
@@ -86,6 +87,7 @@ impl IntoResponse for Refused {
             StatusCode::UNAUTHORIZED => Some([(CONNECTION, "close")]),
             _ => None,
         };
-        (status, header, Json(Refusal { code: code.into(), message: self.message })).into_response()
+        let explanation = Extension(Explanation(self.message.clone()));
+        (status, header, explanation, Json(Refusal { code: code.into(), message: self.message })).into_response()
     }
 }

@@ -10,16 +10,18 @@ use itertools::Itertools;
 
 use super::{
     environment::{Held, Lanes},
-    stranded_jobs,
+    plan,
+    stranded::stranded_jobs,
 };
 use crate::{
     collector::{
         Entry,
-        reconcile::{Case, Ledger, NodeState, Status, Survey, definitions},
+        config::Config,
+        reconcile::{Case, FleetPlan, Ledger, NodeState, Status, Survey, definitions},
     },
     drift::{EventKind, Service, Watch},
     hardware::{Hostlist, NodeName},
-    scheduler::{Change, ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, WriteOrder},
+    scheduler::{ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, WriteOrder},
 };
 
 pub struct Summary {
@@ -30,9 +32,6 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// A cluster-wide change was ordered and is not there.
     pub cluster_failed: bool,
-    /// The parts of `problems`, with the changes too that go with the next node or that an audit only shows.
-    pub mistakes: Vec<String>,
-    pub cluster_changes: Vec<Change>,
 }
 
 /// A write that has not been read back.
@@ -65,6 +64,22 @@ impl Stored {
 impl Lanes<'_> {
     /// `consent` is that of [`definitions::Context`]. The caller holds the definition lock.
     pub fn pass(&self, _: &Held, consent: Option<Option<&Hostlist>>) -> Result<Summary> {
+        self.converge(consent, |summary, _, _, _| Ok(summary))
+    }
+
+    /// Gives too what `plan` would say after the pass.
+    pub fn pass_and_plan(&self, _: &Held) -> Result<(Summary, FleetPlan)> {
+        self.converge(None, |summary, survey, reading, config| {
+            Ok((summary, plan(survey, reading, self.store, config, None)?))
+        })
+    }
+
+    /// `finish` is given the last survey and its reading.
+    fn converge<T>(
+        &self,
+        consent: Option<Option<&Hostlist>>,
+        finish: impl FnOnce(Summary, Survey, Option<(&dyn Scheduler, Kind)>, &Config) -> Result<T>,
+    ) -> Result<T> {
         let mut context = definitions::Context { consent, ..Default::default() };
         let (mut cluster_due, mut cluster_failed) = (matches!(consent, Some(None)), false);
         let (mut attempt, mut known) = (None::<Attempt>, None::<HashSet<NodeName>>);
@@ -111,7 +126,8 @@ impl Lanes<'_> {
             } else if asks && self.fence_round(Duration::MAX)?.moved {
                 fenced = Ok(());
             } else {
-                return self.summarise(survey, damage, cluster_failed, config.mode);
+                let summary = self.summarise(&mut survey, damage, cluster_failed, config.mode)?;
+                return finish(summary, survey, reading, &config);
             }
         }
     }
@@ -207,7 +223,7 @@ impl Lanes<'_> {
         format!("a change to {} {ended} and cannot be read back", Hostlist::fold(&attempt.nodes))
     }
 
-    fn summarise(&self, mut survey: Survey, damage: Vec<String>, cluster_failed: bool, mode: Mode) -> Result<Summary> {
+    fn summarise(&self, survey: &mut Survey, damage: Vec<String>, cluster_failed: bool, mode: Mode) -> Result<Summary> {
         let mut fencings: HashMap<_, _> =
             self.store.watched()?.into_iter().map(|it| (it.watch.name, it.fencing)).collect();
         for Case { node, .. } in &mut survey.cases {
@@ -216,16 +232,14 @@ impl Lanes<'_> {
         if !damage.is_empty() {
             self.store.atomically(|| self.store.ask_damaged_again())?;
         }
-        let mistakes = [damage, survey.problems].concat();
+        survey.problems.extend(damage);
         let waiting = survey.cluster.iter().filter(|change| !change.prerequisite && mode == Mode::Write);
         let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change));
         Ok(Summary {
             statuses: survey.cases.iter().map(|it| (it.node.watch.full_name.clone(), it.status(survey.now))).collect(),
             in_motion: survey.cases.iter().any(Case::is_in_motion),
-            problems: mistakes.iter().cloned().chain(waiting).collect(),
+            problems: survey.problems.iter().cloned().chain(waiting).collect(),
             cluster_failed,
-            mistakes,
-            cluster_changes: survey.cluster.into_iter().map(|it| it.change).collect(),
         })
     }
 }

@@ -6,9 +6,10 @@
 mod definition;
 mod environment;
 mod fence;
+mod plan;
 mod stranded;
 
 pub use definition::Summary;
 pub use environment::{Environment, Heard, Held, Lanes, Lock};
 pub use fence::{PATIENCE, decide_fences};
-pub use stranded::stranded_jobs;
+pub use plan::plan;

@@ -1,16 +1,21 @@
-//! The metrics that say how things stand. They are made anew for each scrape, and no label holds a node's text.
+//! The metrics that say how things stand. They are made anew for each scrape, and no label holds a node's free text.
 
 use anyhow::Result;
+use itertools::Itertools;
 use prometheus::{IntGauge, IntGaugeVec, Opts, Registry, proto::MetricFamily};
 
 use super::Monitor;
 use crate::{
     collector::{
         config::Config,
-        overview::{Overview, State},
+        overview::{self, Overview, State},
+        reconcile::LineKind,
     },
     scheduler::FenceKind,
 };
+
+/// The series that name nodes. One trouble of a whole large fleet must not swamp Prometheus.
+const MOST_FINDINGS: usize = 5000;
 
 struct Gauges(Registry);
 
@@ -52,8 +57,10 @@ fn collector(gauges: &Gauges, monitor: &Monitor, config: &Config) -> Result<()> 
     gauges.one("resync_interval_seconds", "The time between passes at rest.", config.resync_interval.as_secs())?;
     let last_pass = vitals.last_pass.unwrap_or_default().0;
     gauges.one("pass_last_success_timestamp_seconds", "When a pass last went through, or 0.", last_pass)?;
-    gauges.one("cluster_changes_pending", "Cluster-wide changes still to be made.", vitals.cluster_changes.len())?;
-    gauges.one("cluster_mistakes", "Mistakes in the scheduler's own configuration.", vitals.mistakes.len())?;
+    let changes = vitals.plan.count_cluster(LineKind::is_change);
+    gauges.one("cluster_changes_pending", "Cluster-wide changes still to be made.", changes)?;
+    let mistakes = vitals.plan.count_cluster(|kind| kind == LineKind::Mistake);
+    gauges.one("cluster_mistakes", "Mistakes in the scheduler's own configuration.", mistakes)?;
     // The collector's own comes first. Of the CAs behind it, the first to end counts.
     let mut ends = vitals.certificates.iter().map(|validity| validity.end.0);
     let ends = [("collector", ends.next()), ("ca", ends.min())].into_iter().filter_map(|(it, end)| Some((it, end?)));
@@ -71,5 +78,19 @@ fn fleet(gauges: &Gauges, overview: &Overview) -> Result<()> {
     let pending = overview.count(|node| !node.listing.changes.is_empty());
     gauges.one("nodes_pending", "Nodes that a write to the scheduler would change.", pending)?;
     let braked = overview.count(|node| node.state == State::Braked);
-    gauges.one("brake_engaged", "1 while the brake keeps a faulty node from being fenced.", braked > 0)
+    gauges.one("brake_engaged", "1 while the brake keeps a faulty node from being fenced.", braked > 0)?;
+    findings(gauges, overview)
+}
+
+fn findings(gauges: &Gauges, overview: &Overview) -> Result<()> {
+    let options = Opts::new("hwmuster_node_finding", "1 for each thing that needs attention on a node.");
+    let series = IntGaugeVec::new(options, &["node", "state", "finding"])?;
+    let troubled = overview.nodes.iter().filter(|node| node.state.needs_attention()).map(|node| &node.listing);
+    let all = troubled.flat_map(|node| overview::findings(node).into_iter().map(|it| (it, &node.node)));
+    let mut all = all.sorted_by_key(|((state, _), _)| *state);
+    for ((state, finding), node) in all.by_ref().take(MOST_FINDINGS) {
+        series.with_label_values(&[node.as_str(), &state.to_string(), &finding]).set(1);
+    }
+    gauges.0.register(Box::new(series))?;
+    gauges.one("node_findings_omitted", "The least urgent findings, which have no series of their own.", all.len())
 }

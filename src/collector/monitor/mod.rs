@@ -3,13 +3,13 @@
 mod counters;
 mod gauges;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use prometheus::TextEncoder;
 
-use super::{config::Config, expiry::Validity, now, overview::Overview};
-use crate::{drift::Time, scheduler::Change, service::Pulse};
+use super::{config::Config, expiry::Validity, now, overview::Overview, reconcile::FleetPlan};
+use crate::{drift::Time, service::Pulse};
 pub use counters::Counters;
 
 pub struct Monitor {
@@ -28,11 +28,10 @@ pub struct Vitals {
     pub pass_failure: Option<String>,
     pub config_failure: Option<String>,
     pub certificates: Vec<Validity>,
-    /// When a pass last went through. The lists below are that pass's.
+    /// When a pass last went through.
     pub last_pass: Option<Time>,
-    /// In the scheduler's own configuration.
-    pub mistakes: Vec<String>,
-    pub cluster_changes: Vec<Change>,
+    /// As of that pass.
+    pub plan: Arc<FleetPlan>,
 }
 
 impl Monitor {

@@ -1,21 +1,25 @@
 //! The fleet at one moment, sorted and folded for the page and the metrics. Pure.
 
+mod member;
+mod remarks;
 mod state;
 
 use std::{
     cmp::Reverse,
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
 };
 
 use itertools::Itertools;
 
-use super::inventory::{GpuStates, Listing};
-use crate::{
-    drift::Time,
-    hardware::{Finding, NameMatch, Severity},
-    health::Check,
+use super::{
+    inventory::{GpuStates, Listing},
+    reconcile::{FleetPlan, PlanLine},
 };
-pub use state::{Remark, State, remarks};
+use crate::{drift::Time, hardware::NameMatch};
+pub use member::Member;
+pub use remarks::{Remark, findings, remarks, warnings};
+pub use state::State;
 
 pub struct Overview {
     pub time: Time,
@@ -23,11 +27,6 @@ pub struct Overview {
     pub nodes: Vec<Member>,
     /// By [`Topic`].
     folds: [Vec<Fold>; 4],
-}
-
-pub struct Member {
-    pub listing: Listing,
-    pub state: State,
 }
 
 /// What nodes are folded by.
@@ -45,20 +44,25 @@ pub struct Fold {
     pub key: u64,
     /// Positions in [`Overview::nodes`]; at least one.
     pub nodes: Vec<usize>,
+    /// The one that stands for all: that with the oldest fault, or else the first.
+    pub example: usize,
 }
 
 impl Topic {
     pub const ALL: [Self; 4] = [Self::Attention, Self::Changes, Self::Groups, Self::Warnings];
 
     /// `None` if the node has nothing under this topic.
-    fn key(self, Member { listing, state }: &Member) -> Option<u64> {
-        let mut hasher = DefaultHasher::new();
+    fn key(self, node: &Member) -> Option<u64> {
+        let (Member { listing, state, .. }, mut hasher) = (node, DefaultHasher::new());
         self.hash(&mut hasher);
         match self {
-            Self::Attention if state.needs_attention() => concerns(listing).hash(&mut hasher),
+            Self::Attention if state.needs_attention() => {
+                node.concerns().for_each(|remark| (remark.state, remark.text).hash(&mut hasher));
+                node.planned_work().for_each(|line| line.wording().hash(&mut hasher));
+            }
             Self::Changes if !listing.changes.is_empty() => {
                 state.hash(&mut hasher);
-                listing.changes.iter().for_each(|change| change.to_string().hash(&mut hasher));
+                node.planned().filter(|line| line.kind.is_change()).for_each(|line| line.hash(&mut hasher));
             }
             Self::Groups => listing.hardware.hash(&mut hasher),
             Self::Warnings if !listing.retired && warnings(listing).next().is_some() => {
@@ -70,27 +74,22 @@ impl Topic {
     }
 }
 
-pub fn concerns(listing: &Listing) -> Vec<Remark> {
-    remarks(listing).into_iter().filter(|remark| remark.state.needs_attention()).collect()
-}
-
-/// One for each code. A fault that may pass is no more than a warning until it has lasted.
-pub fn warnings(listing: &Listing) -> impl Iterator<Item = &Finding> {
-    let may_pass =
-        |it: &Finding| it.may_pass() || (it.severity == Severity::Fault && Check::may_pass(it.code.as_str()));
-    let is_warning =
-        move |it: &&Finding| it.severity == Severity::Warning || (may_pass(it) && listing.faults.is_empty());
-    listing.findings.iter().filter(is_warning).unique_by(|finding| &finding.code)
-}
-
 impl Overview {
-    pub fn new(listings: Vec<Listing>, time: Time) -> Self {
-        let member = |listing| Member { state: state::state(&listing, &remarks(&listing)), listing };
+    pub fn new(listings: Vec<Listing>, plan: &FleetPlan, time: Time) -> Self {
+        let entries: HashMap<_, _> = plan.nodes.iter().map(|(name, entry)| (name, entry)).collect();
+        let member = |listing: Listing| {
+            let entry = entries.get(&listing.node).copied().cloned();
+            Member::new(listing, entry)
+        };
         let nodes = listings.into_iter().map(member).collect_vec();
+        let fold = |(key, places): (u64, Vec<usize>)| {
+            let oldest = places.iter().copied().min_by_key(|&at| PlanLine::first_seen(&nodes[at].listing.reported));
+            Fold { key, example: oldest.unwrap_or(places[0]), nodes: places }
+        };
         let folds = Topic::ALL.map(|topic| {
             let keyed = nodes.iter().enumerate().filter_map(|(place, node)| Some((topic.key(node)?, place)));
-            let folds = keyed.into_group_map().into_iter().map(|(key, nodes)| Fold { key, nodes });
-            let urgency = |fold: &Fold| (topic == Topic::Attention).then_some(nodes[fold.nodes[0]].state);
+            let urgency = |fold: &Fold| (topic == Topic::Attention).then(|| nodes[fold.example].urgency());
+            let folds = keyed.into_group_map().into_iter().map(fold);
             folds.sorted_by_key(|fold| (urgency(fold), Reverse(fold.nodes.len()), fold.nodes[0])).collect()
         });
         Self { time, nodes, folds }

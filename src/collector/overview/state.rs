@@ -1,13 +1,13 @@
-//! The one word for a node that the page and the metrics share, and the reasons behind it.
+//! The one word for a node that the page and the metrics share.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::collector::{inventory::Listing, reconcile::Standing};
 
 /// The most urgent first. A node is in the first that applies to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Braked,
@@ -38,6 +38,16 @@ impl State {
         Self::Ok,
     ];
 
+    /// Whoever holds or retires a node knows what is wrong with it. Only a write that fails is still news.
+    pub(super) fn of_node(listing: &Listing, worst: Self) -> Self {
+        match worst {
+            Self::Failed => Self::Failed,
+            _ if listing.retired => Self::Retired,
+            _ if listing.held => Self::Held,
+            worst => worst,
+        }
+    }
+
     pub fn needs_attention(self) -> bool {
         self <= Self::Odd
     }
@@ -51,14 +61,14 @@ impl State {
             Self::Stale => "It has stopped reporting",
             Self::Differs => "A difference waits for an administrator",
             Self::Odd => "Unlike its siblings",
-            Self::Changing => "An approved change is on its way",
+            Self::Changing => "An approved change is on its way, or a doubt has yet to pass",
             Self::Held => "On hold, or burning in",
             Self::Retired => "Taken out of service",
             Self::Ok => "Nothing to do",
         }
     }
 
-    fn of(standing: Standing) -> Self {
+    pub(super) fn of(standing: Standing) -> Self {
         match standing {
             Standing::Braked => Self::Braked,
             Standing::Failed | Standing::Refused => Self::Failed,
@@ -76,41 +86,5 @@ impl State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Remark {
-    pub state: State,
-    /// Goes before the text where the state is not shown.
-    pub lead: &'static str,
-    pub text: String,
-}
-
-/// All that there is to say about a node besides its hardware, the most urgent first. It is never empty.
-pub fn remarks(listing: &Listing) -> Vec<Remark> {
-    const FAULTY: &str = "faulty: ";
-    let remark = |state, lead, text: &str| Remark { state, lead, text: text.to_owned() };
-    let (lead, status) = listing.status.strip_prefix(FAULTY).map_or(("", &*listing.status), |rest| (FAULTY, rest));
-    let mut remarks = vec![remark(State::of(listing.standing), lead, status)];
-    let unsaid = listing.faults.iter().filter(|fault| !listing.status.contains(*fault));
-    remarks.extend(unsaid.map(|fault| remark(State::Faulty, "fault: ", fault)));
-    remarks.extend(listing.name_clash.then(|| remark(State::Clash, "", "two machines report under this name")));
-    remarks.extend(listing.stale.then(|| remark(State::Stale, "stale: ", "it has stopped reporting")));
-    let waiting =
-        listing.differences.iter().map(|difference| format!("waits for `hwmuster accept HOSTLIST`: {difference}"));
-    remarks.extend(waiting.map(|text| remark(State::Differs, "", &text)));
-    remarks.extend(listing.odd.iter().map(|oddity| remark(State::Odd, "odd one out: ", oddity)));
-    remarks.sort_by_key(|remark| remark.state);
-    remarks
-}
-
-/// Whoever holds or retires a node knows what is wrong with it. Only a write that fails is still news.
-pub fn state(listing: &Listing, remarks: &[Remark]) -> State {
-    match remarks[0].state {
-        State::Failed => State::Failed,
-        _ if listing.retired => State::Retired,
-        _ if listing.held => State::Held,
-        worst => worst,
     }
 }

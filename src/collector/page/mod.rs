@@ -1,8 +1,10 @@
 //! The fleet page: HTML from the templates in `templates/`, with no script and nothing to fetch.
 
 mod fleet;
+mod line;
 mod node;
 mod parts;
+mod query;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -13,18 +15,29 @@ use anyhow::Result;
 use askama::Template;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
 
 use super::{
     config::Config,
     monitor::Vitals,
     overview::{Overview, State, Topic},
 };
+use crate::advice;
 pub use fleet::{first, topic};
+use line::{Line, Lines};
 pub use node::page as node;
-use parts::{Line, Lines, ago, clock, number};
+use parts::{ago, clock, number};
+pub use query::Query;
 pub use search::list;
 
+/// Each entry's route and title.
+const MENU: &[(&str, &str)] = &[
+    ("", "Fleet"),
+    ("attention", "Attention"),
+    ("changes", "Changes"),
+    ("groups", "Groups"),
+    ("warnings", "Warnings"),
+    ("nodes", "Nodes"),
+];
 const STYLE: &str = include_str!("../../../templates/page.css");
 
 /// The Content-Security-Policy: our own style sheet and icon, and nothing else.
@@ -42,16 +55,6 @@ pub struct Context<'a> {
     pub vitals: Vitals,
 }
 
-/// Each page takes those that mean something to it.
-#[derive(Default, Deserialize)]
-pub struct Query {
-    page: Option<usize>,
-    q: Option<String>,
-    state: Option<State>,
-    set: Option<u64>,
-    live: Option<String>,
-}
-
 pub enum Answer {
     Page(String),
     /// A page that says what is wrong with the request.
@@ -67,7 +70,7 @@ pub fn words(topic: Topic) -> (&'static str, &'static str, &'static str) {
         Topic::Attention => ("attention", "Needs attention", "Nothing needs attention."),
         Topic::Changes => ("changes", "Pending changes", "No change is pending."),
         Topic::Groups => ("groups", "Hardware groups", "No node has reported."),
-        Topic::Warnings => ("warnings", "Warnings", "No probe has a warning."),
+        Topic::Warnings => ("warnings", "Warnings", "There is no warning."),
     }
 }
 
@@ -78,7 +81,7 @@ struct Frame<'a> {
     /// The entry of the menu that it belongs to.
     route: &'static str,
     /// Links are relative, so that a proxy can serve the site under any path.
-    root: &'static str,
+    root: String,
     search: String,
     /// It loads itself anew.
     live: bool,
@@ -90,21 +93,49 @@ struct Frame<'a> {
 struct Notice<'a> {
     frame: Frame<'a>,
     heading: &'a str,
-    text: &'a str,
+    text: Line,
+}
+
+/// It is shown to anybody, so it has nothing of the fleet.
+#[derive(Template)]
+#[template(path = "refusal.html", whitespace = "minimize")]
+struct Refusal<'a> {
+    root: String,
+    heading: &'a str,
+    text: Line,
+}
+
+/// For a request to `path` that gets no page of the site.
+pub fn refusal(heading: &str, text: &str, path: &str) -> Result<String> {
+    Ok(Refusal { root: root_of(path), heading, text: sentence(text) }.render()?)
+}
+
+/// For a request to `path` whose parameters are wrong.
+pub fn mistaken(context: &Context, path: &str, mistake: &str) -> Result<Answer> {
+    const HEADING: &str = "The address has a mistake";
+    Frame { root: root_of(path), ..Frame::new(context, HEADING, "none") }.notice(HEADING, mistake).map(Answer::Mistaken)
+}
+
+/// The way from this path to the first page.
+fn root_of(path: &str) -> String {
+    format!("./{}", "../".repeat(path.matches('/').count().saturating_sub(1)))
+}
+
+fn sentence(text: &str) -> Line {
+    Line::plain(format!("{}.", advice::with_config(text.trim_end_matches('.'))))
 }
 
 impl<'a> Frame<'a> {
     fn new(context: &'a Context, title: &'a str, route: &'static str) -> Self {
-        Self { context, title, route, root: "./", search: String::new(), live: false, alarms: alarms(context) }
+        Self { context, title, route, root: "./".into(), search: String::new(), live: false, alarms: alarms(context) }
     }
 
     fn menu(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let topics = [("attention", "Attention"), ("changes", "Changes"), ("groups", "Groups")];
-        [("", "Fleet")].into_iter().chain(topics).chain([("warnings", "Warnings"), ("nodes", "Nodes")])
+        MENU.iter().copied()
     }
 
-    fn notice(self, heading: &'a str, text: &'a str) -> Result<String> {
-        Ok(Notice { frame: self, heading, text }.render()?)
+    fn notice(self, heading: &'a str, text: &str) -> Result<String> {
+        Ok(Notice { frame: self, heading, text: sentence(text) }.render()?)
     }
 }
 
@@ -126,5 +157,5 @@ fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
     let failures =
         failures.into_iter().filter_map(|(tag, cause, lead)| Some((tag, format!("{lead}{}", cause.as_ref()?))));
     let ending = vitals.certificates.iter().filter_map(|it| Some(("certificate", it.warning(overview.time)?)));
-    Lines::many(failures.chain(ending).map(|(tag, text)| Line::tagged(tag, "bad", text)))
+    Lines::all(failures.chain(ending).map(|(tag, text)| Line::tagged(tag, "bad", text)))
 }

@@ -8,7 +8,8 @@ use itertools::Itertools;
 
 use super::{
     Answer, Context, Frame, Query, STYLE,
-    parts::{Line, Lines, Pager, ago, clip, clock, number, tone},
+    line::{Line, Lines},
+    parts::{Pager, ago, clip, clock, number, tone},
 };
 use crate::{
     advice,
@@ -16,10 +17,10 @@ use crate::{
         Entry,
         config::Config,
         inventory,
-        overview::{self, Member, Topic},
+        overview::{Member, Topic},
         store::Store,
     },
-    drift::{EventKind, Node, Time},
+    drift::{EventKind, Fault, IN_A_ROW, Node, Time},
     hardware::{Finding, Gpu, Severity, Text},
     picture::{self, Subject},
 };
@@ -34,7 +35,7 @@ struct NodePage<'a> {
     /// The key and the size of its hardware group.
     group: Option<(u64, usize)>,
     remarks: Lines,
-    changes: Lines,
+    plan: Lines,
     /// Markup from a template of ours.
     picture: String,
     findings: Lines,
@@ -45,7 +46,7 @@ struct NodePage<'a> {
 pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Result<Answer> {
     let overview = context.overview;
     let Some(node) = overview.find(name) else { return unknown(context, name) };
-    let listing = &node.listing;
+    let (listing, own) = (&node.listing, [&node.listing.node]);
     let (picture, findings) = draw(store.node(&listing.node)?, context.config)?;
     let findings = findings.into_iter().sorted_by_key(|finding| Reverse(finding.severity)).map(|finding| {
         let tone = match finding.severity {
@@ -61,15 +62,13 @@ pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Resu
     let group = (overview.folds(Topic::Groups).iter())
         .find(|fold| overview.nodes[fold.nodes[0]].listing.hardware == listing.hardware);
     let page = NodePage {
-        frame: Frame { root: "../", ..Frame::new(context, listing.node.as_str(), "nodes") },
+        frame: Frame { root: "../".into(), ..Frame::new(context, listing.node.as_str(), "nodes") },
         node,
         group: group.map(|fold| (fold.key, fold.nodes.len())),
-        remarks: Lines::many(
-            overview::remarks(listing).into_iter().map(|it| Line::of_remark(it).about(&[&listing.node])),
-        ),
-        changes: Lines::many(listing.changes.iter().map(Line::of_change)),
+        remarks: Lines::all(node.remarks().into_iter().map(|it| Line::of_remark(it, overview.time).about(&own))),
+        plan: Lines::all(node.planned().map(|line| Line::of_plan(line).about(&own))),
         picture,
-        findings: Lines::many(findings),
+        findings: Lines::all(findings),
         history: history[pager.range()].iter().map(|entry| (entry.time, history_line(entry))).collect(),
         pager,
     };
@@ -77,8 +76,10 @@ pub fn page(context: &Context, store: &Store, name: &str, query: &Query) -> Resu
 }
 
 fn unknown(context: &Context, name: &str) -> Result<Answer> {
-    let frame = Frame { root: "../", ..Frame::new(context, "Unknown node", "nodes") };
-    frame.notice("Unknown node", &format!("{} is not in the inventory.", Text::excerpt(name))).map(Answer::Missing)
+    let frame = Frame { root: "../".into(), ..Frame::new(context, "Unknown node", "nodes") };
+    frame
+        .notice("Unknown node", &format!("{} has never reported. Search for a part of its name", Text::excerpt(name)))
+        .map(Answer::Missing)
 }
 
 fn history_line(entry: &Entry) -> Line {
@@ -98,7 +99,12 @@ fn draw(mut node: Node, config: &Config) -> Result<(String, Vec<Finding>)> {
     let addresses = gone.iter().map(|gpu| gpu.pci).collect_vec();
     node.latest.hardware.gpus.extend(gone);
     node.latest.hardware.gpus.sort_by_key(|gpu| gpu.pci);
-    let faulty = node.watch.faults.iter().filter_map(|fault| fault.gpu).collect_vec();
+    let words = |fault: &Fault| match fault.absent_reports {
+        0 => fault.code().to_owned(),
+        count => format!("recovering, {count} of {IN_A_ROW}"),
+    };
+    let faults = node.watch.faults.iter().sorted_by_key(|fault| fault.absent_reports);
+    let faulty = faults.filter_map(|fault| Some((fault.gpu?, words(fault)))).collect_vec();
     let report = inventory::with_dealt_shares(node, config);
     Ok((picture::draw(&Subject { report: &report, gone: &addresses, faulty: &faulty })?, report.findings))
 }

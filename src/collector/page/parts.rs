@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::{
+    line::{Line, Lines},
+    words,
+};
 use crate::{
-    advice,
     collector::overview::{self, Fold, Member, Overview, State, Topic},
     drift::Time,
-    hardware::{Hostlist, NodeName, counted},
-    scheduler::{Change, Sign},
+    hardware::{Hostlist, counted},
 };
 
 const HOSTLIST_LETTERS: usize = 60;
-/// The longest hostlist in a command.
-const ADVICE_LETTERS: usize = 120;
+/// The longest hostlist in a link.
+const LINK_LETTERS: usize = 200;
 const BAR_WIDTH: usize = 200;
 
 pub fn clip(text: &str, letters: usize) -> String {
@@ -39,78 +41,6 @@ pub fn ago(then: &impl ToString, now: &Time) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let unit = units.into_iter().find(|(seconds, _)| age.as_secs() >= 2 * seconds).unwrap_or((1, "second"));
     format!("{} ago", counted((age.as_secs() / unit.0) as usize, unit.1))
-}
-
-/// A sentence, in which backticks mark a command.
-pub struct Line {
-    /// A word that goes before it, and that word's class in the style sheet.
-    pub tag: Option<(String, &'static str)>,
-    pub text: String,
-}
-
-impl Line {
-    pub fn plain(text: impl Into<String>) -> Self {
-        Self { tag: None, text: text.into() }
-    }
-
-    pub fn tagged(tag: impl ToString, tone: &'static str, text: impl Into<String>) -> Self {
-        Self { tag: Some((clip(&tag.to_string(), 40), tone)), text: text.into() }
-    }
-
-    pub fn of_change(change: &Change) -> Self {
-        match change.line() {
-            (Sign::Add, text) => Self::tagged("add", "good", text),
-            (Sign::Alter, text) => Self::tagged("alter", "busy", text),
-            (Sign::Remove, text) => Self::tagged("remove", "warn", text),
-        }
-    }
-
-    pub fn of_remark(remark: overview::Remark) -> Self {
-        match remark.state {
-            // It says only that the scheduler is content, which may stand beside a fault.
-            State::Ok => Self::tagged("status", "idle", remark.text),
-            state => Self::tagged(state, tone(&state), remark.text),
-        }
-    }
-
-    /// Names the nodes in its advice. If that would take too long a list, the first stands for all.
-    pub fn about(self, nodes: &[&NodeName]) -> Self {
-        let hosts = Hostlist::fold(nodes.iter().copied());
-        let Some(first) = nodes.first().filter(|_| hosts.len() > ADVICE_LETTERS) else {
-            return Self { text: advice::for_hosts(&self.text, &hosts), ..self };
-        };
-        let text = advice::for_hosts(&self.text, first.as_str());
-        Self { text: if text == self.text { text } else { format!("On {first}, for one: {text}") }, ..self }
-    }
-
-    /// Each piece, and whether it is a command.
-    pub fn pieces(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.text.split('`').zip([false, true].into_iter().cycle())
-    }
-}
-
-pub struct Lines {
-    pub shown: Vec<Line>,
-    pub more: usize,
-}
-
-impl Lines {
-    /// For a list of many nodes.
-    pub fn few(lines: impl IntoIterator<Item = Line>) -> Self {
-        Self::new(lines, 4, 400)
-    }
-
-    /// For what is said once on a page.
-    pub fn many(lines: impl IntoIterator<Item = Line>) -> Self {
-        Self::new(lines, 50, 2000)
-    }
-
-    fn new(lines: impl IntoIterator<Item = Line>, most: usize, letters: usize) -> Self {
-        let mut lines = lines.into_iter();
-        let finish = |line: Line| Line { text: advice::with_config(&clip(&line.text, letters)), ..line };
-        let shown = lines.by_ref().take(most).map(finish).collect();
-        Self { shown, more: lines.count() }
-    }
 }
 
 /// A state's class in the style sheet.
@@ -158,41 +88,60 @@ pub struct Row {
     pub shares: Vec<Share>,
 }
 
+/// What a topic says of a node. It may advise commands, which [`Line::about`] completes.
+pub fn said(node: &Member, topic: Topic, now: Time) -> Vec<Line> {
+    let Member { listing, state, .. } = node;
+    match topic {
+        Topic::Attention => {
+            node.concerns().map(|it| Line::of_remark(it, now)).chain(node.planned_work().map(Line::of_plan)).collect()
+        }
+        Topic::Changes => {
+            let changes = node.planned().filter(|line| line.kind.is_change()).map(Line::of_plan);
+            [Line::tagged(state, tone(state), state.meaning())].into_iter().chain(changes).collect()
+        }
+        Topic::Groups => vec![Line::plain(&*listing.hardware)],
+        Topic::Warnings => {
+            overview::warnings(listing).map(|it| Line::tagged(&it.code, "warn", it.message.as_str())).collect()
+        }
+    }
+}
+
 impl Row {
     pub fn new(fold: &Fold, topic: Topic, overview: &Overview) -> Self {
         let nodes = || fold.nodes.iter().map(|&place| &overview.nodes[place]);
-        let Member { listing, state } = &overview.nodes[fold.nodes[0]];
-        let lines = match topic {
-            Topic::Attention => {
-                let names = nodes().map(|node| &node.listing.node).collect_vec();
-                Lines::few(overview::concerns(listing).into_iter().map(|it| Line::of_remark(it).about(&names)))
-            }
-            Topic::Changes => {
-                let why = Line::tagged(state, tone(state), state.meaning());
-                Lines::few([why].into_iter().chain(listing.changes.iter().map(Line::of_change)))
-            }
-            Topic::Groups => Lines::few([Line::plain(&*listing.hardware)]),
-            Topic::Warnings => Lines::few(overview::warnings(listing).map(|finding| {
-                let example = if fold.nodes.len() > 1 { format!("On {}: ", listing.node) } else { String::new() };
-                Line::tagged(&finding.code, "warn", example + finding.message.as_str())
-            })),
+        let (names, example) = (nodes().map(|node| &node.listing.node).collect_vec(), &overview.nodes[fold.example]);
+        let (name, route) = (&example.listing.node, words(topic).0);
+        let line = |line: Line| match topic {
+            // Only the codes are the same on all of them.
+            Topic::Warnings if names.len() > 1 => Line { text: format!("On {name}: {}", line.text), ..line },
+            Topic::Attention => line.about(&names),
+            _ => line,
         };
-        let mut hosts = Hostlist::fold(nodes().map(|node| &node.listing.node));
+        let own_page = format!("nodes/{name}{}", if topic == Topic::Warnings { "#findings" } else { "" });
+        let mut hosts = Hostlist::fold(names.iter().copied());
+        // What a row says, and with it its key, may change before it is clicked.
+        let link = match topic {
+            _ if names.len() == 1 => own_page.clone(),
+            Topic::Groups => format!("nodes?set={}", fold.key),
+            _ if hosts.len() <= LINK_LETTERS => format!("nodes?q={}&topic={route}", encoded(&hosts)),
+            _ => format!("nodes?set={}&like={name}&topic={route}", fold.key),
+        };
         if let Some((comma, _)) = hosts.match_indices(',').find(|&(place, _)| place >= HOSTLIST_LETTERS) {
             hosts.replace_range(comma + 1.., "…");
         }
         Self {
             hosts: hosts.split_inclusive(',').map(Into::into).collect(),
-            count: fold.nodes.len(),
-            link: if fold.nodes.len() == 1 {
-                format!("nodes/{}", listing.node)
-            } else {
-                format!("nodes?set={}", fold.key)
-            },
-            lines,
+            count: names.len(),
+            link,
+            lines: Lines::few(said(example, topic, overview.time).into_iter().map(line), own_page),
             shares: if topic == Topic::Groups { shares(nodes()) } else { Vec::new() },
         }
     }
+}
+
+/// For the value of a parameter.
+pub fn encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 /// Which part of a long list is shown.

@@ -1,15 +1,17 @@
 //! The list of nodes: all of them, or those with a name, a state or a remark in common.
 
-use anyhow::{Result, ensure};
-use askama::{Template, filters::urlencode_strict};
+use anyhow::{Context as _, Result, ensure};
+use askama::Template;
 use itertools::Itertools;
 
 use super::{
     Answer, Context, Frame, Query, STYLE,
-    parts::{Line, Lines, Pager, ago, clip, clock, number, tone},
+    line::{Line, Lines},
+    parts::{Pager, ago, clip, clock, encoded, number, said, tone},
+    words,
 };
 use crate::{
-    collector::overview::{self, Member, Overview, Topic},
+    collector::overview::{Fold, Member, Overview, Topic},
     hardware::{Hostlist, NodeName},
 };
 
@@ -30,27 +32,33 @@ struct Nodes<'a> {
 
 pub fn list(context: &Context, query: &Query) -> Result<Answer> {
     let (overview, text) = (context.overview, query.q.as_deref().unwrap_or_default().trim());
-    if let Some(node) = text.parse::<NodeName>().ok().and_then(|name| overview.find(name.as_str())) {
-        return Ok(Answer::See(format!("nodes/{}", node.listing.node)));
-    }
     let frame = Frame { search: clip(text, LONGEST_QUERY), ..Frame::new(context, "Nodes", "nodes") };
     let found = match select(overview, query, text) {
         Ok(found) => found,
         Err(error) => return frame.notice("Cannot search", &error.to_string()).map(Answer::Mistaken),
     };
+    // A whole name may be a part of others too.
+    let named = text.parse::<NodeName>().ok().and_then(|name| overview.find(name.as_str())).map(|it| &it.listing.node);
+    if let Some(name) = named.filter(|&name| found.iter().all(|node| node.listing.node == *name)) {
+        return Ok(Answer::See(format!("nodes/{name}")));
+    }
     let terms = [
-        (!text.is_empty()).then(|| urlencode_strict(text).map(|text| format!("q={text}&"))).transpose()?,
+        (!text.is_empty()).then(|| format!("q={}&", encoded(text))),
         query.state.map(|state| format!("state={state}&")),
         query.set.map(|key| format!("set={key}&")),
+        query.like.as_ref().map(|name| format!("like={}&", encoded(name))),
+        query.topic.map(|topic| format!("topic={}&", words(topic).0)),
     ];
     let pager = Pager::new(query.page, found.len(), ROWS, format!("nodes?{}page=", terms.iter().flatten().join("")));
     let filter = [(!text.is_empty()).then(|| format!("“{text}”")), query.state.map(|state| state.meaning().into())];
     let hostlist = Hostlist::fold(found.iter().map(|node| &node.listing.node));
     let row = |&node: &&'_ Member| {
-        let texts = overview::remarks(&node.listing)
-            .into_iter()
-            .map(|remark| Line::plain(remark.text).about(&[&node.listing.node]));
-        Lines::few(texts.take(1))
+        let lines = query.topic.map(|topic| said(node, topic, overview.time)).filter(|lines| !lines.is_empty());
+        // The state has a column of its own.
+        let first =
+            || node.remarks().into_iter().take(1).map(|it| Line { tag: None, ..Line::of_remark(it, overview.time) });
+        let lines = lines.unwrap_or_else(|| first().collect()).into_iter();
+        Lines::few(lines.map(|line| line.about(&[&node.listing.node])), format!("nodes/{}", node.listing.node))
     };
     let page = Nodes {
         frame,
@@ -70,8 +78,8 @@ fn select<'a>(overview: &'a Overview, query: &Query, text: &str) -> Result<Vec<&
     let mut found = match query.set {
         None => overview.nodes.iter().collect_vec(),
         Some(key) => {
-            let fold = Topic::ALL.iter().flat_map(|&topic| overview.folds(topic)).find(|fold| fold.key == key);
-            fold.iter().flat_map(|fold| &fold.nodes).map(|&place| &overview.nodes[place]).collect()
+            let gone = "the row that this link came from is gone, since its nodes have changed";
+            row(overview, key, query).context(gone)?.nodes.iter().map(|&place| &overview.nodes[place]).collect()
         }
     };
     found.retain(|node| query.state.is_none_or(|state| node.state == state));
@@ -80,4 +88,12 @@ fn select<'a>(overview: &'a Overview, query: &Query, text: &str) -> Result<Vec<&
         None => listing.node.as_str().to_ascii_lowercase().contains(&word),
     });
     Ok(found)
+}
+
+/// The row that has this key, or else the one that its node is in now.
+fn row<'a>(overview: &'a Overview, key: u64, query: &Query) -> Option<&'a Fold> {
+    Topic::ALL.iter().flat_map(|&topic| overview.folds(topic)).find(|fold| fold.key == key).or_else(|| {
+        let place = overview.nodes.iter().position(|node| Some(node.listing.node.as_str()) == query.like.as_deref())?;
+        overview.folds(query.topic?).iter().find(|fold| fold.nodes.contains(&place))
+    })
 }

@@ -7,9 +7,11 @@ pub mod burn_in;
 pub mod definitions;
 pub mod fences;
 pub mod fleet;
+mod fleet_plan;
 pub mod leaving;
 mod limits;
 mod mistakes;
+mod plan_line;
 pub mod preview;
 mod state;
 mod status;
@@ -17,7 +19,9 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
+pub use fleet_plan::{FleetPlan, PlanContext, PlanEntry};
 pub use limits::GroupSizes;
+pub use plan_line::{LineKind, PlanLine};
 pub use state::{Fencing, Ledger, NodeState, Tenure};
 pub use status::{Standing, Status};
 pub use survey::{Case, Goal, Survey};

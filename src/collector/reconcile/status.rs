@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::state::{BadLink, Closure, Fencing, Latch, Ledger, Progress};
 use crate::{
     advice,
-    drift::{Event, EventKind, Health, Service, Time, Watch},
+    drift::{Event, EventKind, Fault, Health, IN_A_ROW, Service, Time, Watch},
     scheduler::{Change, FenceKind},
 };
 
@@ -21,6 +22,8 @@ pub struct Status {
     kind: Option<EventKind>,
     /// It is not fine, but `apply` has done all that it could.
     pub in_hand: bool,
+    /// The headline gives the reasons of the node's faults, or its doubt.
+    pub(super) names_trouble: bool,
 }
 
 /// The word by which nodes are counted and served. The most urgent first.
@@ -50,7 +53,8 @@ pub(super) const UNTIL_RELEASE: &str = "until hwmuster release";
 impl Status {
     pub fn of(watch: &Watch, ledger: &Ledger, fencing: &Fencing, now: Time) -> Self {
         use Progress::{Held, InSync, KnownAs, Listed, NeverHealthy, Refused, Succeeds, Unseen};
-        let (progress, trouble) = (&ledger.progress, watch.trouble());
+        let trouble = (!watch.faults.is_empty()).then(|| watch.faults.iter().map(reason_of).join("; "));
+        let progress = &ledger.progress;
         match (&fencing.closure, progress, trouble) {
             _ if watch.is_held(now) => Self::new(Standing::Held, None, "held"),
             (Closure::Failed(cause), ..) => Self::failed(cause),
@@ -65,7 +69,9 @@ impl Status {
                  for a common cause; `hwmuster apply HOSTLIST` fences it",
             ),
             (Closure::Exposed, Progress::Unfinished(cause), _) => {
-                let text = format!("NOT fenced, for want of a slot (rolling_nodes), and not in effect yet: {cause}");
+                let text = format!(
+                    "NOT fenced, since as many nodes as rolling_nodes allows are. Its change is not in effect yet: {cause}"
+                );
                 Self::new(Standing::Unapproved, Some(EventKind::Differs), text)
             }
             (Closure::Exposed, ..) => Self::new(
@@ -75,6 +81,7 @@ impl Status {
                  allows are. It is next when one of them is done; `hwmuster plan` says what they wait for",
             ),
             (Closure::UntilBoot, _, reason) => {
+                let names_trouble = reason.is_some();
                 let (standing, cause) = match reason {
                     Some(reason) => (Standing::Faulty, format!("faulty: {reason}")),
                     None if watch.flapping => (Standing::Faulty, "faulty: it is flapping".into()),
@@ -84,7 +91,7 @@ impl Status {
                     "{cause}. It is NOT fenced, because too many nodes are, and it opens by itself when it boots. \
                      Drain it before it passes the boot gate"
                 );
-                Self::new(standing, Some(EventKind::Fault), text)
+                Self { names_trouble, ..Self::new(standing, Some(EventKind::Fault), text) }
             }
             (_, KnownAs(_), _) => {
                 // `rename` takes one name, so this must not fold.
@@ -97,18 +104,18 @@ impl Status {
             {
                 let text =
                     format!("faulty: {reason}. It is defined once the fault ends, or by `hwmuster accept HOSTLIST`");
-                Self::new(Standing::Faulty, Some(EventKind::Waits), text)
+                Self::new(Standing::Faulty, Some(EventKind::Waits), text).naming_trouble()
             }
             (Closure::Closed | Closure::Kept, _, Some(reason)) if !watch.has_proven_fault() && !watch.flapping => {
                 let text = format!("fenced while it starts, since the boot gate could not wait: {reason}");
-                Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }.naming_trouble()
             }
-            (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason),
+            (Closure::Closed | Closure::Kept, _, Some(reason)) => Self::fenced(fencing, &reason).naming_trouble(),
             (Closure::ByOthers, _, Some(reason)) => {
                 let text = format!("faulty: {reason}. Somebody else has closed it; we fence it if they open it");
-                Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }
+                Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }.naming_trouble()
             }
-            (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")),
+            (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")).naming_trouble(),
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
             (closure, Progress::Outdated(detail), _) => Self::outdated(closure, detail.clone()),
             (Closure::Closed, Progress::Mistaken(how), _) if fencing.shown == Some(FenceKind::Change) => {
@@ -167,8 +174,7 @@ impl Status {
     fn of_open(watch: &Watch, ledger: &Ledger) -> Self {
         match (watch.doubt(), &ledger.warning) {
             (Some(reason), _) => {
-                let text = format!("in doubt, so the boot gate waits, and fenced if it outlasts `grace`: {reason}");
-                Self { in_hand: true, ..Self::new(Standing::Changing, None, text) }
+                Self { in_hand: true, ..Self::new(Standing::Changing, None, in_doubt(reason)) }.naming_trouble()
             }
             (None, detail @ Some(_)) if ledger.progress == Progress::InSync => Self {
                 detail: detail.clone(),
@@ -265,7 +271,11 @@ impl Status {
     }
 
     fn new(standing: Standing, kind: Option<EventKind>, headline: impl Into<String>) -> Self {
-        Self { standing, headline: headline.into(), detail: None, kind, in_hand: false }
+        Self { standing, headline: headline.into(), detail: None, kind, in_hand: false, names_trouble: false }
+    }
+
+    fn naming_trouble(self) -> Self {
+        Self { names_trouble: true, ..self }
     }
 
     fn waiting(headline: &str) -> Self {
@@ -308,12 +318,16 @@ impl Status {
         (closed && fencing.revision == watch.revision) || (ready && ledger.revision == watch.revision)
     }
 
+    /// Whether a change of its fence has been ordered and is not there yet.
+    pub fn awaits_fence(fencing: &Fencing) -> bool {
+        matches!(fencing.closure, Closure::Ordered | Closure::Failed(_))
+    }
+
     /// Whether the scheduler has the node's definition and the fence that it should have, and no change is left.
     pub fn is_in_sync(watch: &Watch, ledger: &Ledger, fencing: &Fencing) -> bool {
-        let moving = matches!(fencing.closure, Closure::Ordered | Closure::Failed(_));
         ledger.progress == Progress::InSync
             && !watch.is_retired()
-            && !moving
+            && !Self::awaits_fence(fencing)
             && fencing.slot.is_none()
             && watch.doubt().is_none()
     }
@@ -321,9 +335,27 @@ impl Status {
 
 const QUEUED: &str = "its change waits for other nodes to finish theirs (rolling_nodes)";
 
+/// A fault that the latest reports no longer show must not read as if they did.
+pub(super) fn reason_of(fault: &Fault) -> String {
+    match fault.absent_reports {
+        0 => fault.reason.clone(),
+        count => format!("recovering, {count} of {IN_A_ROW} reports without the fault: {}", fault.reason),
+    }
+}
+
+pub(super) fn in_doubt(reason: &str) -> String {
+    format!("in doubt: {reason}. That often passes, so it counts as a fault only if it outlasts `grace`")
+}
+
 pub(super) fn in_brief(lines: &[impl ToString]) -> Option<String> {
     let first = lines.first()?.to_string();
     Some(if lines.len() > 1 { format!("{first} (and {} more; see `hwmuster plan`)", lines.len() - 1) } else { first })
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl fmt::Display for Status {

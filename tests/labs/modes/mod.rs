@@ -1,7 +1,7 @@
 //! Fence mode on clusters that were described by hand, and the advice of every mode.
 
 mod advice;
-mod by_hand;
+pub mod by_hand;
 mod fencing;
 
 use crate::{changes::rigs::SlurmLab, gridengine::rig::Cell, oar::rig::Oar, on};

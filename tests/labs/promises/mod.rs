@@ -2,6 +2,7 @@
 
 mod fences;
 mod identity;
+mod page;
 mod plans;
 mod slow;
 mod store;
@@ -20,6 +21,7 @@ macro_rules! common_and {
     ($start:expr, $($more:tt)*) => {
         on!("promises", $start,
             fences::nodes_that_people_drained_do_not_fill_the_brake,
+            page::it_has_every_line_of_the_plan_in_every_mode,
             store::a_restored_backup_brings_no_gpu_back,
             store::a_restored_backup_opens_no_faulty_node,
             store::a_retirement_outlives_the_store,
@@ -45,6 +47,7 @@ pub fn trials() -> Vec<Trial> {
             common_and!(
                 SlurmLab::start,
                 identity::a_late_report_of_the_previous_boot_changes_nothing,
+                page::both_say_that_slurmctld_is_down_and_that_no_fence_is_set,
                 slow::a_fault_during_the_nodes_own_change_stays_fenced,
                 slow::a_suspended_command_holds_up_no_fence,
                 slow::a_write_cut_off_by_a_kill_is_logged_after_the_restart,
@@ -57,6 +60,7 @@ pub fn trials() -> Vec<Trial> {
                 "promises",
                 |release| crate::slurm::rig::lab(release, &[]),
                 fences::a_rollout_that_nobody_finishes_closes_only_rolling_nodes,
+                page::both_list_our_files_before_apply_makes_them,
                 slow::a_rollout_holds_up_no_fence,
             ),
         ),
