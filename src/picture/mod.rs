@@ -81,7 +81,8 @@ pub fn draw(subject: &Subject) -> Result<String> {
     let links = flow.grid(Links::new(&hardware.gpus, &badges, flow.width), 1, GAP, |links, _| links);
     let legend = flow.grid(legend(subject, &badges), 1, 0, note);
 
-    let gone = (!subject.gone.is_empty()).then(|| format!("; {} gone", counted(subject.gone.len(), "former GPU")));
+    let gone =
+        (!subject.gone.is_empty()).then(|| format!(", and formerly {}", counted(subject.gone.len(), "more GPU")));
     let title = format!("{}: {}{}", report.node, present.summary(), gone.unwrap_or_default());
     let (heading, facts) = (fit(&title, flow.width, 16), fit(&facts, flow.width, 12));
     let picture = Picture { height: flow.y + 10, title: legal(&title), heading, facts, faults, sockets, links, legend };

@@ -57,7 +57,7 @@ fn a_card_says_what_is_wrong_and_how_the_gpu_is_split() {
     assert!(cards.iter().zip_eq(expected).all(|(card, words)| card.contains(words)), "{cards:#?}");
     assert!(!cards[4..].concat().contains("Fault"));
     assert_eq!(cards.iter().positions(|card| card.contains("formerly /dev/nvidia")).collect_vec(), [2]);
-    assert!(text.contains(" threads, 5 x ") && text.contains("; 1 former GPU gone"), "{text}");
+    assert!(text.contains(" threads, 5 x ") && text.contains(", and formerly 1 more GPU"), "{text}");
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub fn a_person_signs_in_and_finds_what_is_wrong() {
     );
     assert!(cards.iter().all(|card| card.contains("2 cores")), "the shares are the collector's: {cards:#?}");
     assert!(cards[2].contains("formerly /dev/nvidia"), "{cards:#?}");
-    holds(&mut browser, ".topology > text", "7 x NVIDIA A100; 1 former GPU gone");
+    holds(&mut browser, ".topology > text", "7 x NVIDIA A100, and formerly 1 more GPU");
     assert_eq!([".core", ".switched", ".nic"].map(|part| browser.texts(part).len()), [24, 7, 2]);
     assert_eq!(browser.value(MISFITS), json!([]));
     let history = browser.texts("#history tr");

@@ -80,6 +80,10 @@ pub fn screenshot() {
     let mut both = String::from("<!DOCTYPE html><body style='margin: 0; background: #f3f5f8'>");
     for (route, part) in [("/", "groups"), ("/nodes/gpu17", "topology")] {
         browser.open(route);
+        // As on a site whose configuration is in the usual place.
+        browser.value(
+            "document.querySelectorAll('code').forEach(it => it.textContent = it.textContent.split(' --config')[0])",
+        );
         host.write(&format!("{part}.png"), browser.screenshot(&format!("#{part}")));
         both += &format!("<img style='display: block' src='{part}.png'>");
     }

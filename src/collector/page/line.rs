@@ -63,6 +63,7 @@ impl Line {
         let line = match remark.state {
             // It says only that the scheduler is content, which may stand beside a fault.
             State::Ok => Self::tagged("status", "idle", remark.text),
+            State::Faulty if remark.since.is_some() => Self::tagged("fault", "bad", remark.text),
             state => Self::tagged(state, tone(&state), remark.text),
         };
         let text = if line.text.is_empty() { remark.state.meaning().into() } else { line.text };
