@@ -72,8 +72,7 @@ impl Socket {
         });
         let cpus = CpuSet::union_of(parts.cores.iter().map(|core| &core.cpus));
         let facts = package.map(|_| counted(parts.cores.len(), "core"));
-        let listed =
-            facts.as_ref().map(|cores| format!("{cores} (CPUs {cpus})")).filter(|all| fit(all, width - 80, 11) == *all);
+        let listed = package.map(|_| words::cores(hardware, &cpus)).filter(|all| fit(all, width - 80, 11) == *all);
         Self {
             name: package.map_or("Near several sockets".into(), |package| format!("Socket {package}")),
             facts: listed.or(facts).unwrap_or_default(),

@@ -57,6 +57,9 @@ impl Status {
         let progress = &ledger.progress;
         match (&fencing.closure, progress, trouble) {
             _ if watch.is_held(now) => Self::new(Standing::Held, None, "held"),
+            (Closure::Failed(cause), _, Some(_)) if fencing.shown.is_none() => {
+                Self::failed(&format!("{}. The node is faulty and has no fence yet", cause.trim_end_matches('.')))
+            }
             (Closure::Failed(cause), ..) => Self::failed(cause),
             (_, Unseen | Listed | InSync | Held, _) if watch.is_retired() => {
                 Self::new(Standing::Retired, None, "retired")

@@ -47,6 +47,7 @@ pub fn trials() -> Vec<Trial> {
             common_and!(
                 SlurmLab::start,
                 identity::a_late_report_of_the_previous_boot_changes_nothing,
+                page::both_name_a_job_that_a_change_would_strand,
                 page::both_say_that_slurmctld_is_down_and_that_no_fence_is_set,
                 slow::a_fault_during_the_nodes_own_change_stays_fenced,
                 slow::a_suspended_command_holds_up_no_fence,

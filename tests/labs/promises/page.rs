@@ -96,7 +96,7 @@ pub fn both_say_that_slurmctld_is_down_and_that_no_fence_is_set(rig: &SlurmLab) 
     rig.stop();
     cluster.report("n1", &broken("n1"));
     site.wait_for_log("cannot set its fence");
-    let plan = site.admin("plan").exits(3).says("no answer from slurmctld").says("+ fence: ").stdout;
+    let plan = site.admin("plan").exits(3).says("no answer from slurmctld").says("has no fence yet").stdout;
     assert!(!plan.contains("n1: fenced"), "{plan}");
     assert_agree(site, &["n1"]);
     assert!(page(site, "/").contains("no answer from slurmctld"));
@@ -105,6 +105,16 @@ pub fn both_say_that_slurmctld_is_down_and_that_no_fence_is_set(rig: &SlurmLab) 
     cluster.wait_fenced("n1", "fault");
     wait_until("the page has the fence", || page(site, "/nodes/n1").contains(" fenced fault "));
     assert!(!page(site, "/nodes/n1").contains(" add fence "));
+}
+
+pub fn both_name_a_job_that_a_change_would_strand(rig: &SlurmLab) {
+    let cluster = Cluster::init(rig, "").with(&["n1"]);
+    cluster.gpu_of("n1", rig.submit("n1"));
+    let job = rig.submit_for_two_gpus(Some("n1"));
+    cluster.report("n1", &healthy("n1").with(0, Gpu::lose));
+    cluster.site.admin("accept n1").exits(0);
+    cluster.site.admin("plan").exits(3).says(&format!("! queued job {job} would have no node")).says("# not idle");
+    assert_agree(&cluster.site, &["n1"]);
 }
 
 pub fn both_list_our_files_before_apply_makes_them(host: &Host) {
