@@ -347,7 +347,7 @@ pub(super) fn reason_of(fault: &Fault) -> String {
 }
 
 pub(super) fn in_doubt(reason: &str) -> String {
-    format!("in doubt: {reason}. That often passes, so it counts as a fault only if it outlasts `grace`")
+    format!("in doubt: {reason}. That often passes, so the boot gate waits. It is a fault if it outlasts `grace`")
 }
 
 pub(super) fn in_brief(lines: &[impl ToString]) -> Option<String> {
