@@ -8,7 +8,7 @@ use super::{
     subject::Subject,
     words,
 };
-use crate::hardware::{Core, CoreKind, CpuSet, Hardware, Nic, counted};
+use crate::hardware::{Core, CoreKind, CpuSet, Hardware, Nic, counted, size};
 
 const CELL: usize = 28;
 const CELL_STEP: usize = CELL + 2;
@@ -72,8 +72,7 @@ impl Socket {
         });
         let cpus = CpuSet::union_of(parts.cores.iter().map(|core| &core.cpus));
         let facts = package.map(|_| counted(parts.cores.len(), "core"));
-        let listed =
-            facts.as_ref().map(|cores| format!("{cores} (CPUs {cpus})")).filter(|all| fit(all, width - 80, 11) == *all);
+        let listed = package.map(|_| words::cores(hardware, &cpus)).filter(|all| fit(all, width - 80, 11) == *all);
         Self {
             name: package.map_or("Near several sockets".into(), |package| format!("Socket {package}")),
             facts: listed.or(facts).unwrap_or_default(),
@@ -98,7 +97,7 @@ impl Numa {
         let hardware = &subject.report.hardware;
         let label = cores[0].numa.map(|id| {
             let memory = hardware.numa_nodes.iter().find(|numa| numa.id == id).and_then(|numa| numa.memory_mib);
-            words::listed([Some(format!("NUMA {id}")), memory.map(words::size)])
+            words::listed([Some(format!("NUMA {id}")), memory.map(size)])
         });
         let top = if label.is_some() { 23 } else { 6 };
         let columns = Flow::inside(width, 5, top).columns(cores.len(), CELL, CELL_STEP - CELL);
