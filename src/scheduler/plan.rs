@@ -13,6 +13,8 @@ pub struct Plan {
     pub problems: Vec<String>,
     /// Advice.
     pub notes: Vec<String>,
+    /// Why the scheduler does not answer, where the plan could be made from its files.
+    pub outage: Option<String>,
     /// One entry for each node of the fleet, by [`super::DesiredNode::name`].
     pub nodes: BTreeMap<NodeName, NodePlan>,
 }

@@ -152,6 +152,7 @@ fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
         ("brake", &brake, ""),
         ("store", &vitals.store_failure, "No report is acknowledged: "),
         ("scheduler", &vitals.pass_failure, "The last pass failed, so what follows may be out of date: "),
+        ("scheduler", &vitals.plan.outage, "No fence can be set or lifted: "),
         ("configuration", &vitals.config_failure, "The last good configuration stays in force: "),
     ];
     let failures =

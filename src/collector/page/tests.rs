@@ -64,7 +64,7 @@ fn planned_fleet(
     listings.iter_mut().zip(1..).for_each(|(listing, number)| change(number, listing));
     let entry = |it: &Listing| PlanEntry { headline: String::new(), needs_attention: true, lines: lines(it) };
     let nodes = listings.iter().map(|it| (it.node.clone(), entry(it).into())).collect();
-    Overview::new(listings, &FleetPlan { cluster: Vec::new(), nodes }, Time(600))
+    Overview::new(listings, &FleetPlan { nodes, ..FleetPlan::default() }, Time(600))
 }
 
 fn changes(node: &Listing) -> Vec<PlanLine> {
@@ -78,7 +78,7 @@ fn add_fault(node: &mut Listing, reason: &str) {
 }
 
 fn of_cluster(lines: impl IntoIterator<Item = PlanLine>) -> Vitals {
-    let plan = FleetPlan { cluster: lines.into_iter().collect(), nodes: Vec::new() };
+    let plan = FleetPlan { cluster: lines.into_iter().collect(), ..FleetPlan::default() };
     Vitals { plan: plan.into(), ..Vitals::default() }
 }
 

@@ -13,7 +13,6 @@ use super::{
     survey::{Case, Survey},
 };
 use crate::{
-    drift::Time,
     hardware::NodeName,
     scheduler::{Mode, Scheduler, Sign},
 };
@@ -22,6 +21,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct FleetPlan {
     pub cluster: Vec<PlanLine>,
+    /// Why the scheduler does not answer. An audit of its files alone is none.
+    pub outage: Option<String>,
     /// In the natural order of names. Like nodes share one entry.
     pub nodes: Vec<(NodeName, Arc<PlanEntry>)>,
 }
@@ -49,13 +50,14 @@ impl FleetPlan {
     pub fn of(survey: &Survey, context: &PlanContext, is_shown: impl Fn(&Case) -> bool) -> Self {
         let mut known = HashSet::<Arc<PlanEntry>>::new();
         let node = |case: &Case| {
-            let entry = context.entry(case, survey.now);
+            let entry = context.entry(case, survey);
             let shared = known.get(&entry).cloned().unwrap_or_else(|| entry.into());
             known.insert(shared.clone());
             (case.node.watch.name.clone(), shared)
         };
         let nodes = survey.cases.iter().filter(|case| is_shown(case)).map(node).collect();
-        Self { cluster: context.cluster(survey), nodes }
+        let outage = survey.outage.clone().filter(|_| context.mode != Mode::Audit);
+        Self { cluster: context.cluster(survey), outage, nodes }
     }
 
     pub fn needs_attention(&self) -> bool {
@@ -91,8 +93,8 @@ impl PlanContext<'_> {
         changes.chain(said).chain(stranded).sorted_by_key(|line| !line.kind.needs_attention()).collect()
     }
 
-    fn entry(&self, case: &Case, now: Time) -> PlanEntry {
-        let (watch, plan, status) = (&case.node.watch, &case.plan, case.status(now));
+    fn entry(&self, case: &Case, survey: &Survey) -> PlanEntry {
+        let (watch, plan, status) = (&case.node.watch, &case.plan, case.status(survey.now));
         let changes = plan.changes.iter().filter(|_| !plan.optional && self.mode != Mode::Fence);
         let mut all = changes.map(|change| PlanLine::of_change(LineKind::Change, change)).collect_vec();
         if case.node.ledger.tenure != Tenure::Removed && self.scheduler.is_some_and(|it| case.fence_differs(it)) {
@@ -107,11 +109,11 @@ impl PlanContext<'_> {
         let reported = PlanLine::of_reports(watch, &status).into_iter();
         all.extend(reported.filter(|line| !watch.is_retired() || line.kind == LineKind::Difference));
         let needs_attention = !all.is_empty() || !status.is_fine();
-        all.extend(self.comments(case));
+        all.extend(self.comments(case, survey));
         PlanEntry { headline: status.headline, needs_attention, lines: all }
     }
 
-    fn comments(&self, case: &Case) -> Vec<PlanLine> {
+    fn comments(&self, case: &Case, survey: &Survey) -> Vec<PlanLine> {
         let (watch, plan, mut all) = (&case.node.watch, &case.plan, Vec::new());
         let (note, only_fences) = (|text: String| LineKind::Note.with(text), self.mode == Mode::Fence);
         let changes = |kind| plan.changes.iter().map(move |change| PlanLine::of_change(kind, change));
@@ -125,6 +127,8 @@ impl PlanContext<'_> {
             all.extend(changes(LineKind::ForWriteMode));
             all.extend(plan.refusal.iter().map(|why| note(format!("write mode would refuse it: {why}"))));
         }
+        let is_unconfirmed = survey.outage.is_some() && plan.fence.is_some();
+        all.extend(is_unconfirmed.then(|| note("its fence is as we last recorded it, and cannot be confirmed".into())));
         let busy = plan.busy.iter().filter(|_| plan.needs_idle || !watch.faults.is_empty());
         all.extend(busy.map(|busy| note(format!("not idle: {busy}"))));
         all.extend(lines(LineKind::Note, &plan.notes));

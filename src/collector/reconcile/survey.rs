@@ -21,6 +21,7 @@ pub struct Survey {
     pub cluster: Vec<ClusterChange>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
+    pub outage: Option<String>,
     /// What the decisions have to tell the log.
     pub entries: Vec<Entry>,
 }
@@ -147,7 +148,7 @@ impl Survey {
         };
         let cases = fleet::desire(nodes.iter(), config, now).into_iter().zip(nodes).map(case).collect();
         let (cluster, problems, notes, entries) = Default::default();
-        let mut survey = Self { now, cases, cluster, problems, notes, entries };
+        let mut survey = Self { now, cases, cluster, problems, notes, outage: None, entries };
         if let Some(scheduler) = reading {
             survey.compare(scheduler, config);
             survey.compare_earlier_hardware(scheduler);
@@ -163,6 +164,7 @@ impl Survey {
         loop {
             let mut plan = scheduler.plan(&self.fleet());
             (self.cluster, self.problems, self.notes) = (plan.cluster, plan.problems, plan.notes);
+            self.outage = plan.outage;
             let mut moved = false;
             for case in &mut self.cases {
                 case.plan = plan.nodes.remove(&case.desired.name).unwrap_or_default();

@@ -355,6 +355,7 @@ impl Cluster {
         plan.notes.extend(partitions::note(&next));
         if let Err(cause) = &self.live {
             plan.notes.push(format!("{cause}. This plan is from the files alone"));
+            plan.outage = Some(cause.clone());
         }
         if self.version.is_none() {
             plan.notes.push(format!(

@@ -99,12 +99,15 @@ pub fn both_say_that_slurmctld_is_down_and_that_no_fence_is_set(rig: &SlurmLab) 
     let plan = site.admin("plan").exits(3).says("no answer from slurmctld").says("has no fence yet").stdout;
     assert!(!plan.contains("n1: fenced"), "{plan}");
     assert_agree(site, &["n1"]);
-    assert!(page(site, "/").contains("no answer from slurmctld"));
+    assert!(page(site, "/groups").contains("No fence can be set or lifted no answer from slurmctld"));
 
     rig.start();
     cluster.wait_fenced("n1", "fault");
     wait_until("the page has the fence", || page(site, "/nodes/n1").contains(" fenced fault "));
     assert!(!page(site, "/nodes/n1").contains(" add fence "));
+
+    rig.stop();
+    site.admin("plan").says("n1: fenced (fault)").says("# its fence is as we last recorded it");
 }
 
 pub fn both_name_a_job_that_a_change_would_strand(rig: &SlurmLab) {
