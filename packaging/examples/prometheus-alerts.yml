@@ -82,6 +82,13 @@ groups:
         annotations:
           summary: "{{ $labels.node }} cannot be written to the scheduler"
           description: "`hwmuster plan {{ $labels.node }}` gives the cause."
+      - alert: HwmusterNotifyFailing
+        expr: hwmuster_notify_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.channel }} of [notify] does not take its messages"
+          description: "`hwmuster doctor` gives the cause."
       - alert: HwmusterChangesWait
         expr: hwmuster_nodes{state=~"differs|changing"} > 0 or hwmuster_cluster_mistakes > 0
         for: 1d

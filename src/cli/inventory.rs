@@ -149,7 +149,7 @@ impl History {
         entries.sort_by_key(|entry| entry.time);
         if self.output.is_json() {
             let values = entries.iter().map(|entry| {
-                json!({ "time": entry.time.to_string(), "node": entry.node, "kind": entry.event.kind, "text": entry.event.text })
+                json!({ "time": entry.time.to_string(), "node": entry.node, "kind": entry.event.kind, "text": entry.event.text, "by": entry.event.by })
             });
             print_json(&values.collect_vec())?;
         } else {

@@ -12,10 +12,10 @@ use crate::{
         config::Config,
         csv, gpus, now,
         outages::{self, Failures, Selection, Since},
-        store::{Record, Store},
+        store::Store,
         ticket,
     },
-    hardware::{Hostlist, NameMatch, NodeName, Text, counted},
+    hardware::{Hostlist, NameMatch, NodeName, Text},
 };
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -63,8 +63,9 @@ impl Gpus {
         let ((records, damage), faults) = (store.records()?, store.fault_outages()?);
         damage.iter().for_each(|line| eprintln!("{line}"));
         let failures = Failures::new(&faults);
-        let wanted = |it: &Record| self.hostlist.as_ref().is_none_or(|hosts| hosts.contains(&it.head.watch.full_name));
-        let rows = records.iter().filter(|it| wanted(it)).flat_map(|it| gpus::of_node(it, &failures)).collect_vec();
+        let hosts = self.hostlist.as_ref();
+        let rows =
+            records.iter().filter(|it| it.is_among(hosts)).flat_map(|it| gpus::of_node(it, &failures)).collect_vec();
         match self.format {
             Format::Json => print_json(&rows)?,
             Format::Csv => print(&csv::render(gpus::Row::COLUMNS, &rows)?)?,
@@ -75,7 +76,7 @@ impl Gpus {
                     "FINDINGS",
                 ];
                 let repeated = failures.repeated(rows.iter().map(|row| (&row.card, &row.node)));
-                let notes = [gpus::version_differences(&records, wanted), repeated].concat();
+                let notes = [gpus::version_differences(&records, hosts), repeated].concat();
                 print(&(table(heading, rows.iter().map(gpu_cells).collect()) + &footnotes(&notes)))?;
             }
         }
@@ -134,10 +135,7 @@ impl Outages {
             Format::Text if rows.is_empty() => print("No outage is known.\n")?,
             Format::Text => {
                 let heading = ["NODE", "FROM", "TO", "GPU-HOURS", "WHY", "GPU", "UUID"];
-                let lost: f64 = chosen.iter().map(|outage| outage.gpu_hours(now)).sum();
-                let total = format!("{}, {lost:.2} GPU-hours lost", counted(rows.len(), "outage"));
-                let repeated = failures.repeated(chosen.iter().filter_map(|it| Some((it.card.as_ref()?, &it.node))));
-                let notes = [vec![total], repeated].concat();
+                let notes = failures.summary(&chosen, now);
                 print(&(table(heading, rows.iter().map(outage_cells).collect()) + &footnotes(&notes)))?;
             }
         }

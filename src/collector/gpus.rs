@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::{
     outages::{Card, Failures},
-    store::Record,
+    store::{Head, Record},
 };
 use crate::{
     drift::siblings,
-    hardware::{Gpu, GpuState, Hardware, Hostlist, NodeName, Severity, Text},
+    hardware::{Gpu, GpuState, Hardware, Hostlist, NodeName, PciAddress, Severity, Text},
+    health::Cause,
 };
 
 /// One element of `hwmuster gpus --format json`.
@@ -40,6 +41,25 @@ pub enum State {
     Retired,
 }
 
+impl State {
+    /// Of an accepted GPU, which the latest report has like this.
+    pub fn of(latest: Option<&Gpu>, head: &Head) -> Self {
+        let Some(gpu) = latest else { return Self::Lost };
+        let faults = &head.watch.faults;
+        let is_unsound = !gpu.is_healthy()
+            || gpu.mig.as_ref().is_some_and(Vec::is_empty)
+            || faults.iter().any(|fault| fault.gpu == Some(gpu.pci))
+            || head.findings.iter().any(|it| it.severity == Severity::Fault && it.gpu == Some(gpu.pci));
+        let is_blind = head.stale || faults.iter().any(|it| it.gpu.is_none() && it.cause() == Cause::Driver);
+        match gpu.state {
+            GpuState::Lost => Self::Lost,
+            GpuState::Ok if is_unsound => Self::Unhealthy,
+            GpuState::Ok if !is_blind => Self::Ok,
+            GpuState::Ok | GpuState::Unknown => Self::Unknown,
+        }
+    }
+}
+
 impl std::fmt::Display for State {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
@@ -65,23 +85,30 @@ impl Row {
     ];
 }
 
-/// In PCI order. One that has failed is shown as it was accepted, since it may say nothing now.
-pub fn of_node(Record { head, accepted, latest }: &Record, failures: &Failures) -> Vec<Row> {
-    let (accepted, latest, node) = (accepted.hardware(), latest.hardware(), &head.watch.name);
-    let places = accepted.gpus.iter().chain(&latest.gpus).map(|gpu| gpu.pci).sorted().dedup();
+impl Record {
+    pub fn is_among(&self, hosts: Option<&Hostlist>) -> bool {
+        hosts.is_none_or(|hosts| hosts.contains(&self.head.watch.full_name))
+    }
+
+    /// Of the GPUs that are accepted or present, in order.
+    pub fn gpu_addresses(&self) -> impl Iterator<Item = PciAddress> + use<> {
+        self.accepted.model.gpus.iter().chain(&self.latest.model.gpus).map(|gpu| gpu.pci).sorted().dedup()
+    }
+}
+
+/// One that has failed is shown as it was accepted, since it may say nothing now.
+pub fn of_node(record: &Record, failures: &Failures) -> Vec<Row> {
+    let (head, accepted, latest) = (&record.head, record.accepted.hardware(), record.latest.hardware());
+    let node = &head.watch.name;
     let row = |pci| {
         let (old, new) = (accepted.gpu(pci), latest.gpu(pci));
         let card = Card::of(new.filter(|gpu| gpu.state == GpuState::Ok).or(old).or(new)?, &latest);
         let faults = head.watch.faults.iter().filter(|fault| fault.gpu == Some(pci));
         let found = head.findings.iter().filter(|it| it.gpu == Some(pci) && it.severity > Severity::Info);
-        let is_faulty = faults.clone().next().is_some() || found.clone().any(|it| it.severity == Severity::Fault);
-        let state = match new.map(|gpu| gpu.state) {
+        let state = match old {
             _ if head.watch.is_retired() => State::Retired,
-            _ if old.is_none() => State::NotAccepted,
-            None | Some(GpuState::Lost) => State::Lost,
-            Some(GpuState::Ok) if is_faulty => State::Unhealthy,
-            Some(GpuState::Ok) if !head.stale => State::Ok,
-            Some(GpuState::Ok | GpuState::Unknown) => State::Unknown,
+            None => State::NotAccepted,
+            Some(_) => State::of(new, head),
         };
         let findings =
             faults.map(|fault| fault.code().into()).chain(found.map(|it| it.code.clone())).unique().collect();
@@ -89,13 +116,13 @@ pub fn of_node(Record { head, accepted, latest }: &Record, failures: &Failures) 
         let failed_in = record.iter().map(|outage| outage.node.clone()).unique().collect();
         Some(Row { node: node.clone(), card, state, findings, failures: record.len(), failed_in })
     };
-    places.filter_map(row).collect()
+    record.gpu_addresses().filter_map(row).collect()
 }
 
 type Version = fn(&Gpu) -> Option<&Text>;
 
-/// A sentence for each model whose drivers or firmware differ among like nodes, if that concerns a `wanted` node.
-pub fn version_differences(records: &[Record], wanted: impl Fn(&Record) -> bool) -> Vec<String> {
+/// A sentence for each model whose drivers or firmware differ among like nodes, if that concerns one of `hosts`.
+pub fn version_differences(records: &[Record], hosts: Option<&Hostlist>) -> Vec<String> {
     let versions: [(&str, Version); 2] =
         [("driver", |gpu| gpu.driver_version.as_ref()), ("VBIOS", |gpu| gpu.vbios.as_ref())];
     let mut found = BTreeMap::<_, BTreeMap<&Text, Vec<&Record>>>::new();
@@ -107,7 +134,7 @@ pub fn version_differences(records: &[Record], wanted: impl Fn(&Record) -> bool)
             found.entry((model, family.clone(), what)).or_default().entry(version).or_default().push(record);
         }
     }
-    found.retain(|_, versions| versions.len() > 1 && versions.values().flatten().any(|record| wanted(record)));
+    found.retain(|_, versions| versions.len() > 1 && versions.values().flatten().any(|record| record.is_among(hosts)));
     let sentence = |((model, _, what), versions): (_, BTreeMap<_, Vec<&Record>>)| {
         let most_common_first = versions.into_iter().sorted_by_key(|(_, nodes)| usize::MAX - nodes.len());
         let mut uses = most_common_first.map(|(version, nodes)| {

@@ -8,15 +8,14 @@ use serde::Serialize;
 
 use super::{
     config::Config,
-    now,
-    reconcile::{Case, PlanLine, Standing, Status, Survey, Tenure},
+    gpus, now,
+    reconcile::{Case, Fencing, PlanLine, Standing, Status, Survey, Tenure, repair},
     store::{Head, Record, Store},
 };
 use crate::{
     advice,
     drift::{Fault, Node, Time, Watch, siblings},
-    hardware::{Finding, Gpu, GpuState, Hardware, ModelKey, NodeName, Report, Severity},
-    health::Cause,
+    hardware::{Finding, GpuState, Hardware, ModelKey, NodeName, Report},
     policy::{Policy, Rule},
     scheduler::{Change, Dealer, DesiredNode, FenceKind, Intent},
 };
@@ -92,20 +91,13 @@ pub struct GpuStates {
 
 impl GpuStates {
     fn of(accepted: &Hardware, latest: &Hardware, head: &Head) -> Self {
-        let (mut states, faults) = (Self::default(), &head.watch.faults);
-        let is_unsound = |gpu: &Gpu| {
-            !gpu.is_healthy()
-                || gpu.mig.as_ref().is_some_and(Vec::is_empty)
-                || faults.iter().any(|fault| fault.gpu == Some(gpu.pci))
-                || head.findings.iter().any(|it| it.severity == Severity::Fault && it.gpu == Some(gpu.pci))
-        };
-        let is_blind = head.stale || faults.iter().any(|it| it.gpu.is_none() && it.cause() == Cause::Driver);
-        for gpu in accepted.gpus.iter().map(|gpu| latest.gpu(gpu.pci)) {
-            *match gpu.map(|gpu| (gpu.state, is_unsound(gpu))) {
-                Some((GpuState::Ok, true)) => &mut states.unhealthy,
-                Some((GpuState::Ok, false)) if !is_blind => &mut states.ok,
-                Some((GpuState::Ok | GpuState::Unknown, _)) => &mut states.unknown,
-                Some((GpuState::Lost, _)) | None => &mut states.lost,
+        let mut states = Self::default();
+        for gpu in &accepted.gpus {
+            *match gpus::State::of(latest.gpu(gpu.pci), head) {
+                gpus::State::Ok => &mut states.ok,
+                gpus::State::Unhealthy => &mut states.unhealthy,
+                gpus::State::Lost => &mut states.lost,
+                _ => &mut states.unknown,
             } += 1;
         }
         states
@@ -167,7 +159,7 @@ fn listings(store: &Store, now: Time, rules: Option<&[Rule]>) -> Result<(Vec<Lis
             changes: ledger.changes,
             fence,
             awaits_fence: !reviewed || Status::awaits_fence(&fencing),
-            fault_codes: fault_codes(&watch),
+            fault_codes: fault_codes(&watch, &fencing),
             faults: watch.faults.into_iter().map(|fault| fault.reason).collect(),
             differences: watch.differences,
             odd,
@@ -180,9 +172,10 @@ fn listings(store: &Store, now: Time, rules: Option<&[Rule]>) -> Result<(Vec<Lis
     Ok((records.into_iter().zip(odd).map(listing).collect(), damage))
 }
 
-fn fault_codes(watch: &Watch) -> Vec<Option<String>> {
+fn fault_codes(watch: &Watch, fencing: &Fencing) -> Vec<Option<String>> {
     let proven = watch.faults.iter().filter(|fault| !fault.is_provisional());
-    proven.map(Fault::known_code).unique().map(|code| code.map(String::from)).collect()
+    let of_check = fencing.failed_repair().map(|_| Some(repair::FAILED));
+    proven.map(Fault::known_code).chain(of_check).unique().map(|code| code.map(String::from)).collect()
 }
 
 fn in_words(hardware: &Hardware) -> Arc<str> {

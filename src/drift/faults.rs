@@ -108,9 +108,9 @@ impl Fault {
             DRIVER | "numbering" | Check::FABRIC_REGISTERING => return None,
             _ if self.is_event() => "A new boot ends this fault; after a reset, run `hwmuster release HOSTLIST`",
             _ if links::CODES.contains(&code) => {
-                "Or run `hwmuster accept HOSTLIST` to go on with its links as they are"
+                "Repair it, or run `hwmuster accept HOSTLIST` to go on with its links as they are"
             }
-            _ if Check::of(code).is_some() => "Or run `hwmuster accept HOSTLIST` to go on without that GPU",
+            _ if Check::of(code).is_some() => "Repair it, or run `hwmuster accept HOSTLIST` to go on without that GPU",
             _ => "Repair it, or run `hwmuster accept HOSTLIST` to go on as it is",
         })
     }

@@ -54,6 +54,7 @@ fn main() {
         needing!("chromium openssl":
             pages::a_person_signs_in_and_finds_what_is_wrong,
             pages::a_row_leads_to_its_nodes_whatever_has_changed,
+            pages::a_node_leads_to_its_gpus_and_outages,
             pages::a_phone_in_the_dark_shows_all,
             pages::hostile_text_stays_text,
             pages::a_node_with_384_threads_is_legible,

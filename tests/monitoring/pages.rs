@@ -103,8 +103,29 @@ pub fn a_row_leads_to_its_nodes_whatever_has_changed() {
 }
 
 /// It leaves its screenshots in Cargo's folder for tests.
+pub fn a_node_leads_to_its_gpus_and_outages() {
+    let host = Host::local();
+    let site = Site::init(&host, "").started();
+    showcase::populate(&site);
+    let mut browser = Browser::start(&site);
+    browser.open("/");
+    browser.click("GPUs");
+    assert_eq!((browser.texts("h1"), browser.texts(".list tbody tr").len()), (vec!["216 GPUs CSV".into()], 100));
+    browser.click("Last");
+    assert_eq!(browser.texts(".list tbody th").last().unwrap(), "vis6");
+    browser.open("/nodes/gpu17");
+    browser.click("Its GPUs");
+    assert_eq!(browser.texts(".list td > span.bad"), ["lost"]);
+    browser.click("1");
+    assert_eq!(browser.texts(".list tbody th"), ["gpu17"]);
+    holds(&mut browser, ".list", "still out");
+    browser.open("/outages?since=soon");
+    holds(&mut browser, "main", "such as 30d");
+    assert_eq!(browser.complaints.len(), 1, "only the 400: {:?}", browser.complaints);
+}
+
 pub fn a_phone_in_the_dark_shows_all() {
-    const CUT_OFF: &str = "[...document.querySelectorAll('main .lines span')]
+    const CUT_OFF: &str = "[...document.querySelectorAll('main :is(.lines span, .list td)')]
         .filter(it => it.getBoundingClientRect().right > innerWidth).map(it => it.textContent)";
     /// The picture's texts that are as dark or as light as what is behind them.
     const UNREADABLE: &str = "(() => {
@@ -128,6 +149,10 @@ pub fn a_phone_in_the_dark_shows_all() {
         (390, "/", "fleet"),
         (390, "/nodes?q=vis", "list"),
         (390, "/nodes/gpu17", "node"),
+        (390, "/gpus?hosts=gpu17", "gpus"),
+        (390, "/outages", "outages"),
+        (1180, "/gpus?hosts=gpu[16-17]", "wide-gpus"),
+        (1180, "/outages", "wide-outages"),
         (1180, "/nodes/gpu17", "wide"),
     ];
     for (width, route, name) in pages {
@@ -162,7 +187,7 @@ pub fn hostile_text_stays_text() {
         holds(browser, "main", "<img src=x class=planted>");
         assert!(browser.texts(".planted, script, main code b").is_empty() && !browser.scrolls_sideways());
     };
-    for route in ["/", "/attention", "/groups", "/warnings", "/nodes", "/nodes/n1"] {
+    for route in ["/", "/attention", "/groups", "/warnings", "/nodes", "/nodes/n1", "/gpus", "/outages"] {
         browser.open(route);
         check(&mut browser);
     }

@@ -36,9 +36,11 @@ fn a_fault_and_its_end_are_told_once_and_a_nodes_text_is_data() {
 }
 
 #[test]
-fn new_hardware_and_silence_are_told() {
+fn new_hardware_and_silence_are_told_but_no_held_node_and_no_event_that_is_left_out() {
     let host = Host::local();
-    let mut fleet = Fleet::start(&host, NOTIFY, &["n1"]);
+    let mut fleet = Fleet::start(&host, &format!("{NOTIFY}\nevents = ['silent', 'approval']"), &["n2", "n1"]);
+    fleet.report("n2", &healthy("n2").with(0, Gpu::lose));
+    fleet.site.admin("hold n2").exits(0);
     let mut report = fleet.site.report("n1", &format!("{} {}", super::TOPOLOGY, fleet.nvml.option()));
     report["memory_mib"] = (1 << 20).into();
     fleet.site.send(&report);
@@ -46,6 +48,7 @@ fn new_hardware_and_silence_are_told() {
     fleet.site.set("safety", "stale_after = '2s'");
     fleet.site.start();
     alerts::wait_for(&host, "silent", "n1");
+    assert!(alerts::events(&host, "n2").is_empty());
 }
 
 #[test]
@@ -70,6 +73,11 @@ fn a_rack_is_one_message_which_outlasts_a_crash_and_a_dead_webhook() {
     assert_eq!(fleet.site.collector.as_mut().unwrap().end("TERM"), Some(0));
     fleet.site.start();
     fleet.site.wait_for_log("cannot notify through the webhook of [notify]: it answers 503");
+    fleet
+        .site
+        .wait_for_metrics(&[("notify_failing{channel=\"webhook\"}", 1), ("notify_failing{channel=\"command\"}", 0)]);
+    let page = fleet.site.get("/").1;
+    assert!(page.contains("it answers 503") && !page.contains(SECRET));
     let doctor = fleet.site.admin("doctor").exits(3).says("the webhook has not taken 2 messages");
     let doctor = doctor.says("every user can read the webhook's address");
 

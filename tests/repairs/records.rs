@@ -78,6 +78,11 @@ fn the_lists_show_differing_drivers_and_keep_a_formula_as_text() {
             rows.iter().any(|row| row.iter().any(|it| it == "'=1+1") && row.iter().any(|it| it == "a,\"b")),
             "{text}"
         );
+        let served = |format| site.get(&format!("/v1/{list}?hosts=n4&format={format}")).1;
+        let of_n4 = site.admin(&format!("{list} n4 --format json")).json();
+        assert_eq!(column(&serde_json::from_str(&served("")).unwrap(), "uuid"), column(&of_n4, "uuid"));
+        assert!(served("CSV").contains("'=1+1") && !served("csv").contains("n1,"));
+        assert_eq!([site.get(&format!("/v1/{list}?hosts=n*")).0, site.curl("", &format!("/v1/{list}")).0], [400, 401]);
         let mut header: Vec<_> = text.lines().next().unwrap().split(',').collect();
         header.sort_unstable();
         assert_eq!(header, json[0].as_object().unwrap().keys().collect::<Vec<_>>());

@@ -53,7 +53,7 @@ pub fn gather(worker: &Worker) {
 /// Without a channel, the notices just go.
 fn seal(store: &Store, config: &Config) -> Result<()> {
     let (mut items, mut seen) = (Vec::new(), HashSet::new());
-    for notice in store.take_notices()?.into_iter().filter(|_| config.notify.channels().next().is_some()) {
+    for notice in store.take_notices()?.into_iter().filter(|notice| config.notify.tells(notice.subject)) {
         if seen.insert((notice.subject, notice.node.clone(), notice.message.clone(), notice.outages.clone())) {
             let outages = notice.outages.iter().filter_map(|&id| store.outage(id).transpose());
             let outages = outages.collect::<Result<Vec<_>>>()?;
@@ -78,7 +78,9 @@ pub fn deliver(worker: &Worker, channel: Channel) {
         // A new message or new settings are worth an attempt at once.
         let situation = Some((queued.last().copied(), config.notify.clone()));
         let is_due = Instant::now() >= due || situation != tried;
-        if queued.is_empty() || !is_due || !config.notify.channels().any(|it| it == channel) {
+        let is_idle = queued.is_empty() || !config.notify.channels().any(|it| it == channel);
+        worker.shared.monitor.vitals().notify_failures[channel as usize] = trouble.0.clone().filter(|_| !is_idle);
+        if is_idle || !is_due {
             continue;
         }
         let (kept, mended) = ("The message is kept and tried again", format!("the {channel} of [notify] works again"));

@@ -19,10 +19,11 @@ use crate::{
     collector::{
         Entry,
         lanes::{Environment, Lock},
+        notify::Notice,
         now,
         reconcile::Tenure,
     },
-    drift::{EventKind, Time},
+    drift::{Event, EventKind, Time},
     hardware::counted,
 };
 
@@ -121,8 +122,13 @@ impl Reconciler {
         };
         let troubled = summary.statuses.iter().filter(|(_, status)| !status.is_fine()).count();
         self.publish(&format!("{}, {troubled} needing attention", counted(summary.statuses.len(), "node")));
-        for problem in summary.problems.iter().filter(|problem| !self.problems.contains(problem)) {
-            Entry::new(now(), None, EventKind::Differs.with(problem)).log();
+        let first_unapproved = summary.problems.len() - summary.unapproved;
+        for (place, problem) in summary.problems.iter().enumerate().filter(|(_, it)| !self.problems.contains(it)) {
+            let event = Event { awaits_approval: place >= first_unapproved, ..EventKind::Differs.with(problem) };
+            let entry = Entry::new(now(), None, event);
+            entry.log();
+            // The log has it, whatever becomes of this.
+            Notice::of_entry(&entry).iter().try_for_each(|notice| worker.store.post(notice)).ok();
         }
         self.problems = summary.problems;
         let mut vitals = monitor.vitals();
@@ -143,7 +149,8 @@ impl Reconciler {
         let (now, stale_after) = (now(), self.worker.config().safety.stale_after);
         // Our own absence is not the nodes' silence.
         if now >= self.next_sweep && now > self.started.after(stale_after) {
-            self.next_sweep = now.after((stale_after / 20).clamp(Duration::from_secs(1), Duration::from_secs(30)));
+            // Often enough for a rack that falls silent to be one notification.
+            self.next_sweep = now.after((stale_after / 20).clamp(Duration::from_secs(1), Duration::from_secs(5)));
             let entries = self.worker.store.atomically(|| {
                 let silent = self.worker.store.mark_stale(now.before(stale_after))?;
                 let missed = silent.iter().filter(|it| !it.watch.is_retired() && it.ledger.tenure != Tenure::Dropped);

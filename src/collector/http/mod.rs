@@ -3,6 +3,7 @@
 mod browser;
 mod limits;
 mod listen;
+mod lists;
 mod read;
 mod reader;
 mod refusal;

@@ -1,4 +1,4 @@
-//! The routes that only read: the fleet page and the metrics for holders of a read token, and the health for anybody.
+//! The routes that only read: the fleet page, the lists and the metrics for holders of a read token, and the health for anybody.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{
-    Shared, bearer, browser,
+    Shared, bearer, browser, lists,
     refusal::{Reason, Refused},
     slots::Slot,
 };
@@ -51,6 +51,10 @@ pub fn routes(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
         router = router.route(&format!("/{}", page::words(topic).0), get(handler));
     }
     router
+        .route("/gpus", get(|shared: Site, slot: Caller, uri| show(shared, slot, uri, page::gpus)))
+        .route("/outages", get(|shared: Site, slot: Caller, uri| show(shared, slot, uri, page::outages)))
+        .route("/v1/gpus", get(|shared: Site, slot: Caller, uri| export(shared, slot, uri, lists::gpus)))
+        .route("/v1/outages", get(|shared: Site, slot: Caller, uri| export(shared, slot, uri, lists::outages)))
         .route("/metrics", get(metrics))
         .route_layer(from_fn_with_state(shared.clone(), guard))
         .route("/health", get(health))
@@ -126,6 +130,15 @@ async fn show(
         Ok(Answer::See(link)) => Redirect::to(&link).into_response(),
         Err(error) => unreadable(&shared, &error),
     }
+}
+
+async fn export(State(shared): Site, slot: Caller, uri: Uri, list: fn(&Store, &Query) -> Result<Response>) -> Response {
+    let query = match uri.query().unwrap_or_default().parse::<Query>() {
+        Ok(query) => query,
+        Err(mistake) => return Refused::new(Reason::Malformed, mistake).into_response(),
+    };
+    let answer = shared.reader.read(&slot, move |_, store, _| list(store, &query));
+    answer.await.unwrap_or_else(|error| unreadable(&shared, &error))
 }
 
 async fn metrics(State(shared): Site, slot: Caller) -> Response {

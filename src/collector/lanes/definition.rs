@@ -30,6 +30,8 @@ pub struct Summary {
     pub in_motion: bool,
     /// Damage in the store, and cluster-wide mistakes and pending changes.
     pub problems: Vec<String>,
+    /// The last so many of `problems` wait for `apply`.
+    pub unapproved: usize,
     /// A cluster-wide change was ordered and is not there.
     pub cluster_failed: bool,
 }
@@ -234,10 +236,11 @@ impl Lanes<'_> {
         }
         survey.problems.extend(damage);
         let waiting = survey.cluster.iter().filter(|change| !change.prerequisite && mode == Mode::Write);
-        let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change));
+        let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change)).collect_vec();
         Ok(Summary {
             statuses: survey.cases.iter().map(|it| (it.node.watch.full_name.clone(), it.status(survey.now))).collect(),
             in_motion: survey.cases.iter().any(Case::is_in_motion),
+            unapproved: waiting.len(),
             problems: survey.problems.iter().cloned().chain(waiting).collect(),
             cluster_failed,
         })

@@ -8,6 +8,7 @@ use super::Monitor;
 use crate::{
     collector::{
         config::Config,
+        notify::Channel,
         overview::{self, Overview, State},
         reconcile::LineKind,
     },
@@ -54,6 +55,8 @@ fn collector(gauges: &Gauges, monitor: &Monitor, config: &Config) -> Result<()> 
     gauges.one("start_timestamp_seconds", "When the collector started.", monitor.started.0)?;
     gauges.one("healthy", "1 if /health answers 200.", monitor.illness().is_none())?;
     gauges.one("config_valid", "0 while the configuration file is refused.", vitals.config_failure.is_none())?;
+    let failing = Channel::ALL.map(|channel| (channel, vitals.notify_failures[channel as usize].is_some()));
+    gauges.by(("notify_failing", "channel"), "1 while a channel of [notify] does not take its messages.", failing)?;
     gauges.one("resync_interval_seconds", "The time between passes at rest.", config.resync_interval.as_secs())?;
     let last_pass = vitals.last_pass.unwrap_or_default().0;
     gauges.one("pass_last_success_timestamp_seconds", "When a pass last went through, or 0.", last_pass)?;

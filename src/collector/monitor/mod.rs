@@ -27,6 +27,8 @@ pub struct Vitals {
     pub tokens_failure: Option<String>,
     pub pass_failure: Option<String>,
     pub config_failure: Option<String>,
+    /// By channel.
+    pub notify_failures: [Option<String>; 2],
     pub certificates: Vec<Validity>,
     /// When a pass last went through.
     pub last_pass: Option<Time>,

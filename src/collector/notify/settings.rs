@@ -5,13 +5,15 @@ use std::{fmt, time::Duration};
 use reqwest::Url;
 use serde::Deserialize;
 
-use super::Channel;
+use super::{Channel, Subject};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub command: Option<CommandLine>,
     pub webhook: Option<Webhook>,
+    /// Without it, all are told.
+    events: Option<Vec<Subject>>,
     /// A message goes out once nothing has happened for this long.
     #[serde(with = "humantime_serde")]
     pub wait: Duration,
@@ -22,11 +24,21 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { command: None, webhook: None, wait: Duration::from_secs(10), timeout: Duration::from_secs(30) }
+        Self {
+            command: None,
+            webhook: None,
+            events: None,
+            wait: Duration::from_secs(10),
+            timeout: Duration::from_secs(30),
+        }
     }
 }
 
 impl Settings {
+    pub fn tells(&self, subject: Subject) -> bool {
+        self.channels().next().is_some() && self.events.as_ref().is_none_or(|events| events.contains(&subject))
+    }
+
     pub fn channels(&self) -> impl Iterator<Item = Channel> + use<> {
         [self.command.as_ref().map(|_| Channel::Command), self.webhook.as_ref().map(|_| Channel::Webhook)]
             .into_iter()

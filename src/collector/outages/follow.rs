@@ -53,7 +53,7 @@ pub fn follow(outages: &mut Vec<Outage>, condition: &Condition) -> Vec<Notice> {
         outages.push(Outage { recovered: Some(now), ..Outage::new(cause_of(kind), None, now, condition) });
     }
     for (outage, message) in open(outages).zip(fencing.failed_repair()) {
-        let (code, next_step) = ("repair-check-failed".into(), Some(repair::NEXT_STEP.into()));
+        let (code, next_step) = (repair::FAILED.into(), Some(repair::NEXT_STEP.into()));
         news.extend(outage.note(Evidence { time: now, code, message: message.into(), next_step, counts: true }));
     }
     share_loss(outages, condition);

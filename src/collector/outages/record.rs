@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Card, Cause, Outage};
 use crate::{
     drift::Time,
-    hardware::{Hostlist, NodeName, PciAddress, Text},
+    hardware::{Hostlist, NodeName, PciAddress, Text, counted},
 };
 
 /// One element of `hwmuster outages --format json`.
@@ -110,6 +110,13 @@ impl<'a> Failures<'a> {
 
     pub fn of(&self, card: &Card, node: &NodeName) -> &[&'a Outage] {
         self.0.get(&CardKey::of(card, node)).map_or(&[], Vec::as_slice)
+    }
+
+    /// What these outages have cost, and which of their cards keep failing.
+    pub fn summary(&self, outages: &[&Outage], now: Time) -> Vec<String> {
+        let lost = outages.iter().fold(0.0, |sum, outage| sum + outage.gpu_hours(now));
+        let total = format!("{}, {lost:.2} GPU-hours lost", counted(outages.len(), "outage"));
+        [vec![total], self.repeated(outages.iter().filter_map(|it| Some((it.card.as_ref()?, &it.node))))].concat()
     }
 
     /// A sentence for each of these cards that has failed more than once, the worst first.

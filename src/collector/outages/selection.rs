@@ -1,6 +1,6 @@
 //! Which outages a person asks for.
 
-use std::{str::FromStr, time::UNIX_EPOCH};
+use std::{fmt, str::FromStr, time::UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 
@@ -31,6 +31,15 @@ impl Selection {
         });
         outage.end.zip(since).is_none_or(|(end, since)| end >= since)
             && self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&outage.node))
+    }
+}
+
+impl fmt::Display for Since {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ago(duration) => humantime::format_duration(*duration).fmt(f),
+            Self::At(time) => time.fmt(f),
+        }
     }
 }
 

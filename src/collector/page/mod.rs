@@ -2,6 +2,7 @@
 
 mod fleet;
 mod line;
+mod lists;
 mod node;
 mod parts;
 mod query;
@@ -24,6 +25,7 @@ use super::{
 use crate::advice;
 pub use fleet::{first, topic};
 use line::{Line, Lines};
+pub use lists::{gpus, outages};
 pub use node::page as node;
 use parts::{ago, clock, number};
 pub use query::Query;
@@ -37,6 +39,8 @@ const MENU: &[(&str, &str)] = &[
     ("groups", "Groups"),
     ("warnings", "Warnings"),
     ("nodes", "Nodes"),
+    ("gpus", "GPUs"),
+    ("outages", "Outages"),
 ];
 const STYLE: &str = include_str!("../../../templates/page.css");
 
@@ -153,6 +157,8 @@ fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
         ("store", &vitals.store_failure, "No report is acknowledged: "),
         ("scheduler", &vitals.pass_failure, "The last pass failed, so what follows may be out of date: "),
         ("scheduler", &vitals.plan.outage, "No fence can be set or lifted: "),
+        ("alerts", &vitals.notify_failures[0], "They are kept back: "),
+        ("alerts", &vitals.notify_failures[1], "They are kept back: "),
         ("configuration", &vitals.config_failure, "The last good configuration stays in force: "),
     ];
     let failures =

@@ -89,7 +89,7 @@ fn history_line(entry: &Entry) -> Line {
         tracing::Level::WARN => "warn",
         _ => "idle",
     };
-    Line::tagged(entry.event.kind, tone, advice::with_config(&clip(&entry.event.text, 2000)))
+    Line::tagged(entry.event.kind, tone, advice::with_config(&clip(&entry.event.to_string(), 2100)))
 }
 
 /// The latest report, with the accepted GPUs that it lacks put back in their places: they keep their shares.

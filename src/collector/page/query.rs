@@ -6,7 +6,10 @@ use itertools::Itertools;
 
 use super::words;
 use crate::{
-    collector::overview::{State, Topic},
+    collector::{
+        outages::Selection,
+        overview::{State, Topic},
+    },
     hardware::Text,
 };
 
@@ -23,6 +26,9 @@ pub struct Query {
     /// The page of that row.
     pub(super) topic: Option<Topic>,
     pub(super) live: bool,
+    /// For the lists of GPUs and outages.
+    pub selection: Selection,
+    pub is_csv: bool,
 }
 
 /// The error is a sentence for whoever typed the address.
@@ -41,6 +47,9 @@ impl FromStr for Query {
                 "like" => query.like = Some(value.into()),
                 "state" => query.state = Some(one_of(&key, &value, &State::ALL, |state| state)?),
                 "topic" => query.topic = Some(one_of(&key, &value, &Topic::ALL, |topic| words(topic).0)?),
+                "hosts" => query.selection.hosts = Some(value.parse().map_err(|error| format!("`hosts`: {error}"))?),
+                "since" => query.selection.since = Some(value.parse().map_err(|error| format!("`since`: {error}"))?),
+                "format" => query.is_csv = one_of(&key, &value, &["json", "csv"], |format| format)? == "csv",
                 _ => {}
             }
         }

@@ -65,7 +65,8 @@ pub fn decide(
             _ if !differs => case.closure(),
             (Some((_, cause)), _) => {
                 let cause = cause.as_deref().unwrap_or("it is not there when read back");
-                Closure::Failed(format!("cannot set its fence in {kind}: {cause}"))
+                let verb = if case.goal == Goal::Open { "lift" } else { "set" };
+                Closure::Failed(format!("cannot {verb} its fence in {kind}: {cause}"))
             }
             (None, Closure::Failed(_)) => old.closure.clone(),
             (None, _) => Closure::Ordered,

@@ -12,6 +12,8 @@ use crate::{
     scheduler::{Fence, FenceKind},
 };
 
+/// The finding's code.
+pub const FAILED: &str = "repair-check-failed";
 pub const NEXT_STEP: &str = "A new boot or `hwmuster release HOSTLIST` has it checked again, and `hwmuster release \
                              --skip-check HOSTLIST` opens it unchecked";
 

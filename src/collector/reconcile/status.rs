@@ -5,7 +5,10 @@ use std::fmt;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::state::{BadLink, Closure, Fencing, Latch, Ledger, Progress};
+use super::{
+    repair,
+    state::{BadLink, Closure, Fencing, Latch, Ledger, Progress},
+};
 use crate::{
     advice,
     drift::{Event, EventKind, Fault, Health, IN_A_ROW, Service, Time, Watch},
@@ -24,6 +27,7 @@ pub struct Status {
     pub in_hand: bool,
     /// The headline gives the reasons of the node's faults, or its doubt.
     pub(super) names_trouble: bool,
+    awaits_approval: bool,
 }
 
 /// The word by which nodes are counted and served. The most urgent first.
@@ -119,6 +123,10 @@ impl Status {
                 Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }.naming_trouble()
             }
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")).naming_trouble(),
+            (Closure::Closed | Closure::Kept, ..) if fencing.failed_repair().is_some() && !watch.flapping => {
+                let cause = fencing.failed_repair().unwrap_or_default();
+                Self::fenced(fencing, &format!("{cause}. {}", repair::NEXT_STEP))
+            }
             (Closure::Queued, Progress::Draining, _) => Self::waiting(QUEUED),
             (closure, Progress::Outdated(detail), _) => Self::outdated(closure, detail.clone()),
             (Closure::Closed, Progress::Mistaken(how), _) if fencing.shown == Some(FenceKind::Change) => {
@@ -159,6 +167,11 @@ impl Status {
                 Some(EventKind::Waits),
                 "keeps our earlier fence for a bad link, since the store does not know how good its links and ports \
                  were. When they are as they should be, run `hwmuster release HOSTLIST`",
+            ),
+            Closure::Closed | Closure::Kept if fencing.awaits_repair_check() => Self::fenced(
+                fencing,
+                "it has recovered, and opens when it has passed its repair check, which the collector runs once it is \
+                 idle. `hwmuster release --skip-check HOSTLIST` opens it unchecked",
             ),
             Closure::Kept => Self::new(
                 Standing::Fenced,
@@ -218,11 +231,10 @@ impl Status {
             Progress::Audited => {
                 differs(Standing::Unapproved, "differs from the scheduler; audit mode writes nothing", changes())
             }
-            Progress::Unapproved => differs(
-                Standing::Unapproved,
-                "differs from the scheduler and waits for `hwmuster apply HOSTLIST`",
-                changes(),
-            ),
+            Progress::Unapproved => {
+                let text = "differs from the scheduler and waits for `hwmuster apply HOSTLIST`";
+                Self { awaits_approval: true, ..differs(Standing::Unapproved, text, changes()) }
+            }
             Progress::Unconfirmed => differs(
                 Standing::Unapproved,
                 "has other GPUs in the scheduler than in the store, which may be a backup. Nothing is written before \
@@ -274,7 +286,15 @@ impl Status {
     }
 
     fn new(standing: Standing, kind: Option<EventKind>, headline: impl Into<String>) -> Self {
-        Self { standing, headline: headline.into(), detail: None, kind, in_hand: false, names_trouble: false }
+        Self {
+            standing,
+            headline: headline.into(),
+            detail: None,
+            kind,
+            in_hand: false,
+            names_trouble: false,
+            awaits_approval: false,
+        }
     }
 
     fn naming_trouble(self) -> Self {
@@ -310,7 +330,8 @@ impl Status {
 
     /// The line for the log, if a node that had the status `before` has this one now.
     pub(super) fn news(&self, before: &Self) -> Option<Event> {
-        self.kind.filter(|_| self != before).map(|kind| kind.with(self.to_string()))
+        let event = self.kind.filter(|_| self != before)?.with(self.to_string());
+        Some(Event { awaits_approval: self.awaits_approval, ..event })
     }
 
     /// Whether a job may be let onto the node or cannot get there, which is what the boot gate waits for.

@@ -18,8 +18,12 @@ impl Store {
     /// `logged` is false for what a command did: the collector then copies it to its log.
     pub fn remember(&self, entries: &[Entry], logged: bool) -> Result<()> {
         for mut notice in entries.iter().filter_map(Notice::of_entry) {
-            let open = notice.node.as_ref().map(|node| self.open_outages(node)).transpose()?;
-            notice.outages = open.into_iter().flatten().filter_map(|outage| outage.id).collect();
+            if let Some(node) = &notice.node {
+                if self.head(node)?.is_some_and(|head| head.watch.is_held(notice.time)) {
+                    continue;
+                }
+                notice.outages = self.open_outages(node)?.iter().filter_map(|outage| outage.id).collect();
+            }
             self.post(&notice)?;
         }
         self.append(entries, logged)
