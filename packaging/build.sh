@@ -69,6 +69,7 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: $maintainer
 Installed-Size: $(du -sk "$tree" | cut -f1)
 Depends: ${libraries#*=}, systemd (>= 247) | systemd-sysusers
+Recommends: ca-certificates
 Section: admin
 Priority: optional
 Description: $summary

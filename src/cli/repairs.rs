@@ -64,13 +64,14 @@ impl Gpus {
         damage.iter().for_each(|line| eprintln!("{line}"));
         let failures = Failures::new(&faults);
         let hosts = self.hostlist.as_ref();
-        let rows =
-            records.iter().filter(|it| it.is_among(hosts)).flat_map(|it| gpus::of_node(it, &failures)).collect_vec();
+        let rows = records.iter().filter(|it| it.is_among(hosts)).flat_map(|it| gpus::of_node(it, &failures));
+        let mut rows = rows.peekable();
         match self.format {
-            Format::Json => print_json(&rows)?,
-            Format::Csv => print(&csv::render(gpus::Row::COLUMNS, &rows)?)?,
-            Format::Text if rows.is_empty() => print("No GPU has been reported.\n")?,
+            Format::Json => print_json(&rows.collect_vec())?,
+            Format::Csv => print(&csv::render(gpus::Row::COLUMNS, rows)?)?,
+            Format::Text if rows.peek().is_none() => print("No GPU has been reported.\n")?,
             Format::Text => {
+                let rows = rows.collect_vec();
                 let heading = [
                     "NODE", "PCI", "STATE", "MODEL", "SLOT", "SERIAL", "UUID", "VBIOS", "DRIVER", "FAILURES",
                     "FINDINGS",

@@ -58,6 +58,7 @@ struct Life {
     writes: usize,
     files: Duration,
     plan: Duration,
+    gpus: Duration,
     plan_peak: u64,
     scontrol: Duration,
     fences: Fences,
@@ -191,9 +192,9 @@ fn live_with_slurm(nodes: usize) -> Life {
     let lost = fleet.lost();
 
     let ours = |command| format!("hwmuster {command} --config {CONFIG}");
-    let commands = [ours("nodes --format slurm"), ours("plan"), "scontrol show node".into()];
+    let commands = [ours("nodes --format slurm"), ours("plan"), "scontrol show node".into(), ours("gpus --format csv")];
     let rounds = [(); 5].map(|()| commands.each_ref().map(|command| Cost::of(&host, command)));
-    let [files, plan, scontrol] = [0, 1, 2].map(|place| median(rounds.map(|round| round[place].wall)));
+    let [files, plan, scontrol, gpus] = [0, 1, 2, 3].map(|place| median(rounds.map(|round| round[place].wall)));
     let plan_peak = median(rounds.map(|round| round[1].peak));
     fleet.site.start();
     let fences = Fences::time(&fleet.load(), nodes);
@@ -212,6 +213,7 @@ fn live_with_slurm(nodes: usize) -> Life {
         files,
         plan,
         plan_peak,
+        gpus,
         scontrol,
     }
 }
@@ -238,6 +240,7 @@ pub fn with_slurm() -> Vec<Row> {
             .target(Target::AtMost(Duration::from_secs(2).into())),
         Row::new("`plan` alone", full.plan).beside("`scontrol show node`, which it runs", full.scontrol),
         row("`plan`: peak memory", |it| Figure::Bytes(it.plan_peak)).target(LINEAR),
+        row("`gpus` as CSV, 160,000 GPUs", |it| it.gpus.into()).target(LINEAR),
         row("Steady state, 20,000 nodes", |it| Figure::Cores(it.steady)).target(Target::AtMost(Figure::Cores(0.25))),
         Row::new("Steady state: writes to Slurm", count(full.writes + tenth.writes)).target(none),
         row("The fleet page, first view", |it| it.page.into()),

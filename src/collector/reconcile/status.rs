@@ -123,7 +123,7 @@ impl Status {
                 Self { in_hand: true, ..Self::new(Standing::Faulty, Some(EventKind::Waits), text) }.naming_trouble()
             }
             (.., Some(reason)) => Self::new(Standing::Faulty, None, format!("faulty: {reason}")).naming_trouble(),
-            (Closure::Closed | Closure::Kept, ..) if fencing.failed_repair().is_some() && !watch.flapping => {
+            _ if fencing.failed_repair().is_some() && fencing.shown == Some(FenceKind::Fault) => {
                 let cause = fencing.failed_repair().unwrap_or_default();
                 Self::fenced(fencing, &format!("{cause}. {}", repair::NEXT_STEP))
             }
@@ -168,7 +168,7 @@ impl Status {
                 "keeps our earlier fence for a bad link, since the store does not know how good its links and ports \
                  were. When they are as they should be, run `hwmuster release HOSTLIST`",
             ),
-            Closure::Closed | Closure::Kept if fencing.awaits_repair_check() => Self::fenced(
+            _ if fencing.awaits_repair_check() && fencing.shown == Some(FenceKind::Fault) => Self::fenced(
                 fencing,
                 "it has recovered, and opens when it has passed its repair check, which the collector runs once it is \
                  idle. `hwmuster release --skip-check HOSTLIST` opens it unchecked",

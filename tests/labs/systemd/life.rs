@@ -245,3 +245,22 @@ pub fn the_service_serves_the_page_and_logs_json_with_priorities(release: &str) 
     host.ok("hwmuster token create --read --output reader");
     machine.wait_for(&format!("{curl} -u me:$(cat reader) https://127.0.0.1:7443/nodes/n1"), "Tesla M2090");
 }
+
+pub fn the_service_notifies_from_its_sandbox(release: &str) {
+    let machine = Machine::with_deb(release);
+    let (host, good) = (&machine.host, Scenario::of_topology(&data(FOUR)));
+    let nvml = Nvml::install(host, "n1", &good);
+    machine.init("");
+    machine.agent_options(&format!("--node n1 --topology /scratch/{FOUR} {}", nvml.option()));
+    // The collector's own port stands for a receiver whose certificate no public CA vouches for.
+    let table =
+        "[notify]\nwait = '1s'\ncommand = 'cat >>/var/lib/hwmuster/alerts'\nwebhook = 'https://127.0.0.1:7443/key'";
+    host.write(CONFIG, format!("{}\n{table}\n", host.read(CONFIG)));
+    host.ok(&format!("chgrp hwmuster {CONFIG}; chmod 640 {CONFIG}"));
+    machine.start();
+    machine.wait_for("hwmuster nodes", "n1");
+    host.ok(&format!("systemctl reload {COLLECTOR}"));
+    nvml.set(&good.without(3));
+    machine.wait_for("cat /var/lib/hwmuster/alerts", "fault on `n1`");
+    machine.wait_for(&format!("journalctl -u {COLLECTOR}"), "the webhook of [notify]: invalid peer certificate");
+}

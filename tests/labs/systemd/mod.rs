@@ -14,6 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         life::root_acts_as_the_service_and_a_backup_restores_it,
         life::the_gate_holds_a_node_daemon_back,
         life::the_service_serves_the_page_and_logs_json_with_priorities,
+        life::the_service_notifies_from_its_sandbox,
         schedulers::the_unit_writes_to_oar,
         schedulers::the_unit_writes_to_slurm,
         schedulers::the_unit_writes_to_a_slurm_that_runs_as_root,
