@@ -112,10 +112,12 @@ impl Config {
 
     /// Relative paths start at the folder of `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        // TOML would keep the CR in a command of several lines.
+        let text = &text.replace("\r\n", "\n");
         let file: RawFile = toml::from_str(text).map_err(|error| {
             let line =
                 text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
-            anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(error.message()))
+            anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(notify::without_addresses(error.message())))
         })?;
         let (mut schedulers, RawFile { collector, tls, safety, notify, policy, .. }) = (file.schedulers(), file);
         let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));

@@ -102,7 +102,11 @@ pub fn of_node(record: &Record, failures: &Failures) -> Vec<Row> {
     let node = &head.watch.name;
     let row = |pci| {
         let (old, new) = (accepted.gpu(pci), latest.gpu(pci));
-        let card = Card::of(new.filter(|gpu| gpu.state == GpuState::Ok).or(old).or(new)?, &latest);
+        let card = match new.filter(|gpu| gpu.state == GpuState::Ok).or(old) {
+            Some(gpu) => Card::of(gpu, &latest),
+            // It is dead, and `accept` has left it out.
+            None => failures.last_at(node, pci).cloned().or(new.map(|gpu| Card::of(gpu, &latest)))?,
+        };
         let faults = head.watch.faults.iter().filter(|fault| fault.gpu == Some(pci));
         let found = head.findings.iter().filter(|it| it.gpu == Some(pci) && it.severity > Severity::Info);
         let state = match old {

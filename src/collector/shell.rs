@@ -4,7 +4,7 @@ use std::{process::Command, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 
-use super::config::Config;
+use super::{config::Config, notify::without_addresses};
 use crate::{
     hardware::Text,
     scheduler::command::{self, Finished},
@@ -26,7 +26,7 @@ fn shell(arguments: &[&str], config: &Config) -> Command {
 
 /// How it has failed, with its last words. The line itself may hold a secret.
 pub fn failure(Finished { status, stdout, stderr, .. }: &Finished) -> Option<String> {
-    let said = format!("{stdout} {stderr}").split_whitespace().collect::<Vec<_>>().join(" ");
+    let said = without_addresses(&format!("{stdout} {stderr}"));
     let start = said.char_indices().rev().nth(QUOTED_CHARACTERS).map_or(0, |(start, _)| start);
     let said = Text::from(&said[start..]);
     let quote = if said.as_str().is_empty() { String::new() } else { format!(", after the words \"{said}\"") };
@@ -38,12 +38,13 @@ pub fn check(line: &str, config: &Config) -> Result<()> {
     let ask = |arguments: &[&str]| command::run(&mut shell(arguments, config), Duration::from_secs(30));
     let syntax = ask(&["-n", "-c", line])?;
     if !syntax.status.success() {
-        bail!("the shell cannot read it: {}", Text::from(syntax.stderr));
+        bail!("the shell cannot read it: {}", Text::from(without_addresses(&syntax.stderr)));
     }
-    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_./-".contains(c));
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_./:-".contains(c));
     let Some(program) = line.split_whitespace().next().filter(is_plain) else { return Ok(()) };
     let is_runnable = r#"case $0 in */*) test -f "$0" -a -x "$0" ;; *) command -v "$0" ;; esac"#;
-    ensure!(ask(&["-c", is_runnable, program])?.status.success(), "{program} is missing, or cannot be run");
+    let is_found = ask(&["-c", is_runnable, program])?.status.success();
+    ensure!(is_found, "{} is missing, or cannot be run", without_addresses(program));
     Ok(())
 }
 

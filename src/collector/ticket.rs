@@ -68,7 +68,7 @@ impl Ticket<'_> {
         let what = outage.gpu.map_or("The node".into(), |pci| format!("GPU {pci}"));
         let state = match (outage.end, outage.recovered) {
             (Some(end), _) => format!("was out from {} to {end}", outage.start),
-            (None, Some(time)) => format!("is out since {}, and has shown no fault since {time}", outage.start),
+            (None, Some(time)) => format!("is out since {}. Its fault ended, or was accepted, at {time}", outage.start),
             (None, None) => format!("is out since {}", outage.start),
         };
         writeln!(self.text, "\n{what} {state}")?;
@@ -115,15 +115,21 @@ impl Ticket<'_> {
 
     fn earlier(&mut self, card: &Card, besides: Option<&Outage>) -> Result<()> {
         let record = self.failures.of(card, &self.node.watch.name).iter();
-        let others = record.filter(|other| besides.is_none_or(|this| this.id != other.id)).collect_vec();
-        let (older, listed) = others.split_at(others.len().saturating_sub(EARLIER_LISTED));
-        let older =
-            older.first().map(|first| format!("{} from {} on, and then:", counted(older.len(), "time"), first.start));
-        let listed = listed.iter().map(|it| {
-            let place = it.gpu.map(|pci| format!(" at {pci}")).unwrap_or_default();
-            format!("{}  {} in {}{place}", it.start, it.findings().join(", "), it.node)
-        });
-        let lines = older.into_iter().chain(listed).pad_using(1, |_| "never".into()).collect_vec();
-        self.field("  Failed before", lines)
+        let others = record.filter(|other| besides.is_none_or(|this| this.id != other.id));
+        let (before, since): (Vec<_>, Vec<_>) = others.partition(|it| besides.is_none_or(|this| it.id < this.id));
+        let [before, since] = [before, since].map(|others| failures(&others));
+        self.field("  Failed before", before.into_iter().pad_using(1, |_| "never".into()))?;
+        self.field("  Failed since", since)
     }
+}
+
+fn failures(others: &[&&Outage]) -> Vec<String> {
+    let (older, listed) = others.split_at(others.len().saturating_sub(EARLIER_LISTED));
+    let older =
+        older.first().map(|first| format!("{} from {} on, and then:", counted(older.len(), "time"), first.start));
+    let listed = listed.iter().map(|it| {
+        let place = it.gpu.map(|pci| format!(" at {pci}")).unwrap_or_default();
+        format!("{}  {} in {}{place}", it.start, it.findings().join(", "), it.node)
+    });
+    older.into_iter().chain(listed).collect()
 }

@@ -226,15 +226,15 @@ impl Watch {
             if old.is_none_or(|old| old.reason != fault.reason || old.is_provisional() != fault.is_provisional()) {
                 events.push(fault.kind.with(advice::for_hosts(&fault.in_full(), self.name.as_str())));
             }
+            let is_new = !fault.is_provisional() && old.is_none_or(Fault::is_provisional);
+            self.failures = self.failures.wrapping_add(is_new.into());
             fault.since = old.map_or(Some(now), |old| old.since);
             match known {
                 Some(known) => self.faults[known] = fault,
                 None => self.faults.push(fault),
             }
         }
-        let is_onset = !was_faulty && self.has_proven_fault();
-        self.failures = self.failures.wrapping_add(is_onset.into());
-        if is_onset && !self.is_held(now) && !self.flapping {
+        if !was_faulty && self.has_proven_fault() && !self.is_held(now) && !self.flapping {
             self.onsets.retain(|onset| now < onset.after(safety.flap_window));
             self.onsets.push(now);
             self.flapping = self.onsets.len() >= FLAPS;

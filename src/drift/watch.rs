@@ -33,7 +33,7 @@ pub struct Watch {
     pub(super) healthy_reports: u32,
     pub(super) onsets: Vec<Time>,
     pub flapping: bool,
-    /// How often it has become faulty. It tells one repair from the next.
+    /// How many faults it has had. It tells one repair from the next.
     #[serde(default)]
     pub failures: u32,
     /// New or different hardware, which waits for `accept`.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{host::Host, wait_until};
 
-pub const NOTIFY: &str = "[notify]\nwait = '1s'\ncommand = 'cat >>../alerts'";
+pub const NOTIFY: &str = "[notify]\nwait = '2s'\ncommand = 'cat >>../alerts'";
 
 pub fn messages(host: &Host) -> Vec<Value> {
     let text = host.read("alerts");

@@ -32,6 +32,7 @@ fn a_fault_and_its_end_are_told_once_and_a_nodes_text_is_data() {
     assert_eq!(alerts::events(&host, "n1").len(), 2);
     assert_ne!(messages[0]["id"], messages[1]["id"]);
     assert!(messages[0]["text"].as_str().unwrap().starts_with("hwmuster: fault on `n1`\n```\nn1: GPU 0000:"));
+    assert!(messages[0]["text"].as_str().unwrap().contains("It has no fence of ours.") && fault["fenced"] == false);
     assert!(!host.file("site/hit").exists());
 }
 
@@ -49,6 +50,8 @@ fn new_hardware_and_silence_are_told_but_no_held_node_and_no_event_that_is_left_
     fleet.site.start();
     alerts::wait_for(&host, "silent", "n1");
     assert!(alerts::events(&host, "n2").is_empty());
+    fleet.site.admin("release n2").exits(0);
+    alerts::wait_for(&host, "silent", "n2");
 }
 
 #[test]
@@ -116,6 +119,8 @@ fn the_settings_are_checked_and_only_a_test_sends_anything() {
     for (keys, cause) in [
         (format!("webhook = 'chat.example/{SECRET}'"), "is not an address such as"),
         (format!("webhok = 'https://chat.example/{SECRET}'"), "unknown field `webhok`"),
+        (format!("command = 'https://chat.example/{SECRET}'"), "(an address) is missing"),
+        (format!("wait = 'https://chat.example/{SECRET}'"), "expected a duration"),
         ("command = ' '".into(), "the command is empty"),
         ("command = 'echo \"a'".into(), "the shell cannot read it"),
         ("command = './collector.toml -x'".into(), "./collector.toml is missing, or cannot be run"),
@@ -125,7 +130,7 @@ fn the_settings_are_checked_and_only_a_test_sends_anything() {
         assert!(!site.admin("collector --check").exits(1).says(cause).stderr.contains(SECRET));
         assert!(!site.admin("doctor").exits(3).says(cause).stdout.contains(SECRET));
     }
-    with(&format!("command = 'cat >>../alerts'\nwebhook = '{}'", webhook.url));
+    with(&format!("command = '''\r\ncat >>../alerts\r\n'''\r\nwebhook = '{}'", webhook.url));
     host.ok(&format!("chmod 600 {CONFIG}"));
     site.admin("collector --check").exits(0);
     site.admin("doctor").exits(0).says("the webhook takes connections");

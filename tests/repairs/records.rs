@@ -50,6 +50,14 @@ fn a_card_takes_its_record_to_another_node() {
     for command in ["gpus n2", "outages n1"] {
         site.admin(command).exits(0).says("keeps failing: 2 times in n[1-2]");
     }
+    site.admin("ticket n1").says("Failed before  never").says("Failed since");
+    fleet.report("n2", &second.with(1, Gpu::lose));
+    site.admin("accept n2").exits(0);
+    let left_out = &site.admin("gpus n2 --format json").json()[1];
+    assert_eq!(
+        json!([left_out["state"], left_out["uuid"], left_out["failures"]]),
+        json!(["not-accepted", lemon.uuid, 2])
+    );
     for command in ["ticket n9", "gpus n9", "outages n9"] {
         site.admin(command).exits(1).says("`hwmuster nodes");
     }

@@ -14,8 +14,10 @@ use crate::{
     },
     drift::EventKind,
     hardware::{Hostlist, NodeName},
-    scheduler::Scope,
+    scheduler::{Mode, Scope},
 };
+
+const UNREAD: &str = "nothing is forgotten, since the scheduler may still have these nodes";
 
 impl Admin<'_> {
     /// Removes all the nodes or none. Says of each what happens if its agent reports again.
@@ -25,11 +27,15 @@ impl Admin<'_> {
         // No pass can define one of them meanwhile.
         let (_definitions, config) = (self.lock_definitions()?, self.0.config()?);
         let reading = config.scheduler.map(|kind| env.read(kind, &config, Scope::Cluster)).transpose();
-        let reading = reading.context("nothing is forgotten, since the scheduler may still have these nodes")?;
+        let reading = reading.context(UNREAD)?;
         let (mut nodes, _) = store.nodes()?;
         nodes.iter_mut().for_each(|node| node.watch.hold = None);
         let now = env.now();
-        let mut cases = Survey::new(nodes, reading.as_deref(), &config, now).cases;
+        let Survey { mut cases, outage, .. } = Survey::new(nodes, reading.as_deref(), &config, now);
+        // An audit may have only the scheduler's files to go by.
+        if let Some(outage) = outage.filter(|_| config.mode != Mode::Audit) {
+            bail!("{UNREAD}: {outage}");
+        }
         cases.retain(|case| names.contains(&case.desired.name));
         ensure!(cases.len() == names.len(), "nothing is forgotten, since a record is damaged: see `hwmuster nodes`");
 

@@ -118,7 +118,7 @@ impl Admin<'_> {
                     fencing.release();
                     let mut event = node.release();
                     if matches!(order, Order::ReleaseUnchecked) {
-                        fencing.repair = Some(Repair::passed(&node.watch));
+                        fencing.repair = Some(Repair::skipped(&node.watch));
                         event.text += "; its repair check is skipped";
                     }
                     Ok(event)

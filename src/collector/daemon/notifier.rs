@@ -20,6 +20,8 @@ use crate::collector::{
 const TICK: Duration = Duration::from_millis(500);
 /// Times `wait`: with the defaults, half as long again as it takes every agent of a rack to report.
 const LONGEST_WAIT: u32 = 9;
+/// Their list is worth a short delay, but a scheduler that hangs must not keep an alert back.
+const WAIT_FOR_JOBS: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(5 * 60);
 
@@ -37,8 +39,7 @@ pub fn gather(worker: &Worker) {
             });
             let Some((_, last, first)) = waiting else { return Ok(()) };
             let wait = config.notify.wait;
-            // Jobs are worth a short delay, but a scheduler that hangs must not keep an alert back.
-            let has_jobs = last.elapsed() >= wait + FIRST_RETRY || store.outages_awaiting_jobs()?.is_empty();
+            let has_jobs = last.elapsed() >= wait + WAIT_FOR_JOBS || store.outages_awaiting_jobs()?.is_empty();
             if (last.elapsed() >= wait && has_jobs) || first.elapsed() >= wait * LONGEST_WAIT {
                 store.atomically(|| seal(store, &config))?;
                 waiting = None;

@@ -162,6 +162,8 @@ impl Reconciler {
                     Entry::new(now, Some(&head.watch.name), EventKind::Stale.with(text))
                 });
                 let entries: Vec<_> = entries.collect();
+                entries.iter().flat_map(|entry| &entry.node).try_for_each(|it| self.worker.store.note_silence(it))?;
+                self.worker.store.tell_of_silences(now)?;
                 self.worker.store.remember(&entries, true).map(|()| entries)
             })?;
             entries.iter().for_each(Entry::log);

@@ -8,9 +8,10 @@ use super::{decide_fences, stranded::stranded_jobs};
 use crate::{
     collector::{
         config::Config,
-        reconcile::{Case, FleetPlan, PlanContext, Survey, preview},
+        reconcile::{Case, FleetPlan, PlanContext, Survey, fences, preview},
         store::Store,
     },
+    drift::IN_A_ROW,
     hardware::{Hostlist, NodeName},
     scheduler::{Kind, Mode, Scheduler},
 };
@@ -24,7 +25,10 @@ pub fn plan(
     hosts: Option<&Hostlist>,
 ) -> Result<FleetPlan> {
     if survey.cases.iter().any(|case| case.node.is_watched()) {
-        decide_fences(&mut survey, reading, store, config, &mut Default::default())?;
+        // Where the collector has tried to lift a fence, it has heard the reports that this process has not.
+        let tried = survey.cases.iter().filter(|case| case.node.fencing.has_failed());
+        let heard = tried.map(|case| (case.desired.name.clone(), IN_A_ROW)).collect();
+        decide_fences(&mut survey, reading, store, config, &mut fences::Context { heard, ..Default::default() })?;
     }
     let is_shown = |case: &Case| hosts.is_none_or(|hosts| hosts.contains(&case.node.watch.full_name));
     let scheduler = reading.map(|(scheduler, _)| scheduler);

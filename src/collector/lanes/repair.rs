@@ -10,8 +10,12 @@ use crate::{
     collector::{
         Entry,
         config::Config,
+        notify::{Notice, Subject},
         outages::Condition,
-        reconcile::{NodeState, Survey, repair},
+        reconcile::{
+            NodeState, Survey,
+            repair::{self, Repair},
+        },
         store::Head,
     },
     drift::{EventKind, Time},
@@ -24,9 +28,10 @@ use crate::{
 pub struct RepairCheck {
     pub node: NodeName,
     pub command: Arc<str>,
-    /// Those that were at fault.
+    /// Those that were at fault, and are to take jobs again.
     pub gpus: Vec<PciAddress>,
-    failure: u32,
+    /// The verdict counts only while this stays as it is.
+    repair: Repair,
 }
 
 impl Lanes<'_> {
@@ -47,16 +52,18 @@ impl Lanes<'_> {
         let mut checks = Vec::new();
         for case in Survey::new(nodes, Some(&*reading), &config, now).cases {
             let is_idle = case.plan.closed && case.plan.fence == Some(FenceKind::Fault) && case.plan.busy.is_none();
-            if let Some(command) = case.desired.policy.repair_check.filter(|_| is_idle && checks.len() < room) {
-                let (node, failure) = (case.desired.name, case.node.watch.failures);
-                let gpus = self.store.open_outages(&node)?.iter().filter_map(|outage| outage.gpu).collect();
-                checks.push(RepairCheck { node, command, gpus, failure });
+            let due = case.desired.policy.repair_check.zip(case.node.fencing.repair);
+            if let Some((command, repair)) = due.filter(|_| is_idle && checks.len() < room) {
+                let (node, accepted) = (case.desired.name, case.node.accepted.model);
+                let failed = self.store.open_outages(&node)?.into_iter().filter_map(|outage| outage.gpu);
+                let gpus = failed.filter(|&pci| accepted.gpu(pci).is_some()).collect();
+                checks.push(RepairCheck { node, command, gpus, repair });
             }
         }
         Ok(checks)
     }
 
-    /// A new fault, an order or another policy makes a running check pointless.
+    /// A new fault, an order or another policy makes a running check pointless, and an erased fence harmful.
     pub fn is_wanted(&self, check: &RepairCheck) -> Result<bool> {
         let (config, now) = (self.config()?, self.env.now());
         Ok(self.head_awaiting(check, &config, now)?.is_some())
@@ -66,7 +73,7 @@ impl Lanes<'_> {
         Ok(self.store.head(&check.node)?.filter(|Head { watch, fencing, .. }| {
             let command = Policy::of(&watch.full_name, &config.policy).repair_check;
             let may_act = config.scheduler.is_some() && config.mode != Mode::Audit && !watch.is_held(now);
-            let is_current = watch.failures == check.failure && command.as_ref() == Some(&check.command);
+            let is_current = fencing.repair.as_ref() == Some(&check.repair) && command.as_ref() == Some(&check.command);
             may_act && is_current && fencing.owes_repair_check(watch)
         }))
     }
@@ -79,10 +86,12 @@ impl Lanes<'_> {
                 return Ok(None);
             };
             let (repair, event) = match failure.map(|cause| format!("its repair check failed: {cause}")) {
-                None => (repair::Repair::passed(&watch), EventKind::Recovered.with("has passed its repair check")),
+                None => (check.repair.clone().passed(), EventKind::Recovered.with("has passed its repair check")),
                 Some(text) => {
                     let event = EventKind::Fault.with(format!("{text}. It stays fenced. {}", repair::NEXT_STEP));
-                    (repair::Repair::failed(&watch, text), event)
+                    let notice = Notice::new(Subject::Fault, now, Some(&watch.name), &text);
+                    store.post_with_outages(Notice { next_step: Some(repair::NEXT_STEP.into()), ..notice })?;
+                    (check.repair.clone().failed(&watch, text), event)
                 }
             };
             fencing.repair = Some(repair);

@@ -37,11 +37,16 @@ pub struct Item {
     findings: Vec<Text>,
     pub gpus: Vec<Card>,
     pub jobs: Option<Vec<Job>>,
+    /// One of its outages has had a fence of ours.
+    fenced: bool,
     message: String,
     next_step: Option<String>,
     /// The same two with `HOSTLIST` for the node, so that like nodes fold.
     #[serde(skip)]
     pub words: (String, Option<String>),
+    /// Its fault lasts, and we have not fenced it.
+    #[serde(skip)]
+    pub is_exposed: bool,
 }
 
 impl Item {
@@ -50,12 +55,15 @@ impl Item {
         let (complete, own) = (|text: &str| advice::with_config(&advice::for_hosts(text, name)), format!(" {name}`"));
         let known = outages.iter().filter_map(|outage| outage.jobs.as_ref()).collect_vec();
         let jobs = known.iter().copied().flatten().unique_by(|job| &job.id).cloned().collect();
+        let fenced = outages.iter().any(|outage| outage.fence.is_some());
         Self {
             event: subject,
             time: time.to_string(),
             findings: outages.iter().flat_map(Outage::findings).unique().cloned().collect(),
             gpus: outages.iter().filter_map(|outage| outage.card.clone()).collect(),
             jobs: (!known.is_empty()).then_some(jobs),
+            fenced,
+            is_exposed: subject == Subject::Fault && !fenced && outages.iter().any(|outage| outage.end.is_none()),
             message: complete(&message),
             next_step: next_step.as_deref().map(complete),
             words: (message.replace(&own, " HOSTLIST`"), next_step),

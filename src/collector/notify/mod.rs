@@ -21,7 +21,7 @@ use crate::{
 };
 pub use channel::{Channel, Undelivered};
 pub use message::{Item, compose};
-pub use settings::Settings;
+pub use settings::{Settings, without_addresses};
 
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -53,6 +53,14 @@ impl Notice {
         Self { subject, time, node: node.cloned(), message: message.into(), next_step: None, outages: Vec::new() }
     }
 
+    pub fn of_silence(node: &NodeName, now: Time) -> Self {
+        let next_step = Some("Check that it is up, and run `systemctl status hwmuster-agent` there".into());
+        Self {
+            next_step,
+            ..Self::new(Subject::Silent, now, Some(node), "has stopped reporting. The scheduler is left alone")
+        }
+    }
+
     /// For the events that begin and end no outage.
     pub fn of_entry(Entry { time, node, event }: &Entry) -> Option<Self> {
         let (subject, message, next_step) = match event.kind {
@@ -60,11 +68,6 @@ impl Notice {
                 Subject::Brake,
                 "has a fault but still takes jobs, because too many nodes of its kind are fenced for such faults",
                 "Look for a common cause. `hwmuster apply HOSTLIST` fences it",
-            ),
-            EventKind::Stale => (
-                Subject::Silent,
-                "has stopped reporting. The scheduler is left alone",
-                "Check that it is up, and run `systemctl status hwmuster-agent` there",
             ),
             _ if event.awaits_approval && node.is_some() => {
                 (Subject::Approval, &*event.text, "Read `hwmuster plan HOSTLIST` first")

@@ -2,10 +2,13 @@
 
 use std::{fmt, time::Duration};
 
+use itertools::Itertools;
 use reqwest::Url;
 use serde::Deserialize;
 
 use super::{Channel, Subject};
+
+const EXAMPLE: &str = "https://HOST/PATH";
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -82,8 +85,7 @@ impl TryFrom<String> for Webhook {
     type Error = String;
 
     fn try_from(address: String) -> Result<Self, Self::Error> {
-        let wrong =
-            |cause: &dyn fmt::Display| format!("the webhook is not an address such as https://HOST/PATH: {cause}");
+        let wrong = |cause: &dyn fmt::Display| format!("the webhook is not an address such as {EXAMPLE}: {cause}");
         let url = Url::parse(&address).map_err(|cause| wrong(&cause))?;
         if ["http", "https"].contains(&url.scheme()) { Ok(Self(url)) } else { Err(wrong(&"it has another scheme")) }
     }
@@ -93,4 +95,10 @@ impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Webhook(..)")
     }
+}
+
+/// For an error or a command's output, which may repeat a webhook's address that was put in the wrong place.
+pub fn without_addresses(text: &str) -> String {
+    let is_address = |word: &str| word.contains("://") && !word.starts_with(EXAMPLE);
+    text.split_whitespace().map(|word| if is_address(word) { "(an address)" } else { word }).join(" ")
 }

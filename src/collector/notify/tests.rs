@@ -26,6 +26,14 @@ fn like_nodes_fold_in_the_text_and_keep_their_own_events() {
 }
 
 #[test]
+fn a_nodes_last_line_is_how_it_stands() {
+    let (fault, back) = (|node| item(Subject::Fault, node, "fails"), item(Subject::BackInService, "n2", "is back"));
+    let text = messages(&[fault("n1"), back, fault("n2")])[0]["text"].as_str().unwrap().to_owned();
+    let lines: Vec<_> = text.lines().filter(|line| !line.starts_with([' ', '`'])).collect();
+    assert_eq!(lines, ["hwmuster: fault on `n[1-2]`", "n1: fails.", "n2: is back.", "n2: fails."]);
+}
+
+#[test]
 fn a_nodes_words_cannot_leave_the_code_block_or_call_anybody() {
     let hostile = "``` <!channel> @all <https://a.example|b>";
     let message = &messages(&[item(Subject::Fault, "n1", hostile)])[0];

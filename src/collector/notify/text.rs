@@ -1,5 +1,7 @@
 //! A message's `text`, which Slack and Mattermost show as it is: a headline of ours, and the rest in a code block.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use super::{Item, Subject};
@@ -16,12 +18,21 @@ const HOSTLIST_LIMIT: usize = 80;
 const JOBS_NAMED: usize = 8;
 
 pub fn of(items: &[Item]) -> String {
-    let by_subject = items.iter().into_group_map_by(|item| item.event).into_iter().sorted_by_key(|(it, _)| *it);
+    // Each event's round: how often its node has recovered before. Only events of one round fold, so that a node's last
+    // line is how it stands.
+    let mut recoveries = HashMap::<_, usize>::new();
+    let rounds = items.iter().map(|item| {
+        let count = recoveries.entry(&item.node).or_default();
+        std::mem::replace(count, *count + usize::from(item.event == Subject::BackInService))
+    });
+    let rounds = rounds.collect_vec();
+    let last: HashMap<_, _> = items.iter().map(|item| (&item.node, item.event)).collect();
+    let lasting = items.iter().filter(|item| item.event != Subject::BackInService || last[&item.node] == item.event);
+    let by_subject = lasting.into_group_map_by(|item| item.event).into_iter().sorted_by_key(|(it, _)| *it);
     let headline = by_subject.map(|(subject, items)| headline(subject, &items)).join("; ");
-    let like = items.iter().enumerate().into_group_map_by(|(_, item)| (item.event, &item.words, jobs(item)));
-    let mut like = like.into_values().collect_vec();
-    // A node that has failed and is back reads in that order; only the brake goes first.
-    like.sort_by_key(|like| (like[0].1.event != Subject::Brake, like[0].0));
+    let words = |&(place, item): &(usize, &'_ Item)| (rounds[place], item.event, item.words.clone(), remarks(item));
+    let mut like = items.iter().enumerate().into_group_map_by(words).into_values().collect_vec();
+    like.sort_by_key(|like| (rounds[like[0].0], like[0].1.event, like[0].0));
     let (mut block, mut left_out) = (String::new(), 0);
     for items in like.into_iter().map(|like| like.into_iter().map(|(_, item)| item).collect_vec()) {
         let paragraph = inert(&paragraph(&items));
@@ -64,12 +75,16 @@ fn paragraph(items: &[&Item]) -> String {
     let (first, hosts) = (items[0], hosts(items));
     let name = hosts.as_deref().unwrap_or("cluster");
     let (message, next_step) = &first.words;
-    let details = [jobs(first), next_step.as_ref().map(|step| format!("{step}."))].into_iter().flatten();
+    let details = remarks(first).into_iter().chain(next_step.as_ref().map(|step| format!("{step}.")));
     let lines = [format!("{name}: {message}.")].into_iter().chain(details);
     let whole = |line: String| Text::line(&advice::with_config(&advice::for_hosts(&line, name)), LINE_LIMIT);
     let mut text = lines.map(whole).join("\n  ");
     text.truncate((0..=SIZE_LIMIT / 3).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0));
     text + "\n"
+}
+
+fn remarks(item: &Item) -> Vec<String> {
+    item.is_exposed.then(|| "It has no fence of ours.".into()).into_iter().chain(jobs(item)).collect()
 }
 
 fn jobs(item: &Item) -> Option<String> {

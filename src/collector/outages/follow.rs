@@ -53,8 +53,9 @@ pub fn follow(outages: &mut Vec<Outage>, condition: &Condition) -> Vec<Notice> {
         outages.push(Outage { recovered: Some(now), ..Outage::new(cause_of(kind), None, now, condition) });
     }
     for (outage, message) in open(outages).zip(fencing.failed_repair()) {
-        let (code, next_step) = (repair::FAILED.into(), Some(repair::NEXT_STEP.into()));
-        news.extend(outage.note(Evidence { time: now, code, message: message.into(), next_step, counts: true }));
+        // Its verdict has been told, and is no failure of the card.
+        let (code, message) = (repair::FAILED.into(), message.into());
+        outage.note(Evidence { time: now, code, message, next_step: None, counts: false });
     }
     share_loss(outages, condition);
     tell(outages, &news, condition)
@@ -152,9 +153,11 @@ fn tell(outages: &mut [Outage], news: &[Evidence], condition: &Condition) -> Vec
         (outage.fence, outage.is_told) = (fencing.shown.or(outage.fence), is_told);
     }
     if is_told && open(outages).next().is_none() {
-        let message = match fencing.is_closed {
-            true => "has recovered and has no fence of ours, but somebody else keeps it closed",
-            false => "is back in service",
+        // Whether jobs really start there again is more than a look at the fence can tell.
+        let message = match before {
+            _ if fencing.is_closed => "has no fault and no fence of ours any more, but somebody else keeps it closed",
+            Some(_) => "has no fault any more, and our fence is lifted",
+            None => "has no fault any more",
         };
         notices.push(notice(Subject::BackInService, message));
     }

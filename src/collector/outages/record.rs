@@ -112,6 +112,12 @@ impl<'a> Failures<'a> {
         self.0.get(&CardKey::of(card, node)).map_or(&[], Vec::as_slice)
     }
 
+    /// The card that has failed last in this place.
+    pub fn last_at(&self, node: &NodeName, pci: PciAddress) -> Option<&'a Card> {
+        let there = self.0.values().flatten().filter(|outage| outage.gpu == Some(pci) && outage.node == *node);
+        there.max_by_key(|outage| outage.id)?.card.as_ref()
+    }
+
     /// What these outages have cost, and which of their cards keep failing.
     pub fn summary(&self, outages: &[&Outage], now: Time) -> Vec<String> {
         let lost = outages.iter().fold(0.0, |sum, outage| sum + outage.gpu_hours(now));

@@ -52,8 +52,8 @@ impl List {
         let Selection { hosts, since } = &query.selection;
         let (hosts, since) = (hosts.iter().join(""), since.iter().join(""));
         let terms = format!("hosts={}&since={}", encoded(&hosts), encoded(&since));
-        let rest =
-            (notes.len() > NOTES).then(|| format!("And {} more, which `hwmuster {route}` prints", notes.len() - NOTES));
+        let rest = (notes.len() > NOTES)
+            .then(|| format!("And {} more, which the command `{route}` prints", notes.len() - NOTES));
         Self {
             csv: format!("v1/{route}?{terms}&format=csv"),
             notes: Lines::all(notes.iter().take(NOTES).chain(&rest).map(|note| Line::plain(clip(note, 1000)))),

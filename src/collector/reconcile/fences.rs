@@ -318,6 +318,7 @@ impl Case {
         let wanted = self.goal.fence().filter(|fence| Some(fence.kind) == shown);
         let moved = old.shown != shown && (ordered || (wanted.is_some() && !differs && self.node.fencing.own == shown));
         match shown {
+            Some(_) if self.node.fencing.has_failed() => None,
             Some(kind) if moved || (ordered && !differs && wanted.is_some()) => {
                 let reason = wanted.map(|fence| format!(": {}", fence.reason)).unwrap_or_default();
                 Some(EventKind::Fenced.with(format!("fenced in {scheduler} ({kind}){reason}")))
@@ -333,7 +334,7 @@ impl Case {
     fn rest(&mut self) {
         let (node, fencing) = (&self.node, &self.node.fencing);
         let done = match fencing.closure {
-            Closure::Open => fencing.latch.is_none() && fencing.shown.is_none(),
+            Closure::Open => fencing.latch.is_none() && !fencing.keeps_out(),
             Closure::Closed | Closure::ByOthers | Closure::Absent => node.watch.is_retired(),
             _ => false,
         };

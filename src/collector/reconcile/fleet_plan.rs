@@ -127,7 +127,7 @@ impl PlanContext<'_> {
             all.extend(changes(LineKind::ForWriteMode));
             all.extend(plan.refusal.iter().map(|why| note(format!("write mode would refuse it: {why}"))));
         }
-        let is_unconfirmed = survey.outage.is_some() && plan.fence.is_some();
+        let is_unconfirmed = survey.outage.is_some() && plan.fence.is_some() && !case.node.watch.is_retired();
         all.extend(is_unconfirmed.then(|| note("its fence is as we last recorded it, and cannot be confirmed".into())));
         let busy = plan.busy.iter().filter(|_| plan.needs_idle || !watch.faults.is_empty());
         all.extend(busy.map(|busy| note(format!("not idle: {busy}"))));

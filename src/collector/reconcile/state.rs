@@ -281,9 +281,9 @@ impl Fencing {
         if self.revision > 0 { self.shown } else { ledger.fence }
     }
 
-    /// Our fence is up, or was erased and is being put back.
+    /// Our fence is up, or was erased and will be put back.
     pub fn keeps_out(&self) -> bool {
-        self.shown.is_some() || (self.awaits_repair_check() && self.is_being_closed())
+        self.shown.is_some() || self.is_fenced_until_checked()
     }
 
     pub fn is_being_closed(&self) -> bool {

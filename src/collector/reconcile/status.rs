@@ -170,7 +170,7 @@ impl Status {
             ),
             _ if fencing.awaits_repair_check() && fencing.shown == Some(FenceKind::Fault) => Self::fenced(
                 fencing,
-                "it has recovered, and opens when it has passed its repair check, which the collector runs once it is \
+                "it opens when it has passed its repair check, which the collector runs once it is \
                  idle. `hwmuster release --skip-check HOSTLIST` opens it unchecked",
             ),
             Closure::Kept => Self::new(

@@ -17,15 +17,7 @@ const HISTORY_LIMIT: u32 = 200;
 impl Store {
     /// `logged` is false for what a command did: the collector then copies it to its log.
     pub fn remember(&self, entries: &[Entry], logged: bool) -> Result<()> {
-        for mut notice in entries.iter().filter_map(Notice::of_entry) {
-            if let Some(node) = &notice.node {
-                if self.head(node)?.is_some_and(|head| head.watch.is_held(notice.time)) {
-                    continue;
-                }
-                notice.outages = self.open_outages(node)?.iter().filter_map(|outage| outage.id).collect();
-            }
-            self.post(&notice)?;
-        }
+        entries.iter().filter_map(Notice::of_entry).try_for_each(|notice| self.post_with_outages(notice))?;
         self.append(entries, logged)
     }
 

@@ -10,6 +10,7 @@ mod orders;
 mod outages;
 mod outbox;
 mod schema;
+mod silences;
 #[cfg(test)]
 mod tests;
 

@@ -29,6 +29,12 @@ impl Store {
         self.execute("DELETE FROM notices WHERE id <= last_insert_rowid() - ?", [NOTICES_KEPT])
     }
 
+    /// With the cards and findings of its node's open outages.
+    pub fn post_with_outages(&self, notice: Notice) -> Result<()> {
+        let open = notice.node.as_ref().map(|node| self.open_outages(node)).transpose()?;
+        self.post(&Notice { outages: open.into_iter().flatten().filter_map(|outage| outage.id).collect(), ..notice })
+    }
+
     /// It changes with each new notice.
     pub fn last_notice(&self) -> Result<Option<i64>> {
         Ok(self.query("SELECT max(id) FROM notices", [], |row| Ok(row.get(0)?))?.pop().flatten())

@@ -72,6 +72,7 @@ CREATE TABLE departure (is_complete INTEGER NOT NULL) STRICT;
 
 /// For outages and notifications. A fault that is there at the conversion gets its outage with the node's next report.
 const FORMAT_4: &str = "
+CREATE TABLE silences (key TEXT PRIMARY KEY) STRICT;
 CREATE TABLE outages (
     id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL, is_fault INTEGER NOT NULL, is_open INTEGER NOT NULL,
     awaits_jobs INTEGER NOT NULL, outage TEXT NOT NULL

@@ -47,12 +47,29 @@ pub fn the_alert_names_the_job_and_the_check_passes_before_the_next(rig: &dyn Ri
     cluster.wait_fenced("n1", "its repair check failed");
     cluster.site.admin("nodes").says("burnt").says("hwmuster release --skip-check n1");
     rig.assert_waits(waiting);
+    rig.cancel(waiting);
+    let told =
+        || alerts::events(host, "n1").iter().filter(|it| it["message"].as_str().unwrap().contains("burnt")).count();
+    wait_until("the failure is told", || told() == 1);
 
-    host.write("verdict", "0");
+    // Neither a hold nor a person's resume does away with the check, and each failure is told.
+    cluster.site.admin("hold n1").exits(0);
+    rig.erase_fence("n1");
+    cluster.site.admin("apply").exits(0);
     cluster.site.admin("release n1").exits(0);
+    wait_until("the second failure is told", || told() == 2);
+
+    // A job could slip in when the fence is erased, so that ends the check.
+    host.write("verdict", "");
+    cluster.site.admin("release n1").exits(0);
+    wait_until("the check runs", || checks() == 4);
+    rig.erase_fence("n1");
+    wait_until("the check runs anew", || checks() == 5);
+    host.run("kill -0 $(sed -n '4s/ .*//p' checks)").exits(1);
+    let waiting = cluster.assert_closed_for_fault("n1");
+    host.write("verdict", "0");
     cluster.gpu_of("n1", waiting);
     alerts::wait_for(host, "back-in-service", "n1");
-    assert_eq!(checks(), 3);
     let outages = cluster.site.admin("outages --format json").json();
     let outage = outages.as_array().unwrap().last().unwrap();
     assert_eq!(outage["findings"], json!(["gpu-lost", "repair-check-failed"]));
@@ -65,7 +82,7 @@ pub fn the_alert_names_the_job_and_the_check_passes_before_the_next(rig: &dyn Ri
     cluster.wait_fenced("n1", "waits for its repair check");
     cluster.site.admin("release --skip-check n1").exits(0);
     cluster.gpu_of("n1", rig.submit("n1"));
-    assert_eq!(checks(), 3);
+    assert_eq!(checks(), 5);
 }
 
 pub fn the_brake_and_approvals_are_told_and_only_a_retired_node_is_forgotten(rig: &dyn Rig) {
@@ -80,6 +97,9 @@ pub fn the_brake_and_approvals_are_told_and_only_a_retired_node_is_forgotten(rig
     cluster.site.admin("forget n3").exits(1).says("n3 is still in the scheduler. Run `hwmuster retire n3");
     cluster.site.configure("[[policy]]\nhosts = 'n3'\nproperties = { rack = 'b2' }");
     alerts::wait_for(host, "approval", "n3");
+    rig.stop();
+    cluster.site.admin("forget n3").exits(1).says("the scheduler may still have these nodes");
+    rig.start();
     let job = rig.submit("n3");
     cluster.gpu_of("n3", job);
     cluster.site.admin("retire n3").exits(0);
