@@ -14,6 +14,7 @@ use crate::{
 
 /// Later than this, an answer would name jobs that came after the fault and lack those that it ended.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
+const DEFERRAL: Duration = Duration::from_secs(10);
 
 impl Lanes<'_> {
     pub fn note_jobs(&self) -> Result<()> {
@@ -29,6 +30,11 @@ impl Lanes<'_> {
         let Some((kind, Time(since))) = config.scheduler.zip(recent.iter().map(since).min()) else { return Ok(()) };
         let failed: HashSet<_> = recent.iter().map(|outage| &outage.node).collect();
         let nodes = store.watched()?.into_iter().filter(|node| failed.contains(&node.watch.name)).collect_vec();
+        // Fences come first, and need the same scheduler and the same cores.
+        let is_urgent = recent.iter().all(|outage| now < outage.start.after(DEFERRAL));
+        if is_urgent && nodes.iter().any(|node| node.fencing.is_being_closed()) {
+            return Ok(());
+        }
         let fleet = Survey::new(nodes, None, &config, now).fleet();
         let names = fleet.iter().map(|node| node.name.clone()).collect_vec();
         let jobs = self.env.read(kind, &config, Scope::Nodes(&names))?.jobs(&fleet, since)?;
