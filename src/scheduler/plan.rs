@@ -48,6 +48,8 @@ pub struct NodePlan {
     pub reservations: Vec<String>,
     /// Our fence, as the scheduler records it.
     pub fence: Option<FenceKind>,
+    /// The fence has no text, so its kind is only assumed. That is also how one looks while it goes up or comes down.
+    pub is_fence_unlabelled: bool,
     /// It is a [`super::Fence::for_bad_link`].
     pub shows_bad_link: bool,
     /// No new job can start anywhere on the node, whoever saw to that.

@@ -51,7 +51,7 @@ impl Admin<'_> {
         store.atomically(|| {
             for watch in cases.iter().map(|case| &case.node.watch) {
                 let head = store.head(&watch.name)?.filter(|head| head.watch.revision == watch.revision);
-                let is_calm = head.is_some_and(|head| !head.fencing.is_being_closed() || watch.is_retired());
+                let is_calm = head.is_some_and(|head| !head.fencing.is_ordered() || watch.is_retired());
                 ensure!(is_calm, "nothing is forgotten, since {} has just changed. Try again", watch.name);
                 store.forget(&watch.name, now)?;
             }

@@ -32,7 +32,7 @@ impl Lanes<'_> {
         let nodes = store.watched()?.into_iter().filter(|node| failed.contains(&node.watch.name)).collect_vec();
         // Fences come first, and need the same scheduler and the same cores.
         let is_urgent = recent.iter().all(|outage| now < outage.start.after(DEFERRAL));
-        if is_urgent && nodes.iter().any(|node| node.fencing.is_being_closed()) {
+        if is_urgent && nodes.iter().any(|node| node.fencing.is_ordered()) {
             return Ok(());
         }
         let fleet = Survey::new(nodes, None, &config, now).fleet();

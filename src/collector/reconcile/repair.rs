@@ -106,7 +106,7 @@ impl Case {
             repair.openings = repair.openings.wrapping_add((fencing.is_closed && !plan.closed).into());
             // A person whose drain has replaced our fence has taken the node over.
             repair.was_fenced = plan.fence.is_some() || (repair.was_fenced && !plan.closed_by_others);
-            let is_on_its_way = fencing.is_being_closed() && !plan.closed_by_others;
+            let is_on_its_way = fencing.is_ordered() && !plan.closed_by_others;
             let is_put_back = (repair.was_fenced || is_on_its_way) && repair.verdict != Some(Verdict::Passed);
             (plan.fence.is_some() || is_put_back || watch.has_proven_fault()).then_some(repair)
         });

@@ -286,7 +286,7 @@ impl Fencing {
         self.shown.is_some() || self.is_fenced_until_checked()
     }
 
-    pub fn is_being_closed(&self) -> bool {
+    pub fn is_ordered(&self) -> bool {
         self.closure == Closure::Ordered
     }
 

@@ -168,6 +168,11 @@ impl Survey {
             let mut moved = false;
             for case in &mut self.cases {
                 case.plan = plan.nodes.remove(&case.desired.name).unwrap_or_default();
+                let fencing = &case.node.fencing;
+                // Another process's order is half carried out, or was cut off.
+                if case.plan.is_fence_unlabelled && fencing.is_ordered() {
+                    case.plan.fence = fencing.own.or(case.plan.fence);
+                }
                 moved |= !case.is_held() && case.follow_scheduler();
             }
             if !moved {

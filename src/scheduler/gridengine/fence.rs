@@ -42,6 +42,10 @@ pub fn kind(host: &Host) -> Option<FenceKind> {
     recorded.or((host.groups.contains(FENCED) || host.value(FAULTY).is_some()).then_some(FenceKind::Fault))
 }
 
+pub fn is_unlabelled(host: &Host) -> bool {
+    host.value(FENCE).is_none() && kind(host).is_some()
+}
+
 pub fn is_for_bad_link(host: &Host) -> bool {
     host.value(FENCE).is_some_and(|text| Fence::is_for_bad_link(&text.replace('_', " ")))
 }

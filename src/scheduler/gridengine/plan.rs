@@ -100,6 +100,7 @@ impl<'a> Planner<'a> {
             busy: host.activity.busy(),
             reservations: host.activity.reservations.iter().map(|ar| format!("reservation {}", ar.id)).collect(),
             fence: fence::kind(host),
+            is_fence_unlabelled: fence::is_unlabelled(host),
             shows_bad_link: fence::is_for_bad_link(host),
             closed: fence::is_closed(host, state),
             closed_by_others: known.is_some_and(fence::is_disabled),

@@ -77,3 +77,16 @@ fn the_end_of_a_burn_in_ends_neither_a_hold_nor_flapping() {
     site.node.watch.hold = None;
     assert_eq!(site.settle(), Some(FenceKind::Flapping));
 }
+
+#[test]
+fn a_fence_that_is_half_lifted_is_not_taken_for_a_fault() {
+    let mut site = site("fence");
+    site.settle();
+    site.boot("second");
+    assert_eq!(site.settle(), Some(FenceKind::BurnIn));
+    end_burn_in(&mut site);
+    site.pass(None);
+    (site.shown.fence, site.shown.is_fence_unlabelled, site.shown.closed) = (Some(FenceKind::Fault), true, true);
+    site.pass(None);
+    assert_eq!(site.shown.fence, None);
+}
