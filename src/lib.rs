@@ -14,6 +14,7 @@ mod cli;
 mod collector;
 mod doctor;
 mod drift;
+mod fabric;
 #[cfg(test)]
 mod fuzz;
 mod hardware;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hardware, Text};
+use super::{Guid, Hardware, NvlinkDomain, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
@@ -26,6 +26,11 @@ pub struct NodeIdentity {
     serials: Box<[Option<Text>]>,
     pcie_generations: Box<[Option<u32>]>,
     numa_memory_mib: Box<[Option<u64>]>,
+    /// One for each InfiniBand port, or empty if no port has one.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub port_guids: Box<[Option<Guid>]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvlink_domain: Option<NvlinkDomain>,
 }
 
 /// Names one copy of a model in memory, for as long as that lives: a cheap key for what was worked out from it.
@@ -41,7 +46,10 @@ impl ModelKey {
 impl From<Hardware> for Machine {
     fn from(mut model: Hardware) -> Self {
         let has_serials = model.gpus.iter().any(|gpu| gpu.serial.is_some());
+        let has_guids = model.ports.iter().flatten().any(|port| port.guid.is_some());
         let identity = NodeIdentity {
+            port_guids: model.ports.iter_mut().flatten().filter(|_| has_guids).map(|port| port.guid.take()).collect(),
+            nvlink_domain: model.nvlink_domain.take(),
             serials: model.gpus.iter_mut().filter(|_| has_serials).map(|gpu| gpu.serial.take()).collect(),
             memory_mib: model.memory_mib.take(),
             uuids: model.gpus.iter_mut().map(|gpu| gpu.uuid.take()).collect(),
@@ -56,7 +64,9 @@ impl Machine {
     /// The two parts as one again.
     pub fn hardware(&self) -> Hardware {
         let identity = &self.identity;
-        let mut hardware = Hardware { memory_mib: identity.memory_mib, ..Hardware::clone(&self.model) };
+        let (memory_mib, nvlink_domain) = (identity.memory_mib, identity.nvlink_domain);
+        let mut hardware = Hardware { memory_mib, nvlink_domain, ..Hardware::clone(&self.model) };
+        hardware.ports.iter_mut().flatten().zip(&identity.port_guids).for_each(|(port, &guid)| port.guid = guid);
         for (gpu, uuid, &generation) in
             itertools::izip!(&mut hardware.gpus, &identity.uuids, &identity.pcie_generations)
         {

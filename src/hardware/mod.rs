@@ -2,8 +2,10 @@
 
 mod check;
 mod cpuset;
+mod domain;
 mod finding;
 mod gpu;
+mod guid;
 mod hostlist;
 mod machine;
 mod name;
@@ -17,8 +19,10 @@ mod text;
 mod wiring;
 
 pub use cpuset::CpuSet;
+pub use domain::NvlinkDomain;
 pub use finding::{Cure, Finding, Severity};
 pub use gpu::{Defect, DevicePath, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PcieLink, Vendor};
+pub use guid::Guid;
 pub use hostlist::Hostlist;
 pub use machine::{Machine, ModelKey, NodeIdentity};
 pub use name::{NameMatch, NodeName};

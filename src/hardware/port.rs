@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{PciAddress, Text};
+use super::{Guid, PciAddress, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Port {
@@ -13,6 +13,8 @@ pub struct Port {
     pub state: PortState,
     /// Only an active port has one.
     pub rate_gbps: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guid: Option<Guid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuSet, Finding, Gpu, NodeName, PciAddress, Port, Severity, Text, counted};
+use super::{CpuSet, Finding, Gpu, NodeName, NvlinkDomain, PciAddress, Port, Severity, Text, counted};
 
 pub const SCHEMA: u32 = 1;
 
@@ -35,15 +35,25 @@ struct Flat {
     #[serde(default)]
     nics: Vec<Nic>,
     ports: Option<Vec<Port>>,
+    nvlink_domain: Option<NvlinkDomain>,
     #[serde(default)]
     findings: Vec<Finding>,
 }
 
 impl From<Flat> for Report {
     fn from(flat: Flat) -> Self {
-        let Flat { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, ports, .. } = flat;
-        let hardware =
-            Hardware { architecture, cpu_model, memory_mib, offline_cpus, cores, numa_nodes, gpus, nics, ports };
+        let hardware = Hardware {
+            architecture: flat.architecture,
+            cpu_model: flat.cpu_model,
+            memory_mib: flat.memory_mib,
+            offline_cpus: flat.offline_cpus,
+            cores: flat.cores,
+            numa_nodes: flat.numa_nodes,
+            gpus: flat.gpus,
+            nics: flat.nics,
+            ports: flat.ports,
+            nvlink_domain: flat.nvlink_domain,
+        };
         Self { schema: flat.schema, node: flat.node, hardware, findings: flat.findings }
     }
 }
@@ -68,6 +78,9 @@ pub struct Hardware {
     /// `None` if they were not looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ports: Option<Vec<Port>>,
+    /// The one with which its GPUs have registered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvlink_domain: Option<NvlinkDomain>,
 }
 
 /// A position in [`Hardware::cores`]. It is not an OS processor number.

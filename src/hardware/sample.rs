@@ -37,6 +37,7 @@ pub fn report(name: &str, cores_per_socket: u32, gpus_by_socket: &[u8]) -> Repor
         }
     }
     let hardware = Hardware {
+        nvlink_domain: None,
         architecture: Some("x86_64".into()),
         cpu_model: Some("Sample CPU".into()),
         memory_mib: Some(128_517),

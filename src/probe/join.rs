@@ -56,6 +56,7 @@ pub fn join(
     let numa_nodes = machine.host_numa_nodes();
     let of_nodes = numa_nodes.iter().filter_map(|node| node.memory_mib).sum();
     let hardware = Hardware {
+        nvlink_domain: None,
         architecture: machine.architecture.clone(),
         cpu_model: machine.cpu_model.clone(),
         memory_mib: machine.total_memory_mib.into_iter().chain([of_nodes]).filter(|&mib| mib > 0).min(),

@@ -42,7 +42,14 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
             let folder = folder.join(format!("ports/{number}"));
             if text(&folder, "link_layer").is_none_or(|layer| layer.as_str() == "InfiniBand") {
                 ports.push((
-                    Port { card: card.as_str().into(), number, pci, state: PortState::Unknown, rate_gbps: None },
+                    Port {
+                        card: card.as_str().into(),
+                        number,
+                        pci,
+                        state: PortState::Unknown,
+                        rate_gbps: None,
+                        guid: None,
+                    },
                     folder,
                 ));
             }

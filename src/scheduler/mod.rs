@@ -17,6 +17,7 @@ mod pattern;
 mod plan;
 mod scheme;
 pub mod slurm;
+mod topology;
 
 use std::{
     collections::BTreeMap,
@@ -34,6 +35,7 @@ pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
 pub use jobs::Job;
 pub use plan::{ClusterChange, Handover, NodePlan, Plan, Presence};
+pub use topology::{Move, Topology, TopologyPlan};
 
 /// Calls a macro with every scheduler: its [`Kind`], its module, which names its table of the configuration too, and
 /// its name for people.
@@ -85,6 +87,9 @@ pub trait Scheduler: Send {
     /// Compares what was read with the whole desired fleet. Pure. Nodes outside `fleet` are left as they are.
     fn plan(&self, fleet: &[DesiredNode]) -> Plan;
 
+    /// Compares where the scheduler has its nodes with where they are cabled. Pure, and only for a [`Scope::Cluster`].
+    fn plan_topology(&self, fleet: &[DesiredNode], topology: &Topology) -> TopologyPlan;
+
     /// Whether [`Self::set_fences`] would have anything to do for this node. Pure.
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool;
 
@@ -116,8 +121,9 @@ pub struct WriteOrder<'a> {
     pub fleet: &'a [DesiredNode],
     /// Write these and no others.
     pub nodes: Vec<NodeOrder<'a>>,
-    /// Make every cluster-wide change. Those that are prerequisites are made with any node.
+    /// Make every cluster-wide change and every [`Move`]. Those that are prerequisites are made with any node.
     pub cluster: bool,
+    pub topology: &'a Topology,
 }
 
 pub struct NodeOrder<'a> {

@@ -181,7 +181,12 @@ impl Lanes<'_> {
             changes: &case.plan.changes,
             fence: fence.as_ref(),
         });
-        let outcome = scheduler.write(&WriteOrder { fleet: &fleet, nodes: orders.collect(), cluster });
+        let outcome = scheduler.write(&WriteOrder {
+            fleet: &fleet,
+            nodes: orders.collect(),
+            cluster,
+            topology: &Default::default(),
+        });
         let (took, nodes) = (start.elapsed(), cases.iter().map(|(case, _)| case.desired.name.clone()).collect());
         self.note_outcome(&outcome, kind);
         Attempt { fleet, nodes, cluster: survey.cluster, all_of_cluster: cluster, outcome, took }

@@ -103,7 +103,7 @@ impl Machine {
         report.findings.extend(xid);
         let state = if self.is_port_down { PortState::Down } else { PortState::Active };
         report.hardware.ports =
-            Some(vec![Port { card: "mlx5_0".into(), number: 1, pci: None, state, rate_gbps: None }]);
+            Some(vec![Port { card: "mlx5_0".into(), number: 1, pci: None, state, rate_gbps: None, guid: None }]);
         let mut cards = self.gpus.iter();
         report.hardware.gpus.retain(|_| cards.next().is_some_and(|card| card.state != CardState::Gone));
         let finding = match self.driver {

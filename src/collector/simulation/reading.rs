@@ -36,6 +36,10 @@ impl Scheduler for Reading {
         Plan { nodes: plans.collect(), ..Plan::default() }
     }
 
+    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+        Default::default()
+    }
+
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         self.hosts[index(&node.name)].fence_differs(self.kind, wanted)
     }

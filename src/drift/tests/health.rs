@@ -16,7 +16,8 @@ fn linked() -> Report {
             (gpu.nvlinks_up, gpu.xgmi_peers) = (Some(12), Some(peers.copied().collect()));
         }
         let (pci, state) = ("41:00.0".parse().ok(), PortState::Active);
-        hardware.ports = Some(vec![Port { card: "mlx5_0".into(), number: 1, pci, state, rate_gbps: Some(400) }]);
+        hardware.ports =
+            Some(vec![Port { card: "mlx5_0".into(), number: 1, pci, state, rate_gbps: Some(400), guid: None }]);
     })
 }
 

@@ -101,6 +101,10 @@ impl Scheduler for GridEngine {
         self.planner().work(fleet).plan
     }
 
+    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+        Default::default()
+    }
+
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         let broken = || wanted.is_some() && !fence::missing_objects(&self.state).is_empty();
         self.fence_edit(node, wanted, Count::Lowered).is_some_and(|edit| !edit.is_empty() || broken())

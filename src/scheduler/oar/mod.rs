@@ -121,6 +121,10 @@ impl Scheduler for Oar {
         planner.plan(fleet, self.manager)
     }
 
+    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+        Default::default()
+    }
+
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         !self.reading.borrow_dependent().fence(node, wanted).is_empty()
     }

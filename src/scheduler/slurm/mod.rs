@@ -86,6 +86,10 @@ impl Scheduler for Cluster {
         self.compare(fleet)
     }
 
+    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+        Default::default()
+    }
+
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         self.names.of(&node.name).is_ok_and(|name| self.fence_of_node_differs(&name, wanted))
     }

@@ -25,6 +25,10 @@ impl<F: Fn(&DesiredNode) -> NodePlan + Send> Scheduler for Showing<F> {
     fn plan(&self, fleet: &[DesiredNode]) -> Plan {
         Plan { nodes: fleet.iter().map(|node| (node.name.clone(), self.0(node))).collect(), ..Plan::default() }
     }
+    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+        Default::default()
+    }
+
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
         let plan = self.0(node);
         plan.presence != Presence::New && wanted.map(|fence| fence.kind) != plan.fence
