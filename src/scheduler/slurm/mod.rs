@@ -46,6 +46,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod topology;
 mod version;
 mod warnings;
 mod write;
@@ -63,6 +64,7 @@ pub use finding::{Finding, Verdict};
 pub use offline::{Findings, Offline, Reported};
 pub use pairs::fold;
 pub use settings::Settings;
+pub use topology::{topology_conf, topology_yaml};
 pub use version::Version;
 
 pub fn read(settings: &Settings, mode: Mode, scope: Scope) -> Result<Box<dyn Scheduler>> {

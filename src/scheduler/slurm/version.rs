@@ -76,6 +76,16 @@ impl Version {
     pub const CGROUPS_OFF: Self = Self(24, 5);
     pub const HOSTLIST_FUNCTIONS: Self = Self(24, 11);
 
+    pub const BLOCKS: Self = Self(23, 11);
+    pub const BLOCK_SIZES: Self = Self(24, 5);
+    /// A block may have fewer nodes than the first of `BlockSizes`, and a leaf none.
+    pub const SHORT_BLOCKS: Self = Self(25, 5);
+    /// With it came `Topology=` on the lines of nodes and partitions.
+    pub const TOPOLOGY_YAML: Self = Self(25, 5);
+    /// A node is in no topology but those that its `Topology=` names.
+    pub const NODE_TOPOLOGY_IS_WHOLE: Self = Self(25, 11);
+    pub const TOPOLOGY_NEEDS_LINES: Self = Self(25, 11);
+
     /// For a table that is ordered by release.
     pub const fn of(year: u8, month: u8) -> Self {
         Self(year, month)
