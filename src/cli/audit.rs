@@ -1,13 +1,14 @@
 //! `hwmuster audit`
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{print, print_json, reports, status};
+use super::{print, print_bytes, print_json, reports, status};
 use crate::{
+    fabric::{self, Tree},
     hardware::{Text, counted},
     scheduler::slurm::{Finding, Findings, Offline, Settings, Verdict, Version, fold},
 };
@@ -15,9 +16,12 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Audit {
     /// JSON from --probe or scan, or hwloc XML; - reads standard input
-    #[arg(required = true, value_name = "REPORT")]
+    #[arg(required_unless_present = "fabric", value_name = "REPORT")]
     reports: Vec<PathBuf>,
-    /// slurm.conf, with gres.conf and cgroup.conf beside it [default: $SLURM_CONF, else the usual places]
+    /// Compare topology.conf or topology.yaml with this output of ibnetdiscover; repeat it for each subnet
+    #[arg(long, value_name = "DUMP")]
+    fabric: Vec<PathBuf>,
+    /// slurm.conf, with Slurm's other files beside it [default: $SLURM_CONF, else the usual places]
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
     /// Judge for this Slurm, such as 22.05 [default: the installed one, else the newest]
@@ -47,8 +51,13 @@ enum Format {
 impl Audit {
     pub fn run(self) -> Result<ExitCode> {
         let settings = Settings { conf: self.slurm_conf.clone(), version: self.slurm_version, ..Settings::default() };
-        let read = reports::read(&self.reports, self.name_by_file)?;
-        let audit = Offline::new(&settings, &read.sound)?;
+        let read = if self.reports.is_empty() {
+            reports::Fleet::default()
+        } else {
+            reports::read(&self.reports, self.name_by_file)?
+        };
+        let tree = if self.fabric.is_empty() { Tree::default() } else { fabric::tree_of(&self.fabric)? };
+        let audit = Offline::new(&settings, &read.sound, &tree)?;
         let found = audit.findings()?;
         let mut remarks = read.left_out;
         let is_lacking = !remarks.is_empty() || found.is_incomplete;
@@ -96,16 +105,13 @@ impl Audit {
     fn text(&self, found: &Findings, remarks: &[String], version: Version) -> String {
         // All mistakes rank alike, and so stay in the order of the files.
         let rank = |verdict: Verdict| verdict.effect().map_or(Ok(verdict), |_| Err(()));
-        let line = |(finding, nodes): &(Finding, Option<String>)| {
-            let nodes = nodes.as_ref().map(|list| format!("{}: ", Text::line(list, usize::MAX))).unwrap_or_default();
-            format!("{}: {}: {nodes}{}.\n", finding.at, finding.verdict.word(), finding.message(version))
-        };
-        let mut text = self.shown(found).sorted_by_key(|it| rank(it.0.verdict)).map(line).join("");
+        let mut text = self.shown(found).sorted_by_key(|it| rank(it.0.verdict)).map(|it| line(it, version)).join("");
         text.extend(remarks.iter().map(|remark| format!("{remark}.\n")));
         let count = |word| found.all.iter().filter(|it| it.0.verdict.word() == word).count();
         let compared = counted(found.nodes.values().map(Vec::len).sum(), "node");
         let hidden = if self.advice || count("advice") == 0 { "" } else { " (shown with --advice)" };
-        let cure = if count("wrong") == 0 { "" } else { " `--format patch` prints the cure, if one is safe." };
+        let is_curable = found.all.iter().any(|(finding, _)| finding.is_wrong() && !finding.is_of_topology());
+        let cure = if is_curable { " `--format patch` prints the cure, if one is safe." } else { "" };
         let [wrong, unchecked, advice] = ["wrong", "unchecked", "advice"].map(count);
         text + &format!(
             "{compared} compared for Slurm {version}: {wrong} wrong, {unchecked} unchecked, {advice} advice{hidden}.{cure}\n"
@@ -139,6 +145,11 @@ impl Audit {
     }
 }
 
+fn line((finding, nodes): &(Finding, Option<String>), version: Version) -> String {
+    let nodes = nodes.as_ref().map(|list| format!("{}: ", Text::line(list, usize::MAX))).unwrap_or_default();
+    format!("{}: {}: {nodes}{}.\n", finding.at, finding.verdict.word(), finding.message(version))
+}
+
 fn list(names: &[String]) -> String {
     Text::line(&fold(names.iter().map(String::as_str)), usize::MAX)
 }
@@ -149,7 +160,9 @@ fn print_patch(audit: &Offline, found: &Findings) -> Result<()> {
             if !found.unreported.is_empty() {
                 eprintln!("Where a cure depends on the hardware, a node that has no report keeps its lines.");
             }
-            std::io::stdout().write_all(&patch).context("cannot write the output")
+            let left = found.all.iter().filter(|(finding, _)| finding.is_of_topology());
+            left.for_each(|it| eprint!("No patch changes the topology. {}", line(it, audit.version)));
+            print_bytes(&patch)
         }
         Err(obstacles) => {
             let mistakes = found.all.iter().filter(|it| it.0.is_wrong()).map(|it| it.0.line(audit.version));

@@ -17,6 +17,7 @@ use crate::{
     scheduler::{Dealer, slurm::Reported},
 };
 
+#[derive(Default)]
 pub struct Fleet {
     pub sound: Vec<Reported>,
     /// Why each of the others is not among those.

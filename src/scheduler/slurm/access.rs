@@ -8,7 +8,7 @@ use super::{
     cluster::Cluster,
     journal::{FENCES_FILE, JOURNAL_FILE},
     settings::Settings,
-    source::{GRES_FILE, NODES_FILE},
+    source::{GRES_FILE, NODES_FILE, TOPOLOGY_FILE},
     tools::Tools,
     version::Version,
 };
@@ -19,7 +19,7 @@ pub struct Access {
     pub user: String,
     pub dir: PathBuf,
     /// Ours in `dir`, whether or not they exist.
-    pub files: [PathBuf; 4],
+    pub files: [PathBuf; 5],
     pub version: Option<Version>,
     /// Why the controller could not be asked.
     pub silence: Option<String>,
@@ -34,7 +34,7 @@ pub fn access(settings: &Settings) -> Result<Access> {
     let Cluster { site, managed, tools, dir, version, live, .. } =
         Cluster::read(settings, Mode::Audit, Scope::Cluster)?;
     let user = site.settings.get("SlurmUser").unwrap_or("root").to_owned();
-    let files = [NODES_FILE, GRES_FILE, JOURNAL_FILE, FENCES_FILE].map(|name| dir.join(name));
+    let files = [NODES_FILE, GRES_FILE, TOPOLOGY_FILE, JOURNAL_FILE, FENCES_FILE].map(|name| dir.join(name));
     let (controllers, is_configless) = (site.controller_hosts(), site.is_configless());
     let backup_controllers = controllers.iter().skip(1).cloned().collect();
     let members = site.nodes.into_keys().chain(managed.nodes.into_keys()).chain(controllers).collect();

@@ -16,7 +16,6 @@ use super::{
     managed::Files,
     pairs::fold,
     progress::Stage,
-    source::{GRES_FILE, NODES_FILE},
     version::Version,
     write::Ordered,
 };
@@ -100,7 +99,7 @@ impl Cluster {
             return Ok(());
         }
         if let Some(command) = self.settings.distribute.as_ref().filter(|_| self.deployed.is_none()) {
-            let files = [NODES_FILE, GRES_FILE].map(|file| self.dir.join(file).display().to_string()).join(" ");
+            let files = self.managed.file_names().map(|file| self.dir.join(file).display().to_string()).join(" ");
             // A node that is off must not hold up the others, unless the change is its own.
             let is_due = |name: &&String| {
                 self.journal.pending.contains_key(*name) || !self.live_node(name).is_some_and(LiveNode::is_silent)
@@ -229,8 +228,9 @@ impl Cluster {
             self.ask_controller();
             if let Ok(live) = &self.live {
                 let mut names = self.managed.partitions.iter().filter_map(|line| line.head("PartitionName"));
-                let loaded =
-                    names.all(|name| live.partitions.contains_key(name)) && self.at_stage(Stage::Controller).is_empty();
+                let loaded = names.all(|name| live.partitions.contains_key(name))
+                    && self.at_stage(Stage::Controller).is_empty()
+                    && self.unloaded_places().is_empty();
                 if loaded && (command_succeeded || !self.is_unloaded() || !self.journal.pending.is_empty()) {
                     return true;
                 }
@@ -265,7 +265,9 @@ impl Cluster {
         let fallback = self.journal.fallback.take().context("they are not known")?;
         self.journal.pending = fallback.pending;
         self.journal.activating = self.live.is_err();
-        self.swap(fallback.files.parse()?)?;
+        let mut earlier = fallback.files.parse()?;
+        earlier.topology = earlier.topology.or_else(|| self.managed.topology.clone());
+        self.swap(earlier)?;
         let delivered = self.deliver(outcome);
         if was_told || self.live.is_err() {
             self.check_loading(&self.managed)?;

@@ -78,7 +78,7 @@ impl Backend for Settings {
 
 /// Hosts that read slurm.conf, and so need our files, although they are no nodes. We cannot see whether they have them.
 fn name_other_readers(checks: &mut Checks, found: &access::Access) {
-    let needs = "must get our two files too, by `distribute` or a shared folder";
+    let needs = "must get our files too, by `distribute` or a shared folder";
     if !found.backup_controllers.is_empty() {
         let hosts = found.backup_controllers.join(", ");
         let text = format!("each backup controller ({hosts}) {needs}, or it takes over with other nodes and ends jobs");

@@ -138,7 +138,7 @@ impl Cluster {
         }
         live.read_reservations(&self.tools)?;
         if self.scope.is_none() {
-            live.read_cluster(&self.tools, self.site.dir.join("topology.yaml").exists())?;
+            live.read_cluster(&self.tools, self.site.uses_topology_yaml(live.version))?;
         }
         Ok(live)
     }
@@ -146,7 +146,7 @@ impl Cluster {
     /// A node that is in no file may still be in the controller, under its short or its full name.
     fn ask_about(&self, nodes: &[NodeName], live: &mut Live) -> Result<()> {
         let spellings = |node: &NodeName| match self.names.of(node) {
-            Ok(name) if self.line_in(&self.managed, &name).is_some() => vec![name],
+            Ok(name) if self.defines(&name) => vec![name],
             name => name.into_iter().chain([node.key(), node.to_string()]).collect(),
         };
         let names: BTreeSet<_> = nodes.iter().flat_map(spellings).collect();
@@ -176,6 +176,10 @@ impl Cluster {
 
     pub fn live_node(&self, name: &str) -> Option<&LiveNode> {
         self.live.as_ref().ok()?.nodes.get(name)
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.line_in(&self.managed, name).is_some()
     }
 
     /// The node's line if our file were `managed`.

@@ -38,6 +38,9 @@ pub enum Effect {
     JobsRefused,
     OtherHardware,
     FarSocket,
+    FarNodes,
+    NoJobs,
+    NoJobsAcross,
 }
 
 /// Nothing in it names a node that it is about, so that nodes with the same mistake share it.
@@ -107,6 +110,11 @@ impl<P> Finding<P> {
         self.verdict.effect().is_some()
     }
 
+    /// It takes a decision, so no patch cures it.
+    pub fn is_of_topology(&self) -> bool {
+        matches!(self.verdict.effect(), Some(Effect::FarNodes | Effect::NoJobs | Effect::NoJobsAcross))
+    }
+
     pub fn moved<Q>(&self, at: Q) -> Finding<Q> {
         Finding { at, verdict: self.verdict, text: self.text.clone(), next_step: self.next_step.clone() }
     }
@@ -126,6 +134,9 @@ impl Finding {
             Verdict::Wrong(Effect::JobsRefused) => format!(". Slurm {version} refuses jobs that ask for the resource"),
             Verdict::Wrong(Effect::OtherHardware) => format!(". Under Slurm {version}, jobs get other hardware"),
             Verdict::Wrong(Effect::FarSocket) => format!(". Under Slurm {version}, jobs get cores far from their GPU"),
+            Verdict::Wrong(Effect::FarNodes) => format!(". Slurm {version} is misled about which nodes are close"),
+            Verdict::Wrong(Effect::NoJobs) => format!(". Slurm {version} runs no job on it"),
+            Verdict::Wrong(Effect::NoJobsAcross) => format!(". Slurm {version} runs no job across them"),
         };
         let next_step = self.next_step.as_ref().map(|step| format!(". {step}")).unwrap_or_default();
         // Values from the files are in it.

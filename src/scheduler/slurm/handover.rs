@@ -1,4 +1,4 @@
-//! Takes hwmuster out of Slurm: our drains get plain reasons, our records go, and our two files become the site's.
+//! Takes hwmuster out of Slurm: our drains get plain reasons, our records go, and our files become the site's.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,6 @@ use super::{
     fence::{Step, script},
     journal::{FENCES_FILE, JOURNAL_FILE},
     pairs::fold,
-    source::{GRES_FILE, NODES_FILE},
 };
 use crate::scheduler::{Change, Fence, Handover, Mode};
 
@@ -23,6 +22,8 @@ impl Cluster {
         if let Some((name, cause)) = changing.find_map(|name| Some((name, self.unfinished(name, restart)?))) {
             bail!("a change of {name} has to come into effect first: {cause}");
         }
+        let is_moving = self.journal.swapping || (self.is_unloaded() && !self.unloaded_places().is_empty());
+        ensure!(!is_moving, "a change of our files has to come into effect first. Run `hwmuster apply`");
         let drained = fold(self.plain_reasons().map(|(_, name)| name));
         let drains = (!drained.is_empty()).then(|| Change::Alter(format!("the drains of {drained} lose our mark")));
         let reserved = self.reserved().into_iter();
@@ -30,7 +31,8 @@ impl Cluster {
         let records = self.records().map(|path| Change::Remove(path.display().to_string()));
         let mut notes = vec!["a closed node is drained, until you resume it with scontrol".to_owned()];
         notes.extend(self.files_exist.then(|| {
-            format!("{NODES_FILE} and {GRES_FILE} stay included, and are yours to edit, whatever their first line says")
+            let files = self.managed.file_names().join(" and ");
+            format!("{files} stay included, and are yours to edit, whatever their first line says")
         }));
         Ok(Handover { changes: reserved.chain(drains).chain(records).collect(), notes })
     }

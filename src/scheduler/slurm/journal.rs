@@ -23,7 +23,7 @@ pub const FENCES_FILE: &str = "hwmuster-fences.json";
 pub struct Journal {
     /// Our files as we last wrote them.
     pub written: Option<Files>,
-    /// `written` may not be in place yet. It counts as the files' content, which makes two renames one step.
+    /// `written` may not be in place yet. It counts as the files' content, which makes several renames one step.
     pub swapping: bool,
     /// When the files reached the nodes; `None` while that is still to do.
     pub delivered: Option<u64>,

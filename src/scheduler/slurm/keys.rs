@@ -18,7 +18,7 @@ pub const NODE_KEYS: Keys = &[
     (Version::SPECIALIZED_CORES, &["CoreSpecCount", "CpuSpecList", "MemSpecLimit"]),
     (Version::FEATURES, &["Features"]),
     (Version::RESTRICTED_CORES, &["RestrictedCoresPerGPU"]),
-    (Version::of(25, 5), &["Topology"]),
+    (Version::TOPOLOGY_YAML, &["Topology"]),
     (Version::NODE_PARAMETERS, &["Parameters", "GresConf"]),
     (Version::of(26, 5), &["SuspendTime"]),
 ];

@@ -1,7 +1,7 @@
 //! What the running controller says: its nodes, jobs, partitions and reservations.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     net::{TcpStream, ToSocketAddrs},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -13,6 +13,7 @@ use super::{
     pairs::{Pairs, fold, gpu_count, gpus_in, hostlist, hosts},
     shape::Grid,
     tools::Tools,
+    topology::Kind,
     version::Version,
 };
 
@@ -47,8 +48,8 @@ pub struct Live {
     pub has_transient_nodes: bool,
     /// A cloud node is starting, and Slurm has not been told its host name.
     pub awaits_cloud_host: bool,
-    /// With `topology/tree`, the nodes that are in a switch. Only [`Self::read_cluster`] lists them.
-    pub switched: Option<HashSet<String>>,
+    /// What it has loaded of topology.conf, if it reads that.
+    pub topology: Option<LiveTopology>,
     pub nodes: HashMap<String, LiveNode>,
     /// The names that were asked for, unless all nodes were.
     pub asked: Option<BTreeSet<String>>,
@@ -56,6 +57,13 @@ pub struct Live {
     pub partitions: HashMap<String, String>,
     /// The nodes of each partition, as hostlists.
     members: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LiveTopology {
+    pub kind: Kind,
+    /// Each node's leaves or blocks. Only [`Live::read_cluster`] lists them.
+    pub groups: HashMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,7 +99,10 @@ impl Live {
             slurmd_port: setting("SlurmdPort").ok().and_then(|port| port.parse().ok()).unwrap_or_default(),
             has_transient_nodes: setting("ResumeProgram").is_ok_and(|value| value != "(null)"),
             awaits_cloud_host: false,
-            switched: setting("TopologyPlugin").is_ok_and(|value| value.ends_with("tree")).then(HashSet::new),
+            topology: setting("TopologyPlugin")
+                .ok()
+                .and_then(Kind::of_plugin)
+                .map(|kind| LiveTopology { kind, groups: HashMap::new() }),
             nodes: HashMap::new(),
             asked: None,
             partitions: HashMap::new(),
@@ -144,10 +155,12 @@ impl Live {
                 self.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
             }
         }
-        self.switched.take_if(|_| has_topology_yaml);
-        if let Some(switched) = &mut self.switched {
-            for list in tools.scontrol(&["show", "topology"])?.lines().filter_map(|line| field(line, "Nodes")) {
-                switched.extend(hosts(list)?);
+        self.topology.take_if(|_| has_topology_yaml);
+        if let Some(LiveTopology { kind, groups }) = &mut self.topology {
+            let shown = tools.scontrol(&["show", "topology"])?;
+            let leaves = shown.lines().filter(|line| field(line, "Level").is_none_or(|level| level == "0"));
+            for (name, list) in leaves.filter_map(|line| field(line, kind.key()).zip(field(line, "Nodes"))) {
+                hosts(list)?.into_iter().for_each(|node| groups.entry(node).or_default().push(name.to_owned()));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The two files that we own. They are the record of what is ours, so everything in them can be read back.
+//! The files that we own. They are the record of what is ours, so everything in them can be read back.
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
 
@@ -10,7 +10,7 @@ use super::{
     definition::{Definition, SITES_TYPE},
     pairs::{Pairs, fold, hosts},
     settings::Partitions,
-    source::{GRES_FILE, NODES_FILE, read_if_present},
+    source::{GRES_FILE, NODES_FILE, TOPOLOGY_FILE, read_if_present},
     syntax::logical_lines,
 };
 
@@ -24,13 +24,18 @@ pub struct Managed {
     pub partitions: Vec<Pairs>,
     /// The settings that `partitions` were made from. They stay in force until others are approved.
     pub layout: Option<Partitions>,
+    /// As [`Files::topology`].
+    pub topology: Option<String>,
 }
 
-/// The texts of the two files.
+/// The texts of our files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Files {
     pub nodes: String,
     pub gres: String,
+    /// `None` if there is no such file, as at a site that has not asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology: Option<String>,
 }
 
 struct GresLine {
@@ -51,11 +56,15 @@ impl Files {
     /// A file that does not exist is empty.
     pub fn read(dir: &Path) -> Result<Self> {
         let read = |name| read_if_present(&dir.join(name)).map(Option::unwrap_or_default);
-        Ok(Self { nodes: read(NODES_FILE)?, gres: read(GRES_FILE)? })
+        Ok(Self {
+            nodes: read(NODES_FILE)?,
+            gres: read(GRES_FILE)?,
+            topology: read_if_present(&dir.join(TOPOLOGY_FILE))?,
+        })
     }
 
     pub fn parse(&self) -> Result<Managed> {
-        let mut managed = Managed { layout: self.layout(), ..Managed::default() };
+        let mut managed = Managed { layout: self.layout(), topology: self.topology.clone(), ..Managed::default() };
         let physical = self.nodes.lines().collect_vec();
         let stray =
             |file, number| format!("{file}:{number} is not a line that hwmuster writes. Move it to your own file");
@@ -109,7 +118,15 @@ impl Managed {
         if let Some(layout) = self.layout.as_ref().and_then(|layout| serde_json::to_string(layout).ok()) {
             nodes += &format!("{LAYOUT_MARK}{layout}\n");
         }
-        Files { nodes: nodes + &self.partition_lines(), gres: header("gres.conf") + &self.gres_lines() }
+        Files {
+            nodes: nodes + &self.partition_lines(),
+            gres: header("gres.conf") + &self.gres_lines(),
+            topology: self.topology.clone(),
+        }
+    }
+
+    pub fn file_names(&self) -> impl Iterator<Item = &'static str> {
+        [NODES_FILE, GRES_FILE].into_iter().chain(self.topology.as_ref().map(|_| TOPOLOGY_FILE))
     }
 
     pub fn node_lines(&self) -> String {

@@ -3,6 +3,7 @@
 //! - The files: `syntax`, `pairs`, `source` and `site` read the administrator's; `managed` is ours.
 //! - From hardware to lines: `shape`, `devices`, `definition`, `partitions`.
 //! - Judging, without I/O: `keys`, `names`, `lint`, `audit`, `drain`, `plan`, `progress`, `edits`, `warnings`, `queued`.
+//! - Switches and blocks, with a third file of ours where the site asks for it: `topology`.
 //! - `hwmuster audit`: `offline` gives each `finding`, and a patch by `rewrite`.
 //! - Acting: `write`, `activate`, `fence` and `handover`, with records in `journal`.
 //! - The controller: `connection` finds it, and `live` asks it. `jobs` and `allocation` tell who had a GPU.
@@ -55,7 +56,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Result, ensure};
 
-use super::{DesiredNode, Discovery, Fence, Handover, Job, Mode, Outcome, Plan, Scheduler, Scope, WriteOrder};
+use super::{
+    DesiredNode, Discovery, Fence, Handover, Job, Mode, Outcome, Plan, Scheduler, Scope, Topology, TopologyPlan,
+    WriteOrder,
+};
 use crate::hardware::NodeName;
 pub use access::access;
 use cluster::Cluster;
@@ -88,8 +92,8 @@ impl Scheduler for Cluster {
         self.compare(fleet)
     }
 
-    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
-        Default::default()
+    fn plan_topology(&self, fleet: &[DesiredNode], topology: &Topology) -> TopologyPlan {
+        self.compare_topology(fleet, topology)
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {

@@ -1,7 +1,7 @@
 //! `hwmuster audit`: the site's files and some reports, with no controller and no collector.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     io::ErrorKind,
     net::IpAddr,
@@ -26,9 +26,10 @@ use super::{
     site::Site,
     source::{GRES_FILE, NODES_FILE, Reading},
     tools::Tools,
+    topology::{Cables, Networks, NodeFinding},
     version::Version,
 };
-use crate::{hardware::Text, scheduler::DesiredNode};
+use crate::{fabric::Tree, hardware::Text, scheduler::DesiredNode};
 
 /// A cure of the files can show further mistakes, and one of the nodes then follows.
 const PATCH_ROUNDS: usize = 6;
@@ -47,6 +48,8 @@ pub struct Offline<'a> {
     conf: PathBuf,
     settings: &'a Settings,
     reports: &'a [Reported],
+    /// Empty without a dump.
+    tree: &'a Tree,
     pub version: Version,
     /// Nothing told the version, so it is the newest.
     pub is_version_assumed: bool,
@@ -56,7 +59,7 @@ pub struct Offline<'a> {
 pub struct Findings {
     /// Each with the nodes that it is about, as a hostlist, in the order of the files.
     pub all: Vec<(Finding, Option<String>)>,
-    /// The nodes that have a report, by their gravest verdict.
+    /// The nodes that have a report, or without any reports a cable, by their gravest verdict.
     pub nodes: BTreeMap<&'static str, Vec<String>>,
     pub unreported: Vec<String>,
     /// Those whose only name is an address, which no report has.
@@ -68,7 +71,7 @@ pub struct Findings {
 }
 
 impl<'a> Offline<'a> {
-    pub fn new(settings: &'a Settings, reports: &'a [Reported]) -> Result<Self> {
+    pub fn new(settings: &'a Settings, reports: &'a [Reported], tree: &'a Tree) -> Result<Self> {
         let conf = settings.find_conf().context("found no slurm.conf. Name it with --slurm-conf")?;
         let conf = if conf.is_dir() { conf.join("slurm.conf") } else { conf };
         let known = settings.version.or_else(|| Tools::new(settings, conf.clone()).installed_version(false));
@@ -76,6 +79,7 @@ impl<'a> Offline<'a> {
             conf,
             settings,
             reports,
+            tree,
             version: known.unwrap_or(Version::NEWEST),
             is_version_assumed: known.is_none(),
         })
@@ -120,29 +124,54 @@ impl<'a> Offline<'a> {
         audit::of(subjects, site, Dialect { version: self.version, settings: self.settings, site: Some(site) })
     }
 
+    /// What is untrue of the switches and blocks, and the nodes whose cables were compared.
+    fn topology<'s>(&self, site: &Site, subjects: &[Subject<'s>]) -> (Vec<NodeFinding>, HashSet<&'s str>) {
+        let domains = subjects.iter().filter_map(|it| Some((it.name.to_owned(), it.node?.identity.nvlink_domain?)));
+        let cables = Cables::new(self.tree, &Names::new(site, [].into_iter()), domains.collect());
+        let networks = Networks::of(site, None, self.version);
+        let mut found = networks.compare(&cables, &|node| site.nodes.contains_key(node));
+        found.extend(networks.unplaced(site, &Managed::default()));
+        found.extend(networks.disuse(&cables).map(|finding| (finding, Vec::new())));
+        let names = subjects.iter().map(|subject| subject.name);
+        (found, names.filter(|name| networks.has_switches() && cables.leaf(name).is_some()).collect())
+    }
+
     pub fn findings(&self) -> Result<Findings> {
         let (site, lint) = self.read(&Texts::new())?;
         let (subjects, undefined) = self.subjects(&site)?;
         let audits = self.audits(&site, &subjects);
+        let (topology, cabled) = self.topology(&site, &subjects);
+        let places =
+            topology.iter().flat_map(|(it, nodes)| nodes.iter().map(move |node| (&**node, it))).into_group_map();
         let is_loadable = lint.findings.iter().all(|finding| !finding.is_wrong());
         let (mut about, mut nodes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for (&Subject { name, node, .. }, audit) in subjects.iter().zip(&audits) {
-            let findings = audit.findings().filter(|finding| is_loadable || finding.verdict != Verdict::Right);
-            findings.for_each(|finding| about.entry(finding).or_default().push(name));
-            let best = if is_loadable { Verdict::Right } else { Verdict::Unchecked };
-            let verdicts = audit.findings().map(|finding| finding.verdict).filter(|&it| it != Verdict::Advice);
-            nodes.entry(verdicts.fold(best, Verdict::max).word()).or_default().extend(node.map(|_| name.to_owned()));
+            let findings = || audit.findings().chain(places.get(name).into_iter().flatten().copied());
+            let verdicts = findings().map(|finding| finding.verdict).filter(|&it| it != Verdict::Advice);
+            let verdict = verdicts.fold(if is_loadable { Verdict::Right } else { Verdict::Unchecked }, Verdict::max);
+            let is_said = |it: &&Finding| {
+                it.verdict != Verdict::Right
+                    || (is_loadable && !places.get(name).is_some_and(|it| it.iter().any(|it| it.is_wrong())))
+            };
+            findings().filter(is_said).for_each(|finding| about.entry(finding).or_default().push(name));
+            let is_compared = node.is_some() || (self.reports.is_empty() && cabled.contains(name));
+            nodes.entry(verdict.word()).or_default().extend(is_compared.then(|| name.to_owned()));
         }
         let of_nodes = about.into_iter().map(|(finding, names)| (finding.clone(), Some(fold(names))));
-        let all = lint.findings.into_iter().map(|finding| (finding, None)).chain(of_nodes);
+        let of_no_node = topology.iter().filter(|(_, nodes)| nodes.is_empty()).map(|(finding, _)| finding.clone());
+        let all = lint.findings.into_iter().chain(of_no_node).map(|finding| (finding, None)).chain(of_nodes);
         let order = |at: &Location| (*at.file != site.conf, at.clone());
         let all = all.sorted_by_cached_key(|(finding, _)| order(&finding.at)).dedup().collect();
         let is_nameless = |name: &&str| {
             name.parse::<IpAddr>().is_ok()
                 && site.line_of(name).is_some_and(|it| it.written.get("NodeHostname").is_none())
         };
-        let (nameless, unreported) =
-            subjects.iter().filter(|it| it.node.is_none()).map(|it| it.name).partition::<Vec<_>, _>(is_nameless);
+        // With a dump alone, no report is expected.
+        let (nameless, unreported) = subjects
+            .iter()
+            .filter(|it| it.node.is_none() && !self.reports.is_empty())
+            .map(|it| it.name)
+            .partition::<Vec<_>, _>(is_nameless);
         let [nameless, unreported] = [nameless, unreported].map(|names| names.into_iter().map(String::from).collect());
         let is_incomplete = site.is_incomplete();
         Ok(Findings { all, nodes, unreported, nameless, undefined, is_incomplete })

@@ -1,6 +1,6 @@
 //! How the cluster differs from the desired fleet. Pure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -52,6 +52,11 @@ impl Cluster {
         let (mut plan, mut drafter) = (Plan::default(), self.drafter(fleet));
         let mut next = self.scope.is_none().then(|| self.managed.clone());
         let mut subjects = Vec::new();
+        let unplaced = if self.scope.is_none() { self.unplaced() } else { Vec::new() };
+        let unplaced =
+            unplaced.iter().flat_map(|(it, nodes)| nodes.iter().map(move |node| (node, it))).into_group_map();
+        let is_loading = self.scope.is_none() && self.is_unloaded();
+        let unloaded = if is_loading { self.unloaded_places() } else { HashSet::new() };
         for node in fleet {
             let name = match self.names.of(&node.name) {
                 Ok(name) => name,
@@ -62,6 +67,11 @@ impl Cluster {
             };
             let (mut entry, target) = self.plan_node(node, &name, &mentions, &mut drafter);
             entry.unfinished = self.unfinished(&name, restart).or_else(|| self.unloaded_edit(&name));
+            if unloaded.contains(&name) {
+                entry.unfinished.get_or_insert_with(|| "slurmctld has not loaded its place in the topology yet".into());
+            } else if let Some(findings) = unplaced.get(&name) {
+                entry.problems.extend(findings.iter().map(|finding| finding.line(self.dialect().version)));
+            }
             entry.warnings = self.warnings(node, &name, &target, &drafter.schemes);
             if let Some(next) = &mut next {
                 target.apply(&name, next);
@@ -184,11 +194,6 @@ impl Cluster {
         let Some(node) = self.live_node(name) else { return entry };
         entry.reservations = node.their_reservations().map(|name| format!("reservation {name}")).collect();
         (entry.busy, entry.closed, entry.is_transient) = (node.working(), self.is_closed(name), node.is_transient());
-        let switched = self.live.as_ref().ok().filter(|_| self.scope.is_none()).and_then(|live| live.switched.as_ref());
-        if switched.is_some_and(|nodes| !nodes.contains(name)) && !node.is("FUTURE") {
-            let next_step = "Add it to a switch in topology.conf, and have slurmctld load that";
-            entry.problems.push(format!("it is in no switch, so topology/tree runs no job on it. {next_step}"));
-        }
         let reason = Text::from(node.reason.as_str());
         if node.is_dynamic() {
             entry.notes.push("it is a dynamic node, which is in no file and is not checked".into());
@@ -323,7 +328,8 @@ impl Cluster {
             plan.cluster
                 .push(ClusterChange { change: Change::Alter("write our files again".into()), prerequisite: false });
         } else if self.overwritten.is_some() {
-            plan.notes.push(format!("something else has changed {NODES_FILE} or {GRES_FILE} since we wrote them"));
+            let files = self.overwritten.iter().flat_map(Managed::file_names).join(" or ");
+            plan.notes.push(format!("something else has changed {files} since we wrote them"));
         }
         if self.is_unloaded() && self.journal.pending.is_empty() {
             let restart = self.live.as_ref().is_ok_and(|live| self.needs_restart(live, &self.managed));

@@ -13,7 +13,9 @@ use itertools::Itertools;
 use super::{
     finding::{At, Effect, Finding, Location, Verdict},
     pairs::{FILE_LIMIT, NODE_LIMIT, PAIR_LIMIT, Pairs, hostlist, hosts, items},
-    source::{GRES_FILE, Line, NODES_FILE, Reading, Source},
+    source::{
+        GRES_FILE, Line, NODES_FILE, Reading, Source, TOPOLOGY_CONF, TOPOLOGY_FILE, TOPOLOGY_YAML, read_if_present,
+    },
 };
 use crate::hardware::Hostlist;
 
@@ -31,7 +33,9 @@ pub struct Site {
     pub slurm: Source,
     pub gres: Source,
     pub cgroup: Source,
-    topology: Source,
+    pub topology: Source,
+    /// If there is such a file, its text or why that could not be read.
+    pub topology_yaml: Option<Result<String, String>>,
     /// The cluster-wide settings of slurm.conf.
     pub settings: Pairs,
     /// Jobs can open only their own GPUs, and number them from 0.
@@ -87,13 +91,16 @@ impl Site {
         let unread = |path: &Path| format!("cannot read {}", path.display());
         let slurm = Source::read(conf, NODES_FILE, stops, reading).with_context(|| unread(conf))?;
         let optional = |name, ours, effect| match Source::read(&empty.dir.join(name), ours, effect, reading) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Source::default()),
-            read => read.with_context(|| unread(&empty.dir.join(name))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).with_context(|| unread(&empty.dir.join(name))),
         };
-        let gres = optional("gres.conf", GRES_FILE, Effect::SlurmdStops)?;
-        let (topology, cgroup) = (optional("topology.conf", "", stops)?, optional("cgroup.conf", "", stops)?);
+        let gres = optional("gres.conf", GRES_FILE, Effect::SlurmdStops)?.unwrap_or_default();
+        let cgroup = optional("cgroup.conf", "", stops)?.unwrap_or_default();
+        let topology =
+            optional(TOPOLOGY_CONF, TOPOLOGY_FILE, stops)?.unwrap_or_else(|| Source::missing(TOPOLOGY_CONF, reading));
+        let topology_yaml = read_if_present(&empty.dir.join(TOPOLOGY_YAML)).map_err(|it| format!("{it:#}")).transpose();
         let settings = slurm.settings();
-        let mut site = Self { slurm, gres, cgroup, topology, settings, ..empty };
+        let mut site = Self { slurm, gres, cgroup, topology, topology_yaml, settings, ..empty };
         site.constrains_devices =
             site.asks_to_constrain().is_some() && site.settings.list("TaskPlugin").any(|it| it.ends_with("cgroup"));
         let spent = site.check_size().with_context(|| unread(conf))?;
@@ -103,7 +110,11 @@ impl Site {
     }
 
     pub fn asks_to_constrain(&self) -> Option<&Line> {
-        let key = "ConstrainDevices";
+        self.cgroup_switch("ConstrainDevices")
+    }
+
+    /// The line that turns this setting of cgroup.conf on.
+    pub fn cgroup_switch(&self, key: &str) -> Option<&Line> {
         self.cgroup.setting(key).filter(|line| ["yes", "true", "up", "1"].iter().any(|yes| line.pairs.has(key, yes)))
     }
 
@@ -257,7 +268,7 @@ impl Site {
     }
 
     /// Each line that lists nodes, with its key for them.
-    fn node_lists(&self) -> impl Iterator<Item = (&Line, &'static str)> {
+    pub fn node_lists(&self) -> impl Iterator<Item = (&Line, &'static str)> {
         let heads = [("PartitionName", "Nodes"), ("NodeSet", "Nodes"), ("DownNodes", "DownNodes")];
         heads.into_iter().flat_map(|(head, key)| self.slurm.starting(head).map(move |(_, line)| (line, key)))
     }

@@ -14,12 +14,17 @@ use super::{
     finding::{At, Effect, Finding, Location, Rewrite, Verdict},
     pairs::Pairs,
     syntax::{false_space, logical_lines, with_plain_spaces},
+    version::Version,
 };
 use crate::hardware::Text;
 
 /// Our files, which slurm.conf and gres.conf include.
 pub const NODES_FILE: &str = "hwmuster-nodes.conf";
 pub const GRES_FILE: &str = "hwmuster-gres.conf";
+/// Ours too, where the site has us write its topology.
+pub const TOPOLOGY_FILE: &str = "hwmuster-topology.conf";
+pub const TOPOLOGY_CONF: &str = "topology.conf";
+pub const TOPOLOGY_YAML: &str = "topology.yaml";
 /// These hold for a file together with all that it includes.
 const SIZE_LIMIT_MIB: u64 = 64;
 const INCLUDE_LIMIT: usize = 1000;
@@ -62,7 +67,7 @@ pub struct Source {
     /// The includes that were not read as they are written.
     pub doubts: Vec<Finding>,
     /// The includes with a wildcard, which Slurm does not expand.
-    pub globs: Vec<Location>,
+    globs: Vec<Location>,
     /// An included file is only on the cluster.
     pub is_incomplete: bool,
     pub our_include: Option<Include>,
@@ -96,9 +101,27 @@ impl Source {
         Ok(reader.source)
     }
 
+    /// In place of a file that slurmctld needs. A copy of the folder may only lack it.
+    pub fn missing(name: &str, reading: Reading) -> Self {
+        let (at, mut source) = (Location::of_file(name), Self::default());
+        match reading {
+            Reading::InPlace => {
+                source.mistakes.push(at.wrong(Effect::ControllerStops, "it is missing").then("Make it"))
+            }
+            Reading::Offline(_) => source.doubts.push(at.says(Verdict::Unchecked, "it is not beside slurm.conf")),
+        }
+        source
+    }
+
     /// Each line is in `lines` as its writer saw it.
     pub fn is_whole(&self) -> bool {
         self.mistakes.len() == self.rewrites.len() && !self.is_incomplete
+    }
+
+    pub fn wildcards(&self, effect: Effect, version: Version) -> impl Iterator<Item = Finding> {
+        let verdict = if version >= Version::SKIPS_GLOBS { Verdict::Advice } else { Verdict::Wrong(effect) };
+        let text = "Include takes no wildcard, and reads nothing here";
+        self.globs.iter().map(move |at| at.says(verdict, text).then("Name each file"))
     }
 
     /// Each setting's last value.

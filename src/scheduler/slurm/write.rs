@@ -15,7 +15,7 @@ use super::{
     pairs::Pairs,
     plan::Target,
     site::Site,
-    source::{GRES_FILE, NODES_FILE},
+    source::{GRES_FILE, NODES_FILE, TOPOLOGY_FILE},
 };
 use crate::{
     hardware::NodeName,
@@ -43,6 +43,7 @@ impl Cluster {
         if !next.nodes.is_empty() || !self.managed.partitions.is_empty() {
             self.repartition(&mut next, order.cluster);
         }
+        next.topology = self.next_topology(order, &next);
         if !self.is_contested() && (next != self.managed || !self.files_exist || self.journal.swapping) {
             self.validate(&next)?;
             if self.overwritten.is_some() && !order.cluster {
@@ -183,7 +184,11 @@ impl Cluster {
         if next != self.managed {
             // Files that something reverted are not fit to go back to.
             let sound = self.overwritten.as_ref().filter(|_| !self.keeps_nodes(&self.managed)).unwrap_or(&self.managed);
-            let fallback = Fallback { files: sound.render(), pending: self.journal.pending.clone() };
+            let mut files = sound.render();
+            // Nor is a missing file, which topology.conf may include.
+            let known = self.overwritten.iter().chain([&self.managed, &next]).find_map(|it| it.topology.clone());
+            files.topology = next.topology.as_ref().and(known);
+            let fallback = Fallback { files, pending: self.journal.pending.clone() };
             self.journal.fallback.get_or_insert(fallback);
             let changed = self.managed.nodes.keys().merge(next.nodes.keys()).dedup();
             let pending = changed.filter_map(|name| Some((name.clone(), self.pending(name, &next)?))).collect_vec();
@@ -215,13 +220,16 @@ impl Cluster {
         Some(Pending { effect, delivered: None, starts: None, before, reason, needs_start })
     }
 
-    /// The journal goes first, so that a crash between the two files is finished by the next run.
+    /// The journal goes first, so that a crash between the files is finished by the next run.
     pub fn swap(&mut self, next: Managed) -> Result<()> {
-        let files = next.render();
+        let (files, is_resumed) = (next.render(), self.journal.swapping);
         self.journal.written = Some(files.clone());
         (self.journal.swapping, self.journal.delivered) = (true, None);
         self.journal.save(&self.dir)?;
         replace(&self.dir, GRES_FILE, &files.gres)?;
+        if let Some(text) = files.topology.as_ref().filter(|_| is_resumed || files.topology != self.managed.topology) {
+            replace(&self.dir, TOPOLOGY_FILE, text)?;
+        }
         replace(&self.dir, NODES_FILE, &files.nodes)?;
         self.journal.swapping = false;
         (self.managed, self.overwritten, self.files_exist) = (next, None, true);

@@ -106,11 +106,7 @@ impl Judge<'_> {
             let is_dealt = settings.list("SelectTypeParameters").any(|it| it.to_lowercase().ends_with("memory"));
             let is_dealt = is_dealt && self.overriding_setting() != Some("FastSchedule=0");
             let has_default = settings.any_of(&["DefMemPerCPU", "DefMemPerNode"]).is_some_and(|it| it.1 != "0");
-            let is_enforced = self
-                .site
-                .cgroup
-                .setting("ConstrainRAMSpace")
-                .is_some_and(|it| it.pairs.has("ConstrainRAMSpace", "yes"));
+            let is_enforced = self.site.cgroup_switch("ConstrainRAMSpace").is_some();
             let verdict =
                 if has_default || is_enforced { Verdict::Wrong(Effect::JobsRefused) } else { Verdict::Advice };
             return is_dealt

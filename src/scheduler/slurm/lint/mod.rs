@@ -7,12 +7,13 @@ mod settings;
 use itertools::Itertools;
 
 use super::{
-    finding::{At, Effect, Finding, Rewrite, Verdict},
+    finding::{At, Effect, Finding, Rewrite},
     keys::{Keys, bad_keys},
     managed::Managed,
     pairs::{Pairs, is_among},
     site::Site,
     source::{GRES_FILE, Line, NODES_FILE, Source},
+    topology::Networks,
     version::Version,
 };
 use crate::hardware::Text;
@@ -75,6 +76,8 @@ pub fn check(site: &Site, managed: &Managed, dynamic: Dynamic, version: Version)
     linter.resources();
     linter.settings();
     linter.configless();
+    let is_node = |name: &str| site.nodes.contains_key(name) || managed.nodes.contains_key(name);
+    linter.lint.findings.extend(Networks::of(site, managed.topology.as_deref(), version).lint(&is_node, version));
     linter.lint
 }
 
@@ -92,10 +95,7 @@ impl<'a> Linter<'a> {
     fn syntax(&mut self, source: &Source, effect: Effect) {
         self.lint.findings.extend(source.mistakes.iter().chain(&source.doubts).cloned());
         self.lint.rewrites.extend(source.rewrites.iter().cloned());
-        let verdict = if self.version >= Version::SKIPS_GLOBS { Verdict::Advice } else { Verdict::Wrong(effect) };
-        for at in &source.globs {
-            self.add(at.says(verdict, "Include takes no wildcard, and reads nothing here").then("Name each file"));
-        }
+        self.lint.findings.extend(source.wildcards(effect, self.version));
     }
 
     fn unknown_keys(&mut self, line: &Line, checked: &Pairs, known: Keys, effect: Effect) {

@@ -37,8 +37,7 @@ impl<'a> Linter<'a> {
         lists.dedup_by_key(|line| &line.at);
         let named = lists.iter().flat_map(|line| line.pairs.list("Nodes")).unique().filter_map(|it| sets.get(it));
         let in_use: HashSet<_> = lists.iter().chain(named).map(|line| &line.at).collect();
-        let heads = [("PartitionName", "Nodes"), ("NodeSet", "Nodes"), ("DownNodes", "DownNodes")];
-        for (line, key) in heads.iter().flat_map(|&(head, key)| site.slurm.starting(head).map(move |it| (it.1, key))) {
+        for (line, key) in site.node_lists() {
             let Some(list) = line.pairs.get(key).filter(|list| !list.eq_ignore_ascii_case("ALL")) else { continue };
             let grave = if in_use.contains(&line.at) { Verdict::Wrong(STOPS) } else { Verdict::Advice };
             let (functions, plain): (Vec<_>, Vec<_>) =

@@ -12,7 +12,7 @@ use crate::{
         keys::{CGROUP_KEYS, REMOVED_CGROUP_KEYS},
         pairs::{Pairs, is_among, number},
         site::NodeLine,
-        source::{GRES_FILE, Line, NODES_FILE},
+        source::{GRES_FILE, Line, NODES_FILE, TOPOLOGY_FILE},
         version::Version,
     },
 };
@@ -129,8 +129,8 @@ impl<'a> Linter<'a> {
 
     pub fn configless(&mut self) {
         let site = self.site;
-        for (include, file) in [(&site.slurm.our_include, NODES_FILE), (&site.gres.our_include, GRES_FILE)] {
-            let Some(include) = include.as_ref().filter(|_| site.is_configless()) else { continue };
+        for (source, file) in [(&site.slurm, NODES_FILE), (&site.gres, GRES_FILE), (&site.topology, TOPOLOGY_FILE)] {
+            let Some(include) = source.our_include.as_ref().filter(|_| site.is_configless()) else { continue };
             let since = Version::CONFIGLESS_INCLUDES;
             if self.version < since {
                 let text = format!("configless mode ships included files only from Slurm {since}");

@@ -72,7 +72,8 @@ target!(fuzz_slurm_audit_and_patch, MISTAKES, |text| {
     let fleet =
         [gpu_node("n1"), with_minors("n2", [1, 0, 3, 2], true), with_minors("n3", [2, 3, 0, 1], false), cpu_node("n4")];
     let reports = fleet.map(|node| Reported { node, name: None, is_blind: false });
-    let audit = Offline::new(&settings, &reports).unwrap();
+    let tree = Default::default();
+    let audit = Offline::new(&settings, &reports, &tree).unwrap();
     audit.findings().is_ok() && audit.patch().is_ok_and(|patch| patch.is_ok())
 });
 

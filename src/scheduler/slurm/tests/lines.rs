@@ -230,7 +230,7 @@ proptest! {
         prop_assert!(plan.cluster.is_empty() && plan.nodes.values().all(|node| node.matches()), "{}", text(&plan));
         prop_assert!(cluster.lint(&cluster.managed).fatal(cluster.dialect().version).is_empty());
 
-        let Files { nodes, gres } = cluster.managed.render();
+        let Files { nodes, gres, .. } = cluster.managed.render();
         let plan = confined(Folder::new(&format!("GresTypes=gpu\n{task_plugin}{nodes}"), &gres)).plan(version, &fleet);
         prop_assert!(!plan.contains("problem"), "{}", plan);
     }

@@ -66,7 +66,7 @@ impl Folder {
             cluster.target(node, node.name.short(), &mentions, &mut drafter)?.apply(node.name.short(), &mut next);
         }
         cluster.repartition(&mut next, true);
-        let Files { nodes, gres } = next.render();
+        let Files { nodes, gres, .. } = next.render();
         fs::write(self.0.path().join(NODES_FILE), &nodes).unwrap();
         fs::write(self.0.path().join(GRES_FILE), &gres).unwrap();
         assert_eq!(self.read(version, settings).managed, next, "what is written must read back");

@@ -114,6 +114,6 @@ fn partitions_follow_new_nodes_but_new_settings_wait() {
 
 #[test]
 fn a_stray_line_in_our_file_is_not_dropped() {
-    let error = Files { nodes: "# ours\nSlurmdDebug=3\n".into(), gres: String::new() }.parse().unwrap_err();
+    let error = Files { nodes: "# ours\nSlurmdDebug=3\n".into(), ..Files::default() }.parse().unwrap_err();
     assert!(error.to_string().starts_with("hwmuster-nodes.conf:2 is not a line that hwmuster writes"));
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::network::{Group, Network};
 use crate::{
     fabric::{SwitchName, Tree},
     hardware::{NodeName, NvlinkDomain},
@@ -87,8 +88,15 @@ impl Layout {
         Self { groups, ..Self::default() }
     }
 
+    pub fn of_network(network: &Network) -> Self {
+        let below = |list: fn(&Group) -> &[String]| {
+            network.groups.iter().flat_map(|it| list(it).iter().map(|name| (name.clone(), it.name.clone()))).collect()
+        };
+        Self { groups: below(|group| &group.nodes), parents: below(|group| &group.children) }
+    }
+
     /// The nodes of each leaf or block.
-    pub fn members(&self) -> BTreeMap<&str, Vec<&str>> {
+    fn members(&self) -> BTreeMap<&str, Vec<&str>> {
         inverted(&self.groups)
     }
 

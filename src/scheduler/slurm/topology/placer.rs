@@ -1,0 +1,185 @@
+//! Decides what our topology file holds: once all is approved, and with only the nodes that come and go.
+
+use std::collections::{BTreeSet, HashSet};
+
+use itertools::Itertools;
+
+use super::{
+    compare::Cables,
+    layout::{Layout, block_name, block_size},
+    network::{Kind, Network, Networks},
+};
+use crate::{
+    fabric::SwitchName,
+    scheduler::{
+        DesiredNode, Intent,
+        slurm::{cluster::Cluster, finding::Finding, version::Version},
+    },
+};
+
+/// The leaf of the nodes that no dump has shown. It has no parent, since no cable is known to lead to it.
+pub const UNCABLED: &str = "uncabled";
+const HEADER: &str = "# Written by hwmuster, for topology.conf to include. Edits here do not last.\n";
+
+/// One state of our file.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Draft {
+    pub layout: Layout,
+    pub block_size: Option<usize>,
+    /// `None` while there is no file.
+    pub text: Option<String>,
+}
+
+/// The nodes that a write defines and removes.
+#[derive(Default)]
+pub struct Turnover {
+    pub arriving: BTreeSet<String>,
+    pub leaving: BTreeSet<String>,
+}
+
+pub struct Placer<'a> {
+    cluster: &'a Cluster,
+    cables: &'a Cables<'a>,
+    turnover: Turnover,
+    /// The nodes that are to stay as they are.
+    kept: HashSet<String>,
+    /// The site's own lines. Until they include our file, it is a draft that can replace them all.
+    theirs: Option<Network>,
+    pub kind: Kind,
+    /// As we last wrote it.
+    pub present: Draft,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(cluster: &'a Cluster, cables: &'a Cables, fleet: &[DesiredNode], turnover: Turnover) -> Self {
+        let site = &cluster.site;
+        let kind = site.topology_plugin().unwrap_or(Kind::Tree);
+        let written = cluster.overwritten.as_ref().and_then(|written| written.topology.as_ref());
+        let present = written.or(cluster.managed.topology.as_ref()).map(|text| {
+            let network = Networks::of_our_file(text, kind);
+            let block_size = network.block_sizes.as_ref().and_then(|(sizes, _)| sizes.first().copied());
+            Draft { layout: Layout::of_network(&network), block_size, text: Some(text.clone()) }
+        });
+        let theirs = || Networks::of(site, Some(""), cluster.dialect().version).all.pop();
+        let kept = fleet.iter().filter(|node| node.intent == Intent::Keep);
+        Self {
+            kept: kept.filter_map(|node| cluster.names.of(&node.name).ok()).collect(),
+            theirs: site.topology.our_include.as_ref().and_then(|_| theirs()),
+            present: present.unwrap_or_default(),
+            cluster,
+            cables,
+            turnover,
+            kind,
+        }
+    }
+
+    pub fn is_node(&self, name: &str) -> bool {
+        let Turnover { arriving, leaving } = &self.turnover;
+        (self.cluster.defines(name) && !leaving.contains(name)) || arriving.contains(name)
+    }
+
+    /// With all that is measured.
+    pub fn approved(&self) -> Draft {
+        let Cluster { site, managed, .. } = self.cluster;
+        let is_needed = self.present.text.is_some() || site.topology.our_include.is_some();
+        if !is_needed && !self.cables.tell_of(self.kind) {
+            return Draft::default();
+        }
+        let (theirs, present) = (self.their_nodes(), &self.present.layout);
+        let mut groups = present.groups.clone();
+        // A node that is being handed over is in no file for a while.
+        let is_gone = |node: &str| self.turnover.leaving.contains(node) || self.cluster.is_unknown_to_controller(node);
+        groups.retain(|node, _| !theirs.contains(node) && (self.is_node(node) || !is_gone(node)));
+        let nodes = site.nodes.keys().chain(managed.nodes.keys()).chain(&self.turnover.arriving);
+        for node in nodes.filter(|node| self.is_node(node) && !theirs.contains(node)) {
+            let had = present.groups.get(node);
+            let measured = self.measured(node).filter(|_| had.is_none() || !self.kept.contains(node));
+            groups.extend(measured.or(had.cloned()).or_else(|| self.last_resort()).map(|it| (node.clone(), it)));
+        }
+        let tree = self.cables.tree;
+        let cabled: HashSet<_> = tree.leaves.keys().chain(tree.parents.values()).map(ToString::to_string).collect();
+        self.draft(Layout { groups, ..Layout::default() }, |switch| cabled.contains(switch))
+    }
+
+    /// With only the places that come and go with a node.
+    pub fn unapproved(&self) -> Draft {
+        let (theirs, present) = (self.their_nodes(), &self.present.layout);
+        let mut groups = present.groups.clone();
+        groups.retain(|node, _| !self.turnover.leaving.contains(node));
+        for node in self.turnover.arriving.iter().filter(|&it| !theirs.contains(it) && !present.groups.contains_key(it))
+        {
+            groups.extend(self.measured(node).or_else(|| self.last_resort()).map(|group| (node.clone(), group)));
+        }
+        // Making the file, or changing its kind, takes an approval.
+        let other = if self.kind == Kind::Tree { Kind::Block } else { Kind::Tree };
+        let is_fit = self.present.text.as_ref().is_some_and(|text| !text.contains(other.key()));
+        if groups == present.groups || !is_fit {
+            return self.present.clone();
+        }
+        let known: HashSet<_> = present.groups.values().chain(present.parents.values()).map(String::as_str).collect();
+        self.draft(Layout { groups, ..Layout::default() }, |switch| !known.contains(switch))
+    }
+
+    /// A mistake that the site's topology.conf would have with this draft, and has not now.
+    pub fn obstacle(&self, draft: &Draft) -> Option<Finding> {
+        let version = self.cluster.dialect().version;
+        let mistakes = |draft: &Draft| {
+            let networks = Networks::of(&self.cluster.site, draft.text.as_deref(), version);
+            networks.lint(&|node| self.is_node(node), version).into_iter().filter(Finding::is_wrong)
+        };
+        (draft.text != self.present.text).then(|| {
+            let known: HashSet<_> = mistakes(&self.present).map(|mistake| mistake.text).collect();
+            mistakes(draft).find(|mistake| !known.contains(&mistake.text))
+        })?
+    }
+
+    /// What a write that is not approved puts in place.
+    pub fn safe_and_unapproved(&self) -> Draft {
+        Some(self.unapproved()).filter(|draft| self.obstacle(draft).is_none()).unwrap_or_else(|| self.present.clone())
+    }
+
+    fn their_nodes(&self) -> HashSet<&String> {
+        self.theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes).collect()
+    }
+
+    fn measured(&self, node: &str) -> Option<String> {
+        match self.kind {
+            Kind::Tree => self.cables.leaf(node).map(|leaf| leaf.to_string()),
+            Kind::Block => self.cables.domains.get(node).copied().map(block_name),
+        }
+    }
+
+    fn last_resort(&self) -> Option<String> {
+        (self.kind == Kind::Tree).then(|| UNCABLED.into())
+    }
+
+    /// Adds the parents or the block size. A switch that `follows_cables` gets their parent, and any other keeps its own.
+    fn draft(&self, mut layout: Layout, follows_cables: impl Fn(&str) -> bool) -> Draft {
+        if self.kind == Kind::Block {
+            let block_size = self.fit_blocks(&mut layout);
+            return Draft { text: Some(HEADER.to_owned() + &layout.block_lines(block_size)), layout, block_size };
+        }
+        let mut open = layout.groups.values().unique().cloned().collect_vec();
+        while let Some(switch) = open.pop() {
+            let cabled = || Some(self.cables.tree.path(switch.parse::<SwitchName>().ok()?).nth(1)?.to_string());
+            let parent =
+                if follows_cables(&switch) { cabled() } else { self.present.layout.parents.get(&switch).cloned() };
+            open.extend(parent.filter(|parent| layout.parents.insert(switch, parent.clone()).is_none()));
+        }
+        Draft { text: Some(HEADER.to_owned() + &layout.switch_lines()), layout, block_size: None }
+    }
+
+    /// Gives the block size, unless the site has one. A new block that Slurm would refuse under that is left out.
+    fn fit_blocks(&self, layout: &mut Layout) -> Option<usize> {
+        let version = self.cluster.dialect().version;
+        let sizes = layout.groups.iter().filter(|(node, _)| self.is_node(node)).map(|(_, it)| it.clone()).counts();
+        let Some((their_sizes, _)) = self.theirs.as_ref().and_then(|network| network.block_sizes.as_ref()) else {
+            let theirs = self.theirs.iter().flat_map(|it| &it.groups).map(|it| it.size(&|node| self.is_node(node)));
+            let all = sizes.values().copied().chain(theirs).filter(|&size| size > 0);
+            return block_size(all, version).filter(|_| !sizes.is_empty());
+        };
+        let least = their_sizes.first().filter(|_| version < Version::SHORT_BLOCKS);
+        layout.groups.retain(|node, block| sizes.get(block) >= least || self.present.layout.groups.contains_key(node));
+        None
+    }
+}

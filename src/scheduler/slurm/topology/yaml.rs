@@ -1,0 +1,64 @@
+//! Reads the trees and blocks of topology.yaml, and of its other topologies the names.
+
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::network::{Kind, Network, Networks, STOPS};
+use crate::{
+    hardware::Text,
+    scheduler::slurm::{
+        finding::{At, Location},
+        source::TOPOLOGY_YAML,
+    },
+};
+
+#[derive(Deserialize)]
+struct Entry {
+    topology: Spanned<String>,
+    cluster_default: Option<bool>,
+    tree: Option<Groups>,
+    block: Option<Groups>,
+}
+
+#[derive(Deserialize)]
+struct Groups {
+    #[serde(alias = "blocks", default)]
+    switches: Vec<Group>,
+    block_sizes: Option<Spanned<Vec<usize>>>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    #[serde(alias = "block")]
+    switch: Spanned<String>,
+    nodes: Option<String>,
+    children: Option<String>,
+}
+
+/// The parser's own limits on depth, size and aliases hold.
+pub fn read(text: &str, networks: &mut Networks) {
+    let file = Location::of_file(TOPOLOGY_YAML);
+    let at = |place: serde_saphyr::Location| Location { line: usize::try_from(place.line()).ok(), ..file.clone() };
+    let mut entries: Vec<Entry> = match serde_saphyr::from_str(text) {
+        Ok(entries) => entries,
+        Err(error) => {
+            let cause = Text::from(error.without_snippet().to_string());
+            let finding =
+                error.location().map_or(file.clone(), at).wrong(STOPS, format!("it is no list of topologies: {cause}"));
+            return networks.findings.push(finding.then("Correct it"));
+        }
+    };
+    entries.sort_by_key(|entry| entry.cluster_default != Some(true));
+    for Entry { topology, tree, block, .. } in entries {
+        networks.names.push(topology.value.clone());
+        let Some((kind, listed)) = tree.map(|it| (Kind::Tree, it)).or(block.map(|it| (Kind::Block, it))) else {
+            continue;
+        };
+        let group = |Group { switch, nodes, children }| {
+            networks.group(&switch.value, &at(switch.referenced), nodes.as_deref(), children.as_deref())
+        };
+        let groups = listed.switches.into_iter().map(group).collect();
+        let block_sizes = listed.block_sizes.map(|sizes| (sizes.value, at(sizes.referenced)));
+        networks.all.push(Network { name: topology.value, at: at(topology.referenced), kind, groups, block_sizes });
+    }
+}
