@@ -24,6 +24,7 @@ mod setup;
 mod slurm;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod tree;
 
 use std::{
@@ -68,6 +69,8 @@ enum Command {
     /// Run a rank of a job on the right cores, memory, GPU and network card
     #[command(name = bind::NAME)]
     Bind(bind::Bind),
+    /// Show which nodes are close, from the InfiniBand cables and NVLink domains, or print that for Slurm
+    Topology(topology::Topology),
     /// Probe this node on an interval and push the reports to the collector
     Agent(daemons::Agent),
     /// Make the collector's configuration, store, CA and certificate
@@ -144,6 +147,7 @@ impl Cli {
             None => self.options.run(),
             Some(Command::Audit(command)) => command.run(),
             Some(Command::Bind(command)) => command.run(),
+            Some(Command::Topology(command)) => command.run(),
             Some(Command::Agent(command)) => command.run(),
             Some(Command::Init(command)) => command.run(),
             Some(Command::Collector(command)) => command.run(),

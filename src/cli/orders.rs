@@ -129,16 +129,27 @@ pub fn exit_code(statuses: Option<Vec<Status>>) -> ExitCode {
 }
 
 /// A command's side of the lanes.
-struct Terminal(Arc<Config>);
+struct Terminal {
+    config: Arc<Config>,
+    /// Its output is a file or JSON, and only the history tells what it did.
+    is_quiet: bool,
+}
+
+impl Terminal {
+    fn run<T>(&self, command: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
+        command(&Admin(Lanes { env: self, store: &Store::open(&self.config)?, heard: &Heard::default() }))
+    }
+}
 
 impl Environment for Terminal {
     fn config(&self) -> Arc<Config> {
-        self.0.clone()
+        self.config.clone()
     }
 
     fn announce(&self, entry: &Entry) {
         use EventKind::{Fenced, Ordered, Unfenced, Written};
-        if entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written) {
+        if !self.is_quiet && (entry.node.is_none() || matches!(entry.event.kind, Ordered | Fenced | Unfenced | Written))
+        {
             // Output that cannot be written is no reason to stop in the middle of a change.
             let event = Event { by: None, ..entry.event.clone() };
             say(&format!("{}\n", Entry { event, ..entry.clone() })).ok();
@@ -162,8 +173,11 @@ impl Environment for Terminal {
 }
 
 pub fn administer<T>(config: &Path, command: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
-    let env = Terminal(Arc::new(Config::load(config)?));
-    command(&Admin(Lanes { env: &env, store: &Store::open(&env.0)?, heard: &Heard::default() }))
+    Terminal { config: Config::load(config)?.into(), is_quiet: false }.run(command)
+}
+
+pub fn administer_quietly<T>(config: &Path, command: impl FnOnce(&Admin) -> Result<T>) -> Result<T> {
+    Terminal { config: Config::load(config)?.into(), is_quiet: true }.run(command)
 }
 
 /// Prints what the command does and where its nodes stand afterwards. Gives `None` if a write failed.
@@ -177,7 +191,7 @@ pub fn carry_out(
     for (hosts, status) in fold_by(summary.statuses.iter().map(|(name, status)| (name, status.to_string()))) {
         say(&format!("{hosts}: {}\n", advice::for_hosts(&status, &hosts)))?;
     }
-    summary.problems.iter().try_for_each(|problem| say(&format!("cluster: {problem}\n")))?;
+    summary.problems.iter().chain(&summary.unapproved).try_for_each(|problem| say(&format!("cluster: {problem}\n")))?;
     let statuses: Vec<_> = summary.statuses.into_iter().map(|(_, status)| status).collect();
     let failed = statuses.iter().any(|status| matches!(status.standing, Standing::Failed | Standing::Refused));
     Ok((!failed && !summary.cluster_failed).then_some(statuses))

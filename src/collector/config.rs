@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
-use super::notify;
+use super::{cables, notify};
 use crate::{
     drift::{Safety, Terms},
     hardware::{NodeName, Text},
@@ -39,6 +39,7 @@ pub struct Config {
     pub own_certificate: Option<OwnCertificate>,
     pub safety: Safety,
     pub notify: notify::Settings,
+    pub fabric: cables::Settings,
     pub policy: Vec<Rule>,
     pub schedulers: scheduler::Settings,
 }
@@ -64,6 +65,8 @@ macro_rules! raw_file {
             safety: Safety,
             #[serde(default)]
             notify: notify::Settings,
+            #[serde(default)]
+            fabric: cables::Settings,
             #[serde(default)]
             policy: Vec<Rule>,
             $(#[serde(default)] $table: scheduler::$table::Settings,)*
@@ -119,7 +122,8 @@ impl Config {
                 text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
             anyhow!("{}, line {}: {}", path.display(), line + 1, Text::from(notify::without_addresses(error.message())))
         })?;
-        let (mut schedulers, RawFile { collector, tls, safety, notify, policy, .. }) = (file.schedulers(), file);
+        let (mut schedulers, RawFile { collector, tls, safety, notify, mut fabric, policy, .. }) =
+            (file.schedulers(), file);
         let resync_interval = collector.resync_interval.unwrap_or(Duration::from_secs(60));
         for (key, time) in [
             ("resync_interval", resync_interval),
@@ -127,6 +131,8 @@ impl Config {
             ("repair_check_timeout", safety.repair_check_timeout),
             ("wait", notify.wait),
             ("timeout", notify.timeout),
+            ("interval", fabric.interval),
+            ("timeout", fabric.timeout),
         ] {
             ensure!(
                 (1..=366 * 86_400).contains(&time.as_secs()),
@@ -138,6 +144,7 @@ impl Config {
         let path = std::path::absolute(path)?;
         let dir = path.with_file_name("");
         let state_dir = dir.join(collector.state_dir.unwrap_or("state".into()));
+        fabric.dumps.iter_mut().for_each(|dump| *dump = dir.join(&dump));
         schedulers.slurm.state_dir = Some(state_dir.clone());
         Ok(Self {
             path,
@@ -156,6 +163,7 @@ impl Config {
             }),
             safety,
             notify,
+            fabric,
             policy,
             schedulers,
         })

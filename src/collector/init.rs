@@ -47,6 +47,12 @@ health_checks = "fence"
 # command = "jq -r .text | mail -s hwmuster root"
 # webhook = "https://chat.example.org/hooks/KEY"
 
+# Compare the scheduler's topology with the InfiniBand cables.
+# [fabric]
+# dumps = ["/var/lib/ibnetdiscover.txt"]     or: command = "ssh sm1 ibnetdiscover"
+# interval = "10m"
+# write = false          with true, `hwmuster apply` also tells the scheduler which nodes are close
+
 # Any number of these. A later table overrides the keys that it sets.
 # [[policy]]
 # hosts = "gpu[01-16]"

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod admin;
+pub mod cables;
 pub mod config;
 pub mod csv;
 pub mod daemon;

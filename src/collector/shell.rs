@@ -3,6 +3,7 @@
 use std::{process::Command, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
 
 use super::{config::Config, notify::without_addresses};
 use crate::{
@@ -12,6 +13,22 @@ use crate::{
 
 /// Of the end of a failed command's output.
 const QUOTED_CHARACTERS: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CommandLine(pub String);
+
+impl TryFrom<String> for CommandLine {
+    type Error = &'static str;
+
+    fn try_from(line: String) -> Result<Self, Self::Error> {
+        if line.trim().is_empty() {
+            Err("the command is empty; remove the key if you want none")
+        } else {
+            Ok(Self(line))
+        }
+    }
+}
 
 /// It runs in the configuration's folder.
 pub fn command(line: &str, config: &Config) -> Command {
@@ -51,5 +68,6 @@ pub fn check(line: &str, config: &Config) -> Result<()> {
 /// Each line of the configuration, with its key.
 pub fn lines(config: &Config) -> impl Iterator<Item = (&'static str, &str)> {
     let notify = config.notify.command.iter().map(|line| ("the command of [notify]", line.0.as_str()));
-    notify.chain(config.repair_checks().map(|line| ("a repair_check", line)))
+    let fabric = config.fabric.command.iter().map(|line| ("the command of [fabric]", line.0.as_str()));
+    notify.chain(fabric).chain(config.repair_checks().map(|line| ("a repair_check", line)))
 }

@@ -17,7 +17,7 @@ pub struct Misplaced<Node, Written, Measured> {
     pub belongs: Option<Written>,
 }
 
-/// Each of the site's groups stands for the measured one with which it shares most nodes, and no two for the same.
+/// Each of the site's groups stands for the measured one that is its counterpart.
 pub fn misplaced<Node, Written: Ord + Clone, Measured: Ord + Clone>(
     nodes: impl IntoIterator<Item = (Node, Written, Measured)>,
 ) -> Vec<Misplaced<Node, Written, Measured>> {
@@ -25,12 +25,8 @@ pub fn misplaced<Node, Written: Ord + Clone, Measured: Ord + Clone>(
     for (node, written, measured) in nodes {
         shared.entry((written, measured)).or_default().push(node);
     }
-    let (mut taken, mut stands_for) = (BTreeSet::new(), BTreeMap::new());
-    for ((written, measured), _) in shared.iter().sorted_by_key(|(_, nodes)| Reverse(nodes.len())) {
-        if !stands_for.contains_key(measured) && taken.insert(written) {
-            stands_for.insert(measured.clone(), written.clone());
-        }
-    }
+    let pairs = shared.iter().flat_map(|((written, measured), nodes)| nodes.iter().map(move |_| (measured, written)));
+    let stands_for: BTreeMap<_, _> = counterparts(pairs).into_iter().map(|(a, b)| (a.clone(), b.clone())).collect();
     let found = shared.into_iter().map(|((written, measured), nodes)| Misplaced {
         belongs: stands_for.get(&measured).cloned(),
         nodes,
@@ -38,4 +34,15 @@ pub fn misplaced<Node, Written: Ord + Clone, Measured: Ord + Clone>(
         measured,
     });
     found.filter(|it| it.belongs.as_ref() != Some(&it.written)).collect()
+}
+
+/// `shared` has a pair of groups for each thing that is in both. Those that share most are matched first, one to one.
+pub(super) fn counterparts<A: Ord, B: Ord + Clone>(shared: impl Iterator<Item = (A, B)>) -> BTreeMap<A, B> {
+    let (mut taken, mut found) = (BTreeSet::new(), BTreeMap::new());
+    for (_, (a, b)) in shared.sorted().dedup_with_count().sorted_by_key(|(count, _)| Reverse(*count)) {
+        if !found.contains_key(&a) && taken.insert(b.clone()) {
+            found.insert(a, b);
+        }
+    }
+    found
 }

@@ -1,13 +1,87 @@
-//! Which nodes are close, from the cables of an InfiniBand fabric. Nothing here sends on the fabric or opens a file.
-#![allow(dead_code, unused_imports)]
+//! Which nodes are close, from the cables of an InfiniBand fabric. Nothing here sends on the fabric.
+//!
+//! `line` and `dump` read what `ibnetdiscover` prints, and `join` finds each adapter's host. `grouping` merges the
+//! switches that do one job, `levels` makes a [`Tree`] of those, and `findings` names the odd cables. `follow` carries
+//! an earlier dump's names and places over, and `compare` sets a site's description beside the result.
 
 mod compare;
+mod dump;
+mod findings;
+mod follow;
+mod grouping;
+mod join;
+mod levels;
+mod line;
+#[cfg(test)]
+mod tests;
 mod tree;
 
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{Guid, NodeName, Text};
 pub use compare::{Misplaced, misplaced};
+pub use dump::{Dump, Switch};
+pub use findings::Finding;
+pub use join::Reporter;
 pub use tree::{SwitchName, Tree};
 
-/// The tree of these dumps, whose adapters are matched by description.
-pub fn tree_of(_dumps: &[std::path::PathBuf]) -> anyhow::Result<Tree> {
-    anyhow::bail!("not yet")
+/// All that the dumps of a fabric tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cabling {
+    pub tree: Tree,
+    pub findings: Vec<Finding>,
+    pub details: Details,
+}
+
+/// What only people read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// The real switches behind each name.
+    pub switches: BTreeMap<SwitchName, Vec<Switch>>,
+    pub unmatched: Vec<Unmatched>,
+    /// The hosts that have their place from an earlier dump.
+    pub unseen: Vec<NodeName>,
+}
+
+/// An adapter's port that belongs to no known host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmatched {
+    pub guid: Guid,
+    pub description: Text,
+    pub switch: Switch,
+    pub port: u8,
+}
+
+impl Cabling {
+    /// The hosts of `earlier` that the dump lacks keep their place, and its switches their names.
+    pub fn of(dump: &Dump, reporters: &[Reporter], earlier: &Self) -> Self {
+        let (hosts, unmatched) = join::join(dump, reporters);
+        let places: HashMap<_, _> = earlier.tree.hosts().map(|(host, leaf)| (host.key(), leaf)).collect();
+        let was_on = |host: usize, switch: usize| {
+            let switches = places.get(&hosts[host].name.key()).and_then(|leaf| earlier.details.switches.get(leaf));
+            switches.is_some_and(|all| all.iter().any(|it| it.guid == dump.switches[switch].guid))
+        };
+        let cables = hosts.iter().map(|host| host.adapters.iter().map(|it| it.switch).collect()).collect_vec();
+        let groups = grouping::group(&cables, dump.switches.len(), 1, was_on);
+        let (tree, switches) = levels::build(dump, &hosts, &groups);
+        let unmatched = unmatched.into_iter().map(|adapter| Unmatched {
+            guid: adapter.guid,
+            description: adapter.description.clone(),
+            switch: dump.switches[adapter.switch].clone(),
+            port: adapter.port,
+        });
+        let details = Details { switches, unmatched: unmatched.collect(), unseen: Vec::new() };
+        Self { tree, findings: findings::find(dump, &hosts, &groups), details }.follow(earlier, &places)
+    }
+}
+
+/// The tree of these files, with nothing known of earlier ones.
+pub fn tree_of(dumps: &[PathBuf], reporters: &[Reporter]) -> anyhow::Result<Tree> {
+    Ok(Cabling::of(&Dump::of_files(dumps)?, reporters, &Cabling::default()).tree)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{Guid, NodeName, Text, serde_as_string};
+use crate::hardware::{Guid, NodeName, Text, counted, serde_as_string};
 
 /// The words for the levels, from the hosts up.
 const LEVELS: [&str; 5] = ["leaf", "spine", "core", "supercore", "fabric"];
@@ -43,6 +43,12 @@ impl SwitchName {
 impl Tree {
     pub fn hosts(&self) -> impl Iterator<Item = (&NodeName, SwitchName)> {
         self.leaves.iter().flat_map(|(&leaf, hosts)| hosts.iter().map(move |host| (host, leaf)))
+    }
+
+    /// `96 hosts on 3 leaves`
+    pub fn summary(&self) -> String {
+        let leaves = if self.leaves.len() == 1 { "leaf" } else { "leaves" };
+        format!("{} on {} {leaves}", counted(self.hosts().count(), "host"), self.leaves.len())
     }
 
     /// The switch, then its parent, and so on.

@@ -36,8 +36,16 @@ pub fn run_with_input(command: &mut Command, input: &str, deadline: Duration) ->
         return Ok(finished);
     }
     let mut running = start(command, input)?;
-    let waited = humantime::format_duration(deadline);
-    running.wait(deadline)?.with_context(|| format!("{} gave no answer within {waited}", running.program))
+    running.wait(deadline)?.with_context(|| running.lateness(deadline))
+}
+
+/// For output that is too large to hold as text: it is in the file, and not in [`Finished::stdout`].
+pub fn run_to_file(command: &mut Command, deadline: Duration) -> Result<(Finished, File)> {
+    let mut running = start(command, "")?;
+    let mut output = std::mem::replace(&mut running.output[0], stream()?);
+    let finished = running.wait(deadline)?.with_context(|| running.lateness(deadline))?;
+    output.rewind()?;
+    Ok((finished, output))
 }
 
 /// A command whose whole process group is killed if this is dropped before its end.
@@ -49,9 +57,7 @@ pub struct Running {
 
 pub fn start(command: &mut Command, input: &str) -> Result<Running> {
     let program = command.get_program().to_string_lossy().into_owned();
-    // Files rather than pipes: a daemon that the command leaves behind would hold a pipe open.
-    let file = || memfd_create("stream", MemfdFlags::CLOEXEC).map(File::from);
-    let (stdin, stdout, stderr) = (file()?, file()?, file()?);
+    let (stdin, stdout, stderr) = (stream()?, stream()?, stream()?);
     stdin.write_all_at(input.as_bytes(), 0)?;
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
     crate::service::hide_from(command);
@@ -59,7 +65,16 @@ pub fn start(command: &mut Command, input: &str) -> Result<Running> {
     Ok(Running { program, child, output: [stdout, stderr] })
 }
 
+/// A file rather than a pipe: a daemon that the command leaves behind would hold a pipe open.
+fn stream() -> Result<File> {
+    Ok(memfd_create("stream", MemfdFlags::CLOEXEC)?.into())
+}
+
 impl Running {
+    fn lateness(&self, deadline: Duration) -> String {
+        format!("{} gave no answer within {}", self.program, humantime::format_duration(deadline))
+    }
+
     /// Gives `None` if it has not ended within `patience`.
     pub fn wait(&mut self, patience: Duration) -> Result<Option<Finished>> {
         let Some(status) = self.child.wait_timeout(patience)? else { return Ok(None) };

@@ -1,5 +1,7 @@
 //! Which nodes are close: what a backend is told of that, and how its scheduler differs.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::{Change, ClusterChange};
@@ -40,6 +42,17 @@ pub struct Move {
 }
 
 impl TopologyPlan {
+    /// What is made of this plan, if `left` is the plan after a write.
+    pub fn without(&self, left: &Self) -> Self {
+        let moves: HashSet<_> = left.moves.iter().map(|it| (&it.node, &it.to)).collect();
+        let changes: HashSet<_> = left.changes.iter().map(|it| &it.change).collect();
+        Self {
+            moves: self.moves.iter().filter(|it| !moves.contains(&(&it.node, &it.to))).cloned().collect(),
+            changes: self.changes.iter().filter(|it| !changes.contains(&it.change)).cloned().collect(),
+            ..Self::default()
+        }
+    }
+
     /// Like moves are one change.
     pub fn cluster_changes(&self) -> impl Iterator<Item = ClusterChange> {
         let groups = self.moves.iter().into_group_map_by(|it| (&it.to, &it.from, it.comes_with_node));

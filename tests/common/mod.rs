@@ -3,6 +3,7 @@
 
 pub mod alerts;
 pub mod canned;
+pub mod dumps;
 pub mod host;
 pub mod kernel;
 pub mod kfd;

@@ -42,7 +42,7 @@ fn the_migration_leaves_a_copy_to_go_back_to() {
     // The copy is made once, and nothing later reaches it.
     site.admin("hold n1").exits(0);
     site.admin("nodes");
-    assert_eq!(format_of(&open(&host, "site/state/inventory.db")), 4);
+    assert_eq!(format_of(&open(&host, "site/state/inventory.db")), 5);
     assert_eq!(host.ok("stat -c %a site/state/inventory.db.format1"), "600\n");
 
     // The one file is all that going back needs.

@@ -52,6 +52,7 @@ impl Plan {
 
         // What the two lanes would decide now.
         let mut survey = Survey::new(nodes, scheduler.as_deref(), &config, now());
+        lanes::add_topology(&mut survey, scheduler.as_deref(), &store, &config)?;
         let reading = scheduler.as_deref().zip(config.scheduler);
         definitions::decide(
             &mut survey,

@@ -1,5 +1,5 @@
 //! The running collector: an HTTPS server, a thread that stores reports, one for each lane, one that keeps the
-//! certificate and the status line current, and those that wait for the site's commands and its webhook.
+//! certificate and the status line current, and those that wait for the site's commands, its webhook and its dumps.
 
 mod environment;
 mod fencer;
@@ -7,6 +7,7 @@ mod housekeeper;
 mod inspector;
 mod notifier;
 mod reconciler;
+mod surveyor;
 mod trouble;
 mod witness;
 mod writer;
@@ -65,6 +66,8 @@ pub async fn run(config_path: &Path) -> Result<()> {
     let (witness, gatherer, inspector) = (aide()?, aide()?, aide()?);
     aides.spawn_blocking(move || witness::run(&witness));
     aides.spawn_blocking(move || notifier::gather(&gatherer));
+    let (surveyor, after_dumps) = (aide()?, signals.clone());
+    aides.spawn_blocking(move || surveyor::run(&surveyor, &after_dumps));
     for channel in Channel::ALL {
         let courier = aide()?;
         aides.spawn_blocking(move || notifier::deliver(&courier, channel));
@@ -95,7 +98,7 @@ pub async fn run(config_path: &Path) -> Result<()> {
         _ = &mut reconciler => bail!("the thread that defines nodes has ended"),
         _ = &mut housekeeper => bail!("the thread that watches the certificate has ended"),
         _ = &mut inspector => bail!("the thread that checks repaired nodes has ended"),
-        _ = aides.join_next() => bail!("a thread that notifies has ended"),
+        _ = aides.join_next() => bail!("a thread that notifies or reads the fabric has ended"),
         () = stop => info!("stopping"),
     }
     dismiss.send(())?;

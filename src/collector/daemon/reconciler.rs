@@ -1,6 +1,7 @@
 //! Runs the definition lane: decides when to make a pass, and between passes logs what commands did and who fell silent.
 
 use std::{
+    collections::HashSet,
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
@@ -52,7 +53,8 @@ pub struct Reconciler {
     started: Time,
     next_sweep: Time,
     locked_out_since: Option<Instant>,
-    problems: Vec<String>,
+    /// Those that have been logged, and last.
+    problems: HashSet<String>,
     passes: Trouble,
     housekeeping: Trouble,
 }
@@ -122,15 +124,19 @@ impl Reconciler {
         };
         let troubled = summary.statuses.iter().filter(|(_, status)| !status.is_fine()).count();
         self.publish(&format!("{}, {troubled} needing attention", counted(summary.statuses.len(), "node")));
-        let first_unapproved = summary.problems.len() - summary.unapproved;
-        for (place, problem) in summary.problems.iter().enumerate().filter(|(_, it)| !self.problems.contains(it)) {
-            let event = Event { awaits_approval: place >= first_unapproved, ..EventKind::Differs.with(problem) };
+        let [problems, unapproved] = [(summary.problems, false), (summary.unapproved, true)]
+            .map(|(lines, awaits_approval)| lines.into_iter().map(move |line| (line, awaits_approval)));
+        let known = std::mem::take(&mut self.problems);
+        for (problem, awaits_approval) in problems.chain(unapproved) {
+            if !self.problems.insert(problem.clone()) || known.contains(&problem) {
+                continue;
+            }
+            let event = Event { awaits_approval, ..EventKind::Differs.with(problem) };
             let entry = Entry::new(now(), None, event);
             entry.log();
             // The log has it, whatever becomes of this.
             Notice::of_entry(&entry).iter().try_for_each(|notice| worker.store.post(notice)).ok();
         }
-        self.problems = summary.problems;
         let mut vitals = monitor.vitals();
         (vitals.last_pass, vitals.plan) = (Some(now()), Arc::new(plan));
         summary.in_motion

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{
+    add_topology,
     environment::{Held, Lanes},
     plan,
     stranded::stranded_jobs,
@@ -21,17 +22,20 @@ use crate::{
     },
     drift::{EventKind, Service, Watch},
     hardware::{Hostlist, NodeName},
-    scheduler::{ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, WriteOrder},
+    scheduler::{
+        ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, Topology, TopologyPlan,
+        WriteOrder,
+    },
 };
 
 pub struct Summary {
     pub statuses: Vec<(NodeName, Status)>,
     /// Something may become possible without any report or command.
     pub in_motion: bool,
-    /// Damage in the store, and cluster-wide mistakes and pending changes.
+    /// Damage in the store, and cluster-wide mistakes.
     pub problems: Vec<String>,
-    /// The last so many of `problems` wait for `apply`.
-    pub unapproved: usize,
+    /// A line for each cluster-wide change that waits for `apply`.
+    pub unapproved: Vec<String>,
     /// A cluster-wide change was ordered and is not there.
     pub cluster_failed: bool,
 }
@@ -41,6 +45,7 @@ struct Attempt {
     fleet: Vec<DesiredNode>,
     nodes: Vec<NodeName>,
     cluster: Vec<ClusterChange>,
+    topology: (Topology, TopologyPlan),
     all_of_cluster: bool,
     outcome: Result<Outcome>,
     took: Duration,
@@ -107,6 +112,7 @@ impl Lanes<'_> {
             let before = nodes.iter().map(Stored::of).collect_vec();
             definitions::readmit(&mut nodes, &config, &context);
             let mut survey = Survey::new(nodes, reading.map(|(scheduler, _)| scheduler), &config, self.env.now());
+            add_topology(&mut survey, reading.map(|(scheduler, _)| scheduler), self.store, &config)?;
             survey.entries = entries;
             let decision = definitions::decide(&mut survey, reading, &config, &context);
             let asks =
@@ -115,7 +121,7 @@ impl Lanes<'_> {
             (context.consent, context.read_back) = Default::default();
             drop(before);
 
-            let cluster = cluster_due && !survey.cluster.is_empty() && config.mode == Mode::Write;
+            let cluster = cluster_due && survey.cluster_changes().next().is_some() && config.mode == Mode::Write;
             if let Some((scheduler, kind)) =
                 reading.filter(|_| !decision.closes && (cluster || !decision.writes.is_empty()))
             {
@@ -181,15 +187,19 @@ impl Lanes<'_> {
             changes: &case.plan.changes,
             fence: fence.as_ref(),
         });
-        let outcome = scheduler.write(&WriteOrder {
-            fleet: &fleet,
-            nodes: orders.collect(),
-            cluster,
-            topology: &Default::default(),
-        });
+        let topology = &survey.topology.0;
+        let outcome = scheduler.write(&WriteOrder { fleet: &fleet, nodes: orders.collect(), cluster, topology });
         let (took, nodes) = (start.elapsed(), cases.iter().map(|(case, _)| case.desired.name.clone()).collect());
         self.note_outcome(&outcome, kind);
-        Attempt { fleet, nodes, cluster: survey.cluster, all_of_cluster: cluster, outcome, took }
+        Attempt {
+            fleet,
+            nodes,
+            cluster: survey.cluster,
+            topology: survey.topology,
+            all_of_cluster: cluster,
+            outcome,
+            took,
+        }
     }
 
     /// Compares the scheduler with what was ordered. Says whether a cluster-wide change is missing.
@@ -203,9 +213,13 @@ impl Lanes<'_> {
     ) -> bool {
         let (mut plan, now) = (scheduler.plan(&attempt.fleet), self.env.now());
         let (left, made): (Vec<_>, Vec<_>) = attempt.cluster.iter().partition(|change| plan.cluster.contains(change));
-        let made = made.iter().map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
+        let (topology, planned) = &attempt.topology;
+        let placed = planned.without(&scheduler.plan_topology(&attempt.fleet, topology));
+        let is_placed = (placed.moves.len(), placed.changes.len()) == (planned.moves.len(), planned.changes.len());
+        let made = made.into_iter().cloned().chain(placed.cluster_changes());
+        let made = made.map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
         entries.extend(made.map(|event| Entry::new(now, None, event)));
-        let cluster_failed = attempt.all_of_cluster && !left.is_empty();
+        let cluster_failed = attempt.all_of_cluster && !(left.is_empty() && is_placed);
         if cluster_failed {
             let cause =
                 attempt.outcome.as_ref().map_or_else(|error| format!("{error:#}"), |_| "see `hwmuster plan`".into());
@@ -240,13 +254,13 @@ impl Lanes<'_> {
             self.store.atomically(|| self.store.ask_damaged_again())?;
         }
         survey.problems.extend(damage);
-        let waiting = survey.cluster.iter().filter(|change| !change.prerequisite && mode == Mode::Write);
+        let waiting = survey.cluster_changes().filter(|change| !change.prerequisite && mode == Mode::Write);
         let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change)).collect_vec();
         Ok(Summary {
             statuses: survey.cases.iter().map(|it| (it.node.watch.full_name.clone(), it.status(survey.now))).collect(),
             in_motion: survey.cases.iter().any(Case::is_in_motion),
-            unapproved: waiting.len(),
-            problems: survey.problems.iter().cloned().chain(waiting).collect(),
+            problems: survey.problems.clone(),
+            unapproved: waiting,
             cluster_failed,
         })
     }

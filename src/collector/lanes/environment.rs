@@ -19,6 +19,7 @@ use crate::{
         store::{Store, lock_file},
     },
     drift::{Event, EventKind, Time},
+    fabric::Dump,
     hardware::NodeName,
     scheduler::{Kind, Outcome, Scheduler, Scope},
     service::Unsuspended,
@@ -70,6 +71,10 @@ pub trait Environment {
 
     fn read(&self, kind: Kind, config: &Config, scope: Scope) -> Result<Box<dyn Scheduler>> {
         kind.read(&config.schedulers, config.mode, scope)
+    }
+
+    fn dump(&self, config: &Config) -> Result<Dump> {
+        config.fabric.read(config)
     }
 
     /// Gives `None` if the lock is not free within `patience`.

@@ -7,6 +7,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::{Channel, Subject};
+use crate::collector::shell::CommandLine;
 
 const EXAMPLE: &str = "https://HOST/PATH";
 
@@ -46,22 +47,6 @@ impl Settings {
         [self.command.as_ref().map(|_| Channel::Command), self.webhook.as_ref().map(|_| Channel::Webhook)]
             .into_iter()
             .flatten()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct CommandLine(pub String);
-
-impl TryFrom<String> for CommandLine {
-    type Error = &'static str;
-
-    fn try_from(line: String) -> Result<Self, Self::Error> {
-        if line.trim().is_empty() {
-            Err("the command is empty; remove the key if you want none")
-        } else {
-            Ok(Self(line))
-        }
     }
 }
 

@@ -12,13 +12,19 @@ use super::{
 use crate::{
     collector::{Entry, config::Config},
     drift::{Service, Time},
-    scheduler::{ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Presence, Scheduler},
+    fabric,
+    scheduler::{
+        ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Presence, Scheduler, Topology,
+        TopologyPlan,
+    },
 };
 
 pub struct Survey {
     pub now: Time,
     pub cases: Vec<Case>,
+    /// Without those of `topology`: see [`Self::cluster_changes`].
     pub cluster: Vec<ClusterChange>,
+    pub topology: (Topology, TopologyPlan),
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub outage: Option<String>,
@@ -147,8 +153,8 @@ impl Survey {
             }
         };
         let cases = fleet::desire(nodes.iter(), config, now).into_iter().zip(nodes).map(case).collect();
-        let (cluster, problems, notes, entries) = Default::default();
-        let mut survey = Self { now, cases, cluster, problems, notes, outage: None, entries };
+        let (cluster, topology, problems, notes, entries) = Default::default();
+        let mut survey = Self { now, cases, cluster, topology, problems, notes, outage: None, entries };
         if let Some(scheduler) = reading {
             survey.compare(scheduler, config);
             survey.compare_earlier_hardware(scheduler);
@@ -158,6 +164,27 @@ impl Survey {
 
     pub fn fleet(&self) -> Vec<DesiredNode> {
         self.cases.iter().map(|case| case.desired.clone()).collect()
+    }
+
+    pub fn cluster_changes(&self) -> impl Iterator<Item = ClusterChange> {
+        self.cluster.iter().cloned().chain(self.topology.1.cluster_changes())
+    }
+
+    /// No node's status depends on this, so a moved cable holds up neither a boot nor a repair.
+    pub fn add_topology(
+        &mut self,
+        reading: Option<&dyn Scheduler>,
+        topology: Topology,
+        findings: Vec<fabric::Finding>,
+    ) {
+        let mut plan = reading.map(|it| it.plan_topology(&self.fleet(), &topology)).unwrap_or_default();
+        self.problems.append(&mut plan.problems);
+        self.notes.append(&mut plan.notes);
+        self.topology = (topology, plan);
+        let mut findings = findings.into_iter().map(|it| (it.host, it.message)).into_group_map();
+        for case in &mut self.cases {
+            case.plan.notes.extend(findings.remove(&case.desired.name).into_iter().flatten());
+        }
     }
 
     fn compare(&mut self, scheduler: &dyn Scheduler, config: &Config) {

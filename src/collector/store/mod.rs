@@ -3,6 +3,7 @@
 //! Reports and orders write a node's `watch` and hardware, the definition lane its `ledger`, and the fence lane its
 //! `fencing`. A damaged value costs its own node's record, and nothing else.
 
+mod fabric;
 mod history;
 mod machines;
 mod nodes;
@@ -29,6 +30,7 @@ use serde::de::DeserializeOwned;
 
 use super::{account, config::Config, database, trust};
 use crate::{hardware::Hardware, service::Unsuspended};
+pub use fabric::{Depth, Fabric};
 pub use nodes::{Head, Record};
 pub use orders::Departure;
 pub use outbox::MESSAGES_KEPT;

@@ -1,6 +1,6 @@
 //! The tables of `inventory.db`, as the steps from each format to the next.
 
-pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4];
+pub const MIGRATIONS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5];
 
 const FORMAT_1: &str = "
 CREATE TABLE nodes (
@@ -85,4 +85,12 @@ CREATE TABLE messages (
     id INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT NOT NULL, time INTEGER NOT NULL, failure TEXT, body TEXT NOT NULL
 ) STRICT;
 CREATE INDEX messages_by_channel ON messages (channel, id);
+";
+
+/// One row: the last dump of the fabric that was taken, and why a later one was not.
+const FORMAT_5: &str = "
+CREATE TABLE fabric (
+    key TEXT PRIMARY KEY DEFAULT 'fabric', tried INTEGER NOT NULL, failure TEXT, taken INTEGER,
+    tree TEXT, findings TEXT, details TEXT
+) STRICT;
 ";

@@ -1,0 +1,69 @@
+//! The collector's knowledge of the fabric: where its dumps come from, and whether a new one is taken.
+
+mod settings;
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+
+use super::store::Record;
+use crate::{
+    drift::{Event, EventKind, Safety},
+    fabric::{Cabling, Dump, Reporter},
+    hardware::{Hostlist, NodeName},
+};
+pub use settings::Settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consent {
+    /// The brake holds.
+    None,
+    /// `hwmuster topology --accept`
+    Accepted,
+}
+
+pub fn reporters(records: &[Record]) -> Vec<Reporter> {
+    in_service(records).map(|it| Reporter::new(&it.head.watch.name, &it.accepted.model, &it.latest.identity)).collect()
+}
+
+pub fn in_service(records: &[Record]) -> impl Iterator<Item = &Record> {
+    records.iter().filter(|it| !it.head.watch.is_retired())
+}
+
+/// What is known after this dump, and what the log is told of it. It is an error if the brake holds.
+pub fn judge(
+    dump: &Dump,
+    earlier: &Cabling,
+    records: &[Record],
+    safety: &Safety,
+    consent: Consent,
+) -> Result<(Cabling, Vec<(Option<NodeName>, Event)>)> {
+    let [retired, active] = [true, false].map(|is_retired| {
+        let watches = records.iter().map(|it| &it.head.watch).filter(|watch| watch.is_retired() == is_retired);
+        watches.map(|watch| watch.name.key()).collect::<HashSet<_>>()
+    });
+    let mut cabling = Cabling::of(dump, &reporters(records), earlier);
+    cabling.retain_unseen(|host| match consent {
+        Consent::None => !retired.contains(&host.key()),
+        Consent::Accepted => active.contains(&host.key()),
+    });
+    let (moved, placed) = (cabling.moved(earlier), earlier.tree.hosts().count());
+    let limit = (placed * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
+    if moved.len() > limit && consent == Consent::None {
+        bail!(
+            "the brake holds, since the new one moves {} of {placed} hosts to another leaf. If they were recabled, run \
+             `hwmuster topology --accept`: {}",
+            moved.len(),
+            Hostlist::fold(moved)
+        );
+    }
+    let mut events = Vec::new();
+    if cabling.tree != earlier.tree {
+        let moves = if moved.is_empty() { String::new() } else { format!("; {} moved", Hostlist::fold(moved)) };
+        events.push((None, EventKind::Reported.with(format!("the fabric has {}{moves}", cabling.tree.summary()))));
+    }
+    let known: HashSet<_> = earlier.findings.iter().collect();
+    let new = cabling.findings.iter().filter(|it| !known.contains(it) && active.contains(&it.host.key()));
+    events.extend(new.map(|it| (Some(it.host.clone()), EventKind::Finding.with(&it.message))));
+    Ok((cabling, events))
+}
