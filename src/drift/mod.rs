@@ -2,6 +2,7 @@
 
 mod boots;
 mod event;
+mod fabric;
 mod faults;
 mod judge;
 mod orders;
@@ -125,7 +126,7 @@ impl Node {
     fn adopt(&mut self, hardware: Hardware) {
         const KEPT: usize = 3;
         let before = std::mem::replace(&mut self.accepted, Arc::new(hardware));
-        if self.watch.admitted && before != self.accepted {
+        if self.watch.admitted && fabric::left_out(&before) != fabric::left_out(&self.accepted) {
             self.earlier.insert(0, before);
             // The oldest is what the scheduler holds, unless a write was cut off; then it is one of the newest.
             if self.earlier.len() > KEPT {

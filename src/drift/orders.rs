@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{Event, EventKind, Hold, Node, Service, boots::share_a_gpu};
+use super::{Event, EventKind, Hold, Node, Service, boots::share_a_gpu, fabric};
 use crate::{
     hardware::{Gpu, GpuState, Hardware},
     health::{Check, links},
@@ -46,7 +46,9 @@ impl Node {
                 "its latest report only assumes the device numbers, and measured ones are accepted. Let its agent report"
             );
         }
-        let hardware = Hardware { gpus, ..latest.hardware.clone() };
+        let last_domain = self.accepted.nvlink_domain.filter(|_| self.sent.iter().any(fabric::hides_domain));
+        let nvlink_domain = latest.hardware.nvlink_domain.or(last_domain);
+        let hardware = Hardware { gpus, nvlink_domain, ..latest.hardware.clone() };
         let without = dead.iter().map(|gpu| format!(", without GPU {}", gpu.pci)).join("");
         let event = EventKind::Ordered.with(format!("accepted as {}{without}", hardware.summary()));
         if !self.watch.admitted && !dead.is_empty() {

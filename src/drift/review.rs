@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Event, EventKind, Node};
+use super::{Event, EventKind, Node, fabric};
 use crate::{
     hardware::{Finding, Gpu, GpuState, Hardware, Severity},
     health::{
@@ -73,11 +73,12 @@ impl Node {
         kinds.map(event).collect()
     }
 
-    /// Keeps what no scheduler is told up to date in the accepted hardware: the best of each link, and the labels by
-    /// which a GPU that is gone is named.
+    /// Keeps what no definition holds up to date in the accepted hardware: the best of each link, the node's place in its
+    /// fabrics, and the labels by which a GPU that is gone is named.
     pub(super) fn learn(&mut self) {
         let (mut accepted, latest) = (Hardware::clone(&self.accepted), &self.latest.hardware);
         links::learn(&mut accepted, latest);
+        fabric::learn(&mut accepted, latest);
         for old in &mut accepted.gpus {
             if let Some(new) = latest.gpu(old.pci).filter(|new| new.state == GpuState::Ok && new.uuid == old.uuid) {
                 let Gpu { serial, part_number, vbios, slot, module, .. } = new.clone();

@@ -98,7 +98,7 @@ pub fn learn(past: &mut Hardware, now: &Hardware) {
     for new in now.ports.iter().flatten().filter(|port| port.state == PortState::Active) {
         let ports = past.ports.get_or_insert_default();
         if let Some(old) = ports.iter_mut().find(|old| old.is(new)) {
-            *old = Port { rate_gbps: old.rate_gbps.max(new.rate_gbps), ..new.clone() };
+            *old = Port { rate_gbps: old.rate_gbps.max(new.rate_gbps), guid: old.guid, ..new.clone() };
         } else if ports.len() < Port::LIMIT {
             ports.push(new.clone());
         }

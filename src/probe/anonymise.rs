@@ -10,7 +10,7 @@ use super::machine::Labels;
 /// A key with one of these in its name holds an identifier, as text.
 const IDENTIFIERS: [&str; 5] = ["uuid", "guid", "serial", "unique_id", "hive_id"];
 /// They tell what kind of thing is named. After `enx` comes an interface's MAC address.
-const PREFIXES: [&str; 3] = ["MIG-", "GPU-", "enx"];
+const PREFIXES: [&str; 4] = ["MIG-", "GPU-", "enx", "0x"];
 /// A shorter identifier could be a part of any text.
 const DISTINCTIVE: usize = 8;
 

@@ -36,7 +36,7 @@ pub struct Choices {
     pub findings: BTreeMap<Code, Action>,
 }
 
-/// Whether a capture has the node's own name, serials and UUIDs.
+/// Whether a capture has the node's own name, serials, UUIDs and GUIDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Names {
     Kept,

@@ -73,13 +73,16 @@ pub struct Vitals {
     pub failures: BTreeMap<Query, Text>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Fabric {
     pub state: u32,
     pub status: u32,
     pub health_mask: u32,
     pub health_summary: u32,
+    /// 32 hex digits.
+    pub cluster_uuid: Text,
+    pub clique: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -56,7 +56,6 @@ pub fn join(
     let numa_nodes = machine.host_numa_nodes();
     let of_nodes = numa_nodes.iter().filter_map(|node| node.memory_mib).sum();
     let hardware = Hardware {
-        nvlink_domain: None,
         architecture: machine.architecture.clone(),
         cpu_model: machine.cpu_model.clone(),
         memory_mib: machine.total_memory_mib.into_iter().chain([of_nodes]).filter(|&mib| mib > 0).min(),
@@ -66,6 +65,7 @@ pub fn join(
         gpus,
         nics: wiring.cards.iter().map(|card| card.nic.clone()).collect(),
         ports: machine.ports.clone(),
+        nvlink_domain: listing.and_then(|listing| nvidia::domain(listing, ignored)),
     };
     (hardware, findings)
 }

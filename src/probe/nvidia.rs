@@ -1,16 +1,17 @@
 //! Judges NVIDIA's GPUs by NVML's answer. They are matched by PCI address, never by index.
 
 use itertools::Itertools;
+use nvml_wrapper_sys::bindings::{NVML_GPU_FABRIC_STATE_COMPLETED, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED};
 
 use super::{
-    driver::{Details, Failure, LinkEnd, Listing, Mig, Trouble},
+    driver::{Details, Fabric, Failure, LinkEnd, Listing, Mig, Trouble, Vitals},
     health,
     machine::Machine,
     symptoms,
 };
 use crate::hardware::{
-    Cure, Defect, Finding, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, PciAddress, PcieLink, Severity,
-    Vendor, counted,
+    Cure, Defect, Finding, Gpu, GpuState, LocalitySource, MigInstance, Minor, NvLink, NvlinkDomain, PciAddress,
+    PcieLink, Severity, Vendor, counted,
 };
 
 fn nvidias(gpus: &mut [Gpu]) -> impl Iterator<Item = &mut Gpu> {
@@ -72,8 +73,7 @@ pub fn answered(machine: &Machine, gpus: &mut Vec<Gpu>, listing: &Listing, ignor
             }
         }
     }
-    let offered = listing.gpus.iter().filter(|listed| !ignored.contains(&listed.pci));
-    findings.extend(symptoms::registering(offered.filter_map(|listed| Some(&listed.details.as_ref().ok()?.vitals))));
+    findings.extend(symptoms::registering(vitals(listing, ignored)));
     let nowhere = listing.without_address.len().saturating_sub(unlisted);
     if nowhere > 0 {
         let message = format!(
@@ -88,6 +88,27 @@ pub fn answered(machine: &Machine, gpus: &mut Vec<Gpu>, listing: &Listing, ignor
         findings.push(Finding::new(Severity::Fault, "nvml-inconsistent", message).about(pci));
     }
     findings
+}
+
+/// Of the GPUs that answer and are not ignored.
+fn vitals<'a>(listing: &'a Listing, ignored: &[PciAddress]) -> impl Iterator<Item = &'a Vitals> {
+    let offered = listing.gpus.iter().filter(|listed| !ignored.contains(&listed.pci));
+    offered.filter_map(|listed| Some(&listed.details.as_ref().ok()?.vitals))
+}
+
+/// The one with which all GPUs that can have a fabric have registered.
+pub fn domain(listing: &Listing, ignored: &[PciAddress]) -> Option<NvlinkDomain> {
+    let registered = |fabric: &Fabric| {
+        let cluster = u128::from_str_radix(fabric.cluster_uuid.as_str(), 16).ok()?.try_into().ok()?;
+        let has_succeeded = fabric.state == NVML_GPU_FABRIC_STATE_COMPLETED && fabric.status == 0;
+        has_succeeded.then_some(NvlinkDomain { cluster, clique: fabric.clique })
+    };
+    let fabrics = vitals(listing, ignored).filter_map(|vitals| vitals.fabric.as_ref());
+    fabrics
+        .filter(|fabric| fabric.state != NVML_GPU_FABRIC_STATE_NOT_SUPPORTED)
+        .map(registered)
+        .all_equal_value()
+        .ok()?
 }
 
 /// Adds the GPUs that only NVML has.

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::Ipv6Addr,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +13,7 @@ use super::{
     sysfs::{entries, text, value},
 };
 use crate::{
-    hardware::{Finding, PciAddress, Port, PortState},
+    hardware::{Finding, Guid, PciAddress, Port, PortState},
     health::Check,
 };
 
@@ -41,17 +42,8 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
         for number in entries(&folder.join("ports")).iter().filter_map(|number| number.parse().ok()) {
             let folder = folder.join(format!("ports/{number}"));
             if text(&folder, "link_layer").is_none_or(|layer| layer.as_str() == "InfiniBand") {
-                ports.push((
-                    Port {
-                        card: card.as_str().into(),
-                        number,
-                        pci,
-                        state: PortState::Unknown,
-                        rate_gbps: None,
-                        guid: None,
-                    },
-                    folder,
-                ));
+                let (card, state) = (card.as_str().into(), PortState::Unknown);
+                ports.push((Port { card, number, pci, state, rate_gbps: None, guid: None }, folder));
             }
         }
     }
@@ -61,6 +53,11 @@ pub fn folders(machine: &Machine, root: &Path) -> Vec<(Port, PathBuf)> {
 /// The number of a port's state, which reads `4: ACTIVE`.
 pub fn state_number(port: &Path) -> Option<u8> {
     text(port, "state")?.as_str().split(':').next()?.parse().ok()
+}
+
+/// The low half of the first GID. The kernel has that whatever the port's state, and gives zeros for an empty entry.
+fn guid(port: &Path) -> Option<Guid> {
+    Some(Guid(value::<Ipv6Addr>(port, "gids/0")?.to_bits() as u64)).filter(|guid| guid.0 != 0)
 }
 
 pub fn read(machine: &Machine, root: &Path) -> Vec<Port> {
@@ -73,7 +70,7 @@ pub fn read(machine: &Machine, root: &Path) -> Vec<Port> {
         };
         // A rate reads `400 Gb/sec (4X NDR)`.
         let rate = (state == PortState::Active).then(|| value::<f32>(&folder, "rate")).flatten();
-        Port { state, rate_gbps: rate.map(|rate| rate as u32), ..port }
+        Port { state, rate_gbps: rate.map(|rate| rate as u32), guid: guid(&folder), ..port }
     };
     folders(machine, root).into_iter().take(Port::LIMIT).map(read).collect()
 }

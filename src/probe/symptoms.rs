@@ -41,7 +41,7 @@ pub fn of_nvidia(gpu: &Gpu, vitals: &Vitals) -> Vec<Finding> {
         vitals.is_remapping_pending.then(|| (Check::REMAPPING_PENDING, pending("a row remapping"))),
         vitals.is_retirement_pending.then(|| (Check::RETIREMENT_PENDING, pending("a page retirement"))),
         unrepairable.map(|why| (Check::UNREPAIRABLE, format!("has memory beyond repair: {why}. Replace it."))),
-        vitals.fabric.and_then(fabric),
+        vitals.fabric.as_ref().and_then(fabric),
         vitals.clock_events.and_then(slowdown),
         vitals.is_inforom_corrupt.then(|| {
             let problem = "has a corrupt InfoROM, where it keeps its record of bad memory. Have it replaced.";
@@ -68,7 +68,7 @@ fn recovery(action: u64) -> Option<(&'static str, String)> {
     })
 }
 
-fn fabric(fabric: Fabric) -> Option<(&'static str, String)> {
+fn fabric(fabric: &Fabric) -> Option<(&'static str, String)> {
     const NEXT: &str = "Read the Fabric Manager's log, then reset the node's GPUs or reboot.";
     // Each condition has two bits, and 1 says that it holds.
     let has = |shift: u32| fabric.health_mask >> shift & 3 == 1;
@@ -104,7 +104,7 @@ pub fn registering<'a>(mut all: impl Iterator<Item = &'a Vitals>) -> Option<Find
     let waiting = [sys::NVML_GPU_FABRIC_STATE_NOT_STARTED, sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS];
     let message = "Not all GPUs have registered with their NVLink fabric, so CUDA cannot start. Just after boot that is \
                    normal. If it lasts, see whether nvidia-fabricmanager runs, or reboot.";
-    all.any(|vitals| vitals.fabric.is_some_and(|fabric| waiting.contains(&fabric.state)))
+    all.any(|vitals| vitals.fabric.as_ref().is_some_and(|fabric| waiting.contains(&fabric.state)))
         .then(|| Check::finding(Check::FABRIC_REGISTERING, message))
 }
 

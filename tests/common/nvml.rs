@@ -150,6 +150,14 @@ pub struct Fabric {
     pub health_summary: u32,
     /// The newest version of the struct that the driver knows.
     pub version: u32,
+    pub cluster: u128,
+    pub clique: u32,
+}
+
+impl Fabric {
+    /// Healthy, and in no cluster.
+    pub const REGISTERED: Self =
+        Self { state: 3, status: 0, health_mask: 0x1aa, health_summary: 1, version: 3, cluster: 0, clique: 0 };
 }
 
 #[derive(Clone, Debug)]
@@ -182,6 +190,13 @@ impl Scenario {
     pub fn on_node(mut self, node: &str) -> Self {
         self.gpus.iter_mut().for_each(|gpu| gpu.uuid = format!("{}-{node}", gpu.uuid));
         self
+    }
+
+    /// A copy whose GPUs have all registered with this NVLink domain.
+    pub fn in_domain(&self, cluster: u128, clique: u32) -> Self {
+        let mut scenario = self.clone();
+        scenario.gpus.iter_mut().for_each(|gpu| gpu.fabric = Some(Fabric { cluster, clique, ..Fabric::REGISTERED }));
+        scenario
     }
 
     pub fn starting(&self, start: Start) -> Self {
@@ -274,8 +289,9 @@ impl fmt::Display for Gpu {
         writeln!(f, "clocks {}\nreplays {}", self.clock_events, self.pcie_replays)?;
         writeln!(f, "serial {}\nmodule {}", self.serial, self.module)?;
         writeln!(f, "nvlinks {} {}", u8::from(self.has_nvlinks), self.sleeping_links)?;
-        if let Some(Fabric { state, status, health_mask, health_summary, version }) = self.fabric {
+        if let Some(Fabric { state, status, health_mask, health_summary, version, cluster, clique }) = self.fabric {
             writeln!(f, "fabric {version} {state} {status} {health_mask} {health_summary}")?;
+            writeln!(f, "domain {cluster:032x} {clique}")?;
         }
         for (id, value) in &self.fields {
             writeln!(f, "field {id} {} {}", value.unwrap_or(0), value.err().map_or(0, |error| error as u32))?;

@@ -48,6 +48,11 @@ impl Sysfs {
         symlink(target, self.sys.join(format!("class/infiniband/{name}"))).unwrap();
     }
 
+    pub fn set_guid(&self, card: &str, guid: u64) {
+        let [a, b, c, d] = [48, 32, 16, 0].map(|shift| guid >> shift & 0xffff);
+        self.set_port(card, "gids/0", &format!("fe80:0000:0000:0000:{a:04x}:{b:04x}:{c:04x}:{d:04x}"));
+    }
+
     pub fn set_port(&self, card: &str, file: &str, contents: &str) {
         self.write(&format!("class/infiniband/{card}/ports/1/{file}"), contents);
     }

@@ -28,7 +28,7 @@ struct nvmlDevice_st {
     unsigned minor, memory_mib, width, generation, ecc_errors, remapping_failed, mig_mode, link_count, failure;
     unsigned remapping_pending, unrepairable, sram_exceeded, clocks, replays, module, has_links, asleep, field_count;
     char serial[TEXT];
-    struct { unsigned version, state, status, mask, summary; } fabric;
+    struct { unsigned version, state, status, mask, summary, clique; unsigned char cluster[16]; } fabric;
     struct { unsigned id, error; unsigned long long value; } fields[FIELDS];
     unsigned long mask[MASK_WORDS];
     nvmlDevice_t parent;
@@ -89,6 +89,9 @@ static void read_device(const char *line, nvmlDevice_t device) {
     sscanf(line, "nvlinks %u %u", &device->has_links, &device->asleep);
     sscanf(line, "fabric %u %u %u %u %u", &device->fabric.version, &device->fabric.state, &device->fabric.status,
            &device->fabric.mask, &device->fabric.summary);
+    char cluster[33];
+    if (sscanf(line, "domain %32s %u", cluster, &device->fabric.clique) == 2)
+        for (unsigned at = 0; at < 16; at++) sscanf(cluster + 2 * at, "%2hhx", device->fabric.cluster + at);
     __auto_type field = device->fields + device->field_count;
     if (device->field_count < FIELDS && sscanf(line, "field %u %llu %u", &field->id, &field->value, &field->error) == 3)
         device->field_count++;
@@ -277,6 +280,7 @@ nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErr
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info) {
     MAY_FAIL(device);
     *info = (nvmlGpuFabricInfo_t){.state = device->fabric.state, .status = device->fabric.status};
+    memcpy(info->clusterUuid, device->fabric.cluster, 16), info->cliqueId = device->fabric.clique;
     return device->fabric.version ? OK : NOT_SUPPORTED;
 }
 
@@ -286,6 +290,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfo_
     if (device->fabric.version < 2) return NOT_SUPPORTED;
     if (version > device->fabric.version || info->version != (size | version << 24)) return VERSION_MISMATCH;
     info->state = device->fabric.state, info->status = device->fabric.status, info->healthMask = device->fabric.mask;
+    memcpy(info->clusterUuid, device->fabric.cluster, 16), info->cliqueId = device->fabric.clique;
     if (version == 3) info->healthSummary = device->fabric.summary;
     return OK;
 }

@@ -11,7 +11,7 @@ use common::{
 type Change = fn(&mut Gpu);
 
 const SECOND: &str = "0000:05:00.0";
-const REGISTERED: Fabric = Fabric { state: 3, status: 0, health_mask: 0x1aa, health_summary: 1, version: 3 };
+const REGISTERED: Fabric = Fabric::REGISTERED;
 
 /// Four GPUs with 36 links each to a switch.
 fn switched() -> Scenario {

@@ -5,6 +5,7 @@ mod captures;
 #[path = "../common/mod.rs"]
 mod common;
 mod driver;
+mod fabric;
 mod files;
 mod health;
 mod live;

@@ -255,17 +255,25 @@ impl<'a> Examination<'a> {
     /// The newest version that the driver knows. Each has all that the one before has.
     fn fabric(&self) -> Result<Fabric, NvmlError> {
         let (device, lib) = (self.device, self.device.nvml().lib());
+        let registration = |state: u8, status, uuid: [u8; 16], clique| {
+            let cluster_uuid = format!("{:032x}", u128::from_be_bytes(uuid)).into();
+            Fabric { state: state.into(), status, cluster_uuid, clique, ..Fabric::default() }
+        };
         let versioned = |version| {
             let call = nvml_sym(lib.nvmlDeviceGetGpuFabricInfoV.as_ref());
             // SAFETY: the struct holds only numbers, and begins as the second version does.
             let info = unsafe { fill(device, call, sys::nvmlGpuFabricInfo_v3_t { version, ..std::mem::zeroed() }) }?;
             let (health_mask, health_summary) = (info.healthMask, info.healthSummary.into());
-            Ok(Fabric { state: info.state.into(), status: info.status, health_mask, health_summary })
+            Ok(Fabric {
+                health_mask,
+                health_summary,
+                ..registration(info.state, info.status, info.clusterUuid, info.cliqueId)
+            })
         };
         let first = || {
             // SAFETY: the struct holds only numbers.
             let info = unsafe { fill(device, nvml_sym(lib.nvmlDeviceGetGpuFabricInfo.as_ref()), std::mem::zeroed()) }?;
-            Ok(Fabric { state: info.state.into(), status: info.status, ..Fabric::default() })
+            Ok(registration(info.state, info.status, info.clusterUuid, info.cliqueId))
         };
         let is_too_new = |error: &NvmlError| is_unsupported(error) || matches!(error, NvmlError::InvalidArg);
         let mut answer = versioned(version::<sys::nvmlGpuFabricInfo_v3_t>(3));
