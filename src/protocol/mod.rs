@@ -18,7 +18,7 @@ pub const REPORT_ROUTE: &str = "/v1/report";
 pub const HEARTBEAT_ROUTE: &str = "/v1/heartbeat";
 /// A header of each receipt, and its value, which rises whenever reports get new keys. A collector does not store keys
 /// that it does not know, so one that has been upgraded needs the report again.
-pub const REPORT_KEYS: (&str, &str) = ("hwmuster-report-keys", "2");
+pub const REPORT_KEYS: (&str, &str) = ("hwmuster-report-keys", "3");
 /// The largest body that the collector reads, in bytes.
 pub const BODY_LIMIT: usize = 1 << 20;
 
