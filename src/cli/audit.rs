@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::{print, print_bytes, print_json, reports, status};
 use crate::{
-    fabric::{self, Tree},
+    fabric::{self, Reporter, Tree},
     hardware::{Text, counted},
-    scheduler::slurm::{Finding, Findings, Offline, Settings, Verdict, Version, fold},
+    scheduler::slurm::{Finding, Findings, Offline, Reported, Settings, Verdict, Version, fold},
 };
 
 #[derive(Debug, clap::Args)]
@@ -56,7 +56,11 @@ impl Audit {
         } else {
             reports::read(&self.reports, self.name_by_file)?
         };
-        let tree = if self.fabric.is_empty() { Tree::default() } else { fabric::tree_of(&self.fabric)? };
+        let reporters = read.sound.iter().map(|Reported { node, name, .. }| {
+            let name = name.as_ref().and_then(|name| name.parse().ok());
+            Reporter::new(name.as_ref().unwrap_or(&node.name), &node.hardware, &node.identity)
+        });
+        let tree = if self.fabric.is_empty() { Tree::default() } else { fabric::tree_of(&self.fabric, &reporters.collect_vec())? };
         let audit = Offline::new(&settings, &read.sound, &tree)?;
         let found = audit.findings()?;
         let mut remarks = read.left_out;

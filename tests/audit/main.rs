@@ -6,6 +6,7 @@ mod common;
 mod files;
 mod kinds;
 mod patches;
+mod topology;
 
 use std::fs;
 

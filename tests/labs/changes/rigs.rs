@@ -124,10 +124,6 @@ impl SlurmLab {
 }
 
 /// Slurm's rig owns a site, which the jobs' side has no use for.
-fn slurm_jobs(host: &Host) -> Slurm<'_> {
-    Slurm { host, site: Site::idle(host) }
-}
-
 impl Rig for SlurmLab {
     fn host(&self) -> &Host {
         &self.0
@@ -140,31 +136,31 @@ impl Rig for SlurmLab {
         std::mem::replace(&mut slurm.site, Site::idle(&self.0))
     }
     fn submit(&self, node: &str) -> u32 {
-        slurm_jobs(&self.0).submit(&format!("-w {node} --gres=gpu:1 --cpus-per-gpu=1 --gres-flags=enforce-binding"))
+        Slurm::beside(&self.0).submit(&format!("-w {node} --gres=gpu:1 --cpus-per-gpu=1 --gres-flags=enforce-binding"))
     }
     fn submit_for_two_gpus(&self, node: Option<&str>) -> u32 {
-        slurm_jobs(&self.0).submit(&format!("--gres=gpu:2 {}", node.map(|it| format!("-w {it}")).unwrap_or_default()))
+        Slurm::beside(&self.0).submit(&format!("--gres=gpu:2 {}", node.map(|it| format!("-w {it}")).unwrap_or_default()))
     }
     fn traces(&self) -> String {
         self.0.run("(sinfo -hN -o %E; ls /etc/slurm | grep json) | grep hwmuster").stdout
     }
     fn granted(&self, job: u32) -> (Device, u32) {
-        let mut given = slurm_jobs(&self.0).given(job);
+        let mut given = Slurm::beside(&self.0).given(job);
         // Slurm shuts a job out only from the devices that it lists.
         let minors = given.devices.iter().filter_map(|path| path.strip_prefix("/dev/nvidia")?.parse().ok());
         let minors: Vec<u32> = minors.filter(|&minor| minor < 2).collect();
         (Device::Minor(minors[0]), given.cpus.pop_first().unwrap())
     }
     fn runs(&self, job: u32) -> bool {
-        slurm_jobs(&self.0).is_running(job)
+        Slurm::beside(&self.0).is_running(job)
     }
     fn assert_waits(&self, job: u32) {
         let reason = || self.0.ok(&format!("squeue -h -j {job} -t pending -o %r"));
         wait_until("Slurm has a reason to keep the job waiting", || reason().trim() != "None");
-        assert_eq!(slurm_jobs(&self.0).job_state(job), "PENDING");
+        assert_eq!(Slurm::beside(&self.0).job_state(job), "PENDING");
     }
     fn cancel(&self, job: u32) {
-        slurm_jobs(&self.0).cancel(job);
+        Slurm::beside(&self.0).cancel(job);
     }
     fn definition(&self, node: &str) -> String {
         let lines = format!("grep -h ^NodeName {} {}", slurm::NODES_FILE, slurm::GRES_FILE);
@@ -174,7 +170,7 @@ impl Rig for SlurmLab {
         self.0.run(&format!("{lines} | {of_node}")).stdout
     }
     fn fence(&self, node: &str) -> Option<String> {
-        slurm_jobs(&self.0).drained(node).filter(|reason| reason.starts_with("hwmuster"))
+        Slurm::beside(&self.0).drained(node).filter(|reason| reason.starts_with("hwmuster"))
     }
     fn erase_fence(&self, node: &str) {
         self.0.ok(&format!("scontrol update nodename={node} state=resume"));
@@ -183,16 +179,16 @@ impl Rig for SlurmLab {
         self.0.ok(&format!("scontrol update nodename={node} state=drain reason=fan"));
     }
     fn is_drained_by_hand(&self, node: &str) -> bool {
-        slurm_jobs(&self.0).drained(node).as_deref() == Some("fan")
+        Slurm::beside(&self.0).drained(node).as_deref() == Some("fan")
     }
     fn reserve(&self, node: &str) {
         self.0.ok(&format!("scontrol create reservation starttime=now+1days duration=60 users=jobuser nodes={node}"));
     }
     fn stop(&self) {
-        slurm_jobs(&self.0).daemons("stop", "controller");
+        Slurm::beside(&self.0).daemons("stop", "controller");
     }
     fn start(&self) {
-        slurm_jobs(&self.0).daemons("start", "controller");
+        Slurm::beside(&self.0).daemons("start", "controller");
     }
 }
 

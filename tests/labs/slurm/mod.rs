@@ -17,6 +17,7 @@ mod neighbours;
 mod power;
 mod reboots;
 pub mod rig;
+mod topology;
 
 use std::{env, path::Path};
 
@@ -51,6 +52,7 @@ pub fn trials() -> Vec<Trial> {
         delivery::by_command,
         delivery::rendered_only,
         delivery::reverted_files,
+        topology::jobs_follow_the_cables,
     ];
     let confined: &[Case] = cases![
         bind::ranks_get_what_the_job_has,
@@ -75,13 +77,15 @@ pub fn trials() -> Vec<Trial> {
         })
     };
     let has_cgroup_v1 = Path::new("/sys/fs/cgroup/devices/devices.list").exists();
+    let newest: &[_] = if env::var_os("HWMUSTER_ON_DEMAND_LABS").is_some() { &["forky"] } else { &[] };
     only_if(true, plain)
         .chain(crate::trials("slurm", &["bookworm"], cases![events::an_xid_keeps_jobs_off_until_its_release]))
         .chain(crate::trials(
             "slurm",
             &["trixie"],
-            cases![devices::autodetect_agrees_with_our_node_line, devices::amd_jobs_are_told_rocms_index],
+            cases![devices::autodetect_agrees_with_our_node_line, devices::amd_jobs_are_told_rocms_index, topology::nvlink_domains_become_blocks],
         ))
+        .chain(crate::trials("slurm", newest, cases![topology::topology_yaml_is_printed_and_audited]))
         .chain(only_if(has_cgroup_v1, confined))
         .chain(only_if(env::var_os("HWMUSTER_MACHINES").is_some(), cases![machines::every_real_machine]))
         .collect()

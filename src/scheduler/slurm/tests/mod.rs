@@ -6,6 +6,7 @@ mod fuzz;
 mod jobs;
 mod lines;
 mod plans;
+mod topology;
 
 use std::{fmt::Write, fs, os::unix::fs::symlink};
 
@@ -52,9 +53,13 @@ impl Folder {
     }
 
     fn read(&self, version: &str, settings: &str) -> Cluster {
+        self.try_read(version, settings).unwrap()
+    }
+
+    fn try_read(&self, version: &str, settings: &str) -> anyhow::Result<Cluster> {
         let dir = self.0.path().display();
         let table = format!("conf = '{dir}/slurm.conf'\nbin = '{dir}'\nversion = '{version}'\n{settings}");
-        Cluster::read(&toml::from_str::<Settings>(&table).unwrap(), Mode::Audit, Scope::Cluster).unwrap()
+        Cluster::read(&toml::from_str::<Settings>(&table).unwrap(), Mode::Audit, Scope::Cluster)
     }
 
     /// Puts the fleet into our files, and gives them as text, or the first refusal.
