@@ -60,7 +60,11 @@ impl Audit {
             let name = name.as_ref().and_then(|name| name.parse().ok());
             Reporter::new(name.as_ref().unwrap_or(&node.name), &node.hardware, &node.identity)
         });
-        let tree = if self.fabric.is_empty() { Tree::default() } else { fabric::tree_of(&self.fabric, &reporters.collect_vec())? };
+        let tree = if self.fabric.is_empty() {
+            Tree::default()
+        } else {
+            fabric::tree_of(&self.fabric, &reporters.collect_vec())?
+        };
         let audit = Offline::new(&settings, &read.sound, &tree)?;
         let found = audit.findings()?;
         let mut remarks = read.left_out;

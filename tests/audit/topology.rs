@@ -39,5 +39,8 @@ fn blocks_are_compared_with_the_reports() {
         let domain = format!("7f3a0c11-2b44-4c55-8d66-0e77f8899aab.{clique}");
         site.report(&format!("n{node}"), |report| report["nvlink_domain"] = domain.into())
     });
-    site.audit("--partial").exits(3).says("topology.conf:1: wrong: n3: it is in block").says("unchecked: n6: no report");
+    site.audit("--partial")
+        .exits(3)
+        .says("topology.conf:1: wrong: n3: it is in block")
+        .says("unchecked: n6: no report");
 }

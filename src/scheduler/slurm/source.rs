@@ -103,7 +103,7 @@ impl Source {
 
     /// In place of a file that slurmctld needs. A copy of the folder may only lack it.
     pub fn missing(name: &str, reading: Reading) -> Self {
-        let (at, mut source) = (Location::of_file(name), Self::default());
+        let (at, mut source) = (Location::of_file(name), Self { is_incomplete: true, ..Self::default() });
         match reading {
             Reading::InPlace => {
                 source.mistakes.push(at.wrong(Effect::ControllerStops, "it is missing").then("Make it"))

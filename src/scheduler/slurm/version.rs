@@ -78,6 +78,8 @@ impl Version {
 
     pub const BLOCKS: Self = Self(23, 11);
     pub const BLOCK_SIZES: Self = Self(24, 5);
+    /// slurmctld stops at a long switch name, and at a list that it cannot read. 22.05 does not.
+    pub const STRICT_TOPOLOGY: Self = Self(24, 11);
     /// A block may have fewer nodes than the first of `BlockSizes`, and a leaf none.
     pub const SHORT_BLOCKS: Self = Self(25, 5);
     /// With it came `Topology=` on the lines of nodes and partitions.

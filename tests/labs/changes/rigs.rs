@@ -139,7 +139,8 @@ impl Rig for SlurmLab {
         Slurm::beside(&self.0).submit(&format!("-w {node} --gres=gpu:1 --cpus-per-gpu=1 --gres-flags=enforce-binding"))
     }
     fn submit_for_two_gpus(&self, node: Option<&str>) -> u32 {
-        Slurm::beside(&self.0).submit(&format!("--gres=gpu:2 {}", node.map(|it| format!("-w {it}")).unwrap_or_default()))
+        Slurm::beside(&self.0)
+            .submit(&format!("--gres=gpu:2 {}", node.map(|it| format!("-w {it}")).unwrap_or_default()))
     }
     fn traces(&self) -> String {
         self.0.run("(sinfo -hN -o %E; ls /etc/slurm | grep json) | grep hwmuster").stdout

@@ -83,7 +83,11 @@ pub fn trials() -> Vec<Trial> {
         .chain(crate::trials(
             "slurm",
             &["trixie"],
-            cases![devices::autodetect_agrees_with_our_node_line, devices::amd_jobs_are_told_rocms_index, topology::nvlink_domains_become_blocks],
+            cases![
+                devices::autodetect_agrees_with_our_node_line,
+                devices::amd_jobs_are_told_rocms_index,
+                topology::nvlink_domains_become_blocks
+            ],
         ))
         .chain(crate::trials("slurm", newest, cases![topology::topology_yaml_is_printed_and_audited]))
         .chain(only_if(has_cgroup_v1, confined))

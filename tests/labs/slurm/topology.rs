@@ -137,7 +137,9 @@ pub fn topology_yaml_is_printed_and_audited(release: &str) {
     let simulator = simulate(&host, &fabric);
     let slurm = Slurm::start(&host);
     slurm.bring_up(&["n1", "n2", "n3", "n4"], CPU_NODE);
-    host.ok(&format!("{DISCOVER} >dump; hwmuster topology --fabric dump --format slurm-yaml >/etc/slurm/topology.yaml"));
+    host.ok(&format!(
+        "{DISCOVER} >dump; hwmuster topology --fabric dump --format slurm-yaml >/etc/slurm/topology.yaml"
+    ));
     host.ok("scontrol reconfigure");
     assert_eq!(nodes_of(&slurm, "-N2 --switches=1 -x n4"), "n1 n3");
     host.run("hwmuster audit --fabric dump").exits(0).says("5 nodes compared");

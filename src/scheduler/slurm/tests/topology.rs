@@ -1,6 +1,6 @@
 //! Switches and blocks: the site's, and those that we write.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use insta::assert_snapshot;
 
@@ -47,11 +47,8 @@ fn domain(clique: u32) -> NvlinkDomain {
 }
 
 fn in_domains(cliques: &[u32]) -> Vec<DesiredNode> {
-    let node = |(&clique, number)| {
-        let mut node = cpu_node(&format!("n{number}"));
-        Arc::make_mut(&mut node.identity).nvlink_domain = Some(domain(clique));
-        node
-    };
+    let node =
+        |(&clique, number)| node_with(&format!("n{number}"), &[0, 0], |it| it.nvlink_domain = Some(domain(clique)));
     cliques.iter().zip(1..).map(node).collect()
 }
 
@@ -67,7 +64,10 @@ impl Folder {
         let mut problems = cluster.lint(&cluster.managed).fatal(cluster.dialect().version);
         problems.extend(found.problems.clone());
         let plan = Plan { cluster: found.cluster_changes().collect(), problems, notes: found.notes, ..Plan::default() };
-        text(&plan).replace(self.0.path().to_str().unwrap(), "DIR").replace("000000000000000", "").replace("cluster ", "")
+        text(&plan)
+            .replace(self.0.path().to_str().unwrap(), "DIR")
+            .replace("000000000000000", "")
+            .replace("cluster ", "")
     }
 
     /// Writes the fleet and its topology, and gives the lines of that.
@@ -99,7 +99,8 @@ fn both_formats_by_version() {
 fn a_right_tree_passes_however_it_is_written() {
     let rails = "SwitchName=a0 Nodes=n[1-3]\nSwitchName=b1 Nodes=n[4-6]\nSwitchName=a1 Nodes=n[1-2]\n\
                  SwitchName=b0 Nodes=n[4-6],storage\nSwitchName=s0 Switches=a0,b0\nSwitchName=s1 Switches=a1,b1\n";
-    let typed = "switchname = b \\\r\n NODES=n4,n5,n6 LinkSpeed=9 # rack 2\r\ninclude more\r\nSwitchName=t Switches=a,b";
+    let typed =
+        "switchname = b \\\r\n NODES=n4,n5,n6 LinkSpeed=9 # rack 2\r\ninclude more\r\nSwitchName=t Switches=a,b";
     for conf in [RIGHT, rails, typed] {
         let folder = Folder::ready(TREE).with(TOPOLOGY_CONF, conf).with("more", "SwitchName=a Nodes=n[1-3]");
         assert_eq!(folder.topology_plan("22.05", &[], &cabled(false)), "", "{conf}");
@@ -204,7 +205,8 @@ target!(
     format!("{TREE}NodeName=n7 Topology=ib:top:c,nvl:1\n\n{INCLUDE}SwitchName=up Switches=top\n\n{RIGHT}\n{YAML}"),
     |text| {
         let [nodes, theirs, ours, yaml] = parts(text);
-        let folder = Folder::ready(nodes).with(TOPOLOGY_CONF, theirs).with(TOPOLOGY_FILE, ours).with(TOPOLOGY_YAML, yaml);
+        let folder =
+            Folder::ready(nodes).with(TOPOLOGY_CONF, theirs).with(TOPOLOGY_FILE, ours).with(TOPOLOGY_YAML, yaml);
         let fleet = in_domains(&[1, 1, 2, 2, 2, 2, 2, 3]);
         let plans = ["24.11", "26.05"].map(|version| {
             let cluster = Cluster { mode: Mode::Write, ..folder.try_read(version, "").ok()? };

@@ -48,7 +48,7 @@ impl<'a> Cables<'a> {
 impl Networks {
     /// The nodes that are not where they are measured to be, and those that were not measured.
     pub fn compare(&self, cables: &Cables, is_node: &dyn Fn(&str) -> bool) -> Vec<NodeFinding> {
-        let networks = self.all.iter().filter(|network| self.findings.is_empty() && cables.tell_of(network.kind));
+        let networks = self.all.iter().filter(|network| self.is_whole && cables.tell_of(network.kind));
         let mut found = Vec::new();
         for network in networks {
             let mut members = BTreeMap::<_, Vec<_>>::new();
@@ -63,13 +63,13 @@ impl Networks {
     }
 
     pub fn has_switches(&self) -> bool {
-        self.all.iter().any(|network| network.kind == Kind::Tree)
+        self.is_whole && self.all.iter().any(|network| network.kind == Kind::Tree)
     }
 
     /// Why the cables are of no use to Slurm, if they are not.
     pub fn disuse(&self, cables: &Cables) -> Option<Finding> {
         let (text, next_step) = match (self.names.is_empty(), self.has_switches()) {
-            _ if !cables.tell_of(Kind::Tree) || !self.findings.is_empty() => return None,
+            _ if !cables.tell_of(Kind::Tree) || !(self.is_whole || self.findings.is_empty()) => return None,
             (false, true) => return None,
             (true, true) => ("Slurm does not read it", "Set TopologyPlugin=topology/tree"),
             (_, false) => ("Slurm has no switches to compare with the cables", "`hwmuster topology` prints them"),
@@ -83,7 +83,7 @@ impl Networks {
         let is_future = |node: &str| site.line_of(node).is_some_and(|line| line.effective.has("State", "FUTURE"));
         let users = if self.is_yaml { self.users(site, managed) } else { HashMap::new() };
         let is_ours = site.topology.our_include.is_some() && !self.is_yaml;
-        let networks = self.all.iter().filter(|_| !self.names.is_empty() && self.findings.is_empty());
+        let networks = self.all.iter().filter(|_| !self.names.is_empty() && self.is_whole);
         let unplaced = networks.filter_map(|network| {
             let used_by =
                 if users.is_empty() && network.name == self.names[0] { &None } else { users.get(&*network.name)? };
@@ -181,13 +181,13 @@ fn is_ours(network: &Network, group: usize) -> bool {
 
 fn stray(network: &Network, it: Misplaced<&str, usize, impl std::fmt::Display>, verb: &str) -> NodeFinding {
     let (group, noun) = (&network.groups[it.written], network.kind.noun());
-    let text = format!("it is in {noun} {}, and {verb} {}", Text::excerpt(&group.name), it.measured);
+    let text = format!("it is in {noun} {}, but {verb} {}", Text::excerpt(&group.name), it.measured);
     let (text, next_step) = match it.belongs.map(|position| &network.groups[position]) {
         Some(right) => {
             let name = Text::excerpt(&right.name);
-            (format!("{text}, as for the nodes of {name}"), format!("Move it to {name} at {}", right.at))
+            (format!("{text}, which is {noun} {name}"), format!("Move it to {name} at {}", right.at))
         }
-        None => (format!("{text}, unlike for the others there"), format!("Give it a {noun} of its own")),
+        None => (format!("{text}, for which there is no {noun}"), format!("Give it a {noun} of its own")),
     };
     let finding = group.at.wrong(Effect::FarNodes, text).then(next_step);
     (finding, it.nodes.into_iter().map(String::from).collect())

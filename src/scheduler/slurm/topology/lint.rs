@@ -19,7 +19,7 @@ impl Networks {
     pub fn lint(&self, is_node: &dyn Fn(&str) -> bool, version: Version) -> Vec<Finding> {
         let mut found = self.findings.clone();
         // What could not be read would seem to be missing.
-        for network in self.all.iter().filter(|_| !self.names.is_empty() && self.findings.is_empty()) {
+        for network in self.all.iter().filter(|_| !self.names.is_empty() && self.is_whole) {
             let (noun, mut index) = (network.kind.noun(), HashMap::new());
             for (position, group) in network.groups.iter().enumerate() {
                 let first = *index.entry(group.name.as_str()).or_insert(position);
@@ -46,7 +46,7 @@ fn flaw(group: &Group, twin: Option<&Group>, kind: Kind, is_yaml: bool, version:
             wrong("has both nodes and switches").then("Give its nodes a leaf of their own")
         }
         (_, true, true) if version < Version::SHORT_BLOCKS => wrong("is empty").then("Remove it"),
-        _ if kind == Kind::Tree && group.name.len() > NAME_LIMIT && !is_yaml => {
+        _ if kind == Kind::Tree && group.name.len() > NAME_LIMIT && !is_yaml && version >= Version::STRICT_TOPOLOGY => {
             wrong(&format!("has a name of more than {NAME_LIMIT} characters")).then("Shorten it")
         }
         _ => return None,

@@ -54,8 +54,12 @@ pub struct Networks {
     /// The names of all that Slurm loads, also of other kinds. The first is for the partitions that name none.
     pub names: Vec<String>,
     pub is_yaml: bool,
-    /// What showed in the reading. With any of these, `all` may lack something.
+    /// What showed in the reading.
     pub findings: Vec<Finding>,
+    /// Nothing is missing from `all`.
+    pub is_whole: bool,
+    /// slurmctld skips a list that it cannot read.
+    is_lenient: bool,
     spent: u64,
 }
 
@@ -92,15 +96,17 @@ impl Site {
 impl Networks {
     /// `ours` is the text of our file, if that exists.
     pub fn of(site: &Site, ours: Option<&str>, version: Version) -> Self {
-        let mut networks = Self { is_yaml: site.uses_topology_yaml(version), ..Self::default() };
+        let (is_yaml, is_lenient) = (site.uses_topology_yaml(version), version < Version::STRICT_TOPOLOGY);
+        let mut networks = Self { is_yaml, is_lenient, ..Self::default() };
         match &site.topology_yaml {
-            Some(Ok(text)) if networks.is_yaml => yaml::read(text, &mut networks),
-            Some(Err(cause)) if networks.is_yaml => {
+            Some(Ok(text)) if is_yaml => yaml::read(text, &mut networks),
+            Some(Err(cause)) if is_yaml => {
                 networks.findings.push(Location::of_file(TOPOLOGY_YAML).says(Verdict::Unchecked, cause));
             }
             _ => networks.read_conf(site, ours, version),
         }
-        if version >= Version::TOPOLOGY_YAML && !networks.names.is_empty() && networks.findings.is_empty() {
+        networks.is_whole |= is_yaml && networks.findings.is_empty();
+        if version >= Version::TOPOLOGY_YAML && !networks.names.is_empty() && networks.is_whole {
             networks.follow_node_lines(site, version);
         }
         networks
@@ -132,6 +138,7 @@ impl Networks {
             let network = self.network(kind, lines, version);
             self.all.push(network);
         }
+        self.is_whole = self.findings.is_empty() && source.is_whole();
         self.findings.extend(source.mistakes.iter().chain(&source.doubts).cloned());
         self.findings.extend(source.wildcards(STOPS, version));
         self.names.extend(plugin.map(|_| "default".into()));
@@ -164,7 +171,10 @@ impl Networks {
                 groups.push(self.group(name, at, pairs.get("Nodes"), pairs.get("Switches")));
             } else if let Some(sizes) = pairs.head("BlockSizes") {
                 block_sizes = Some((sizes.split(',').map(|size| number(size).unwrap_or(0)).collect(), at.clone()));
-            } else if pairs.head("BlockLevels").is_none() {
+            } else if pairs.head("BlockLevels").is_some() {
+                let finding = at.wrong(STOPS, format!("BlockLevels is gone since Slurm {}", Version::BLOCK_SIZES));
+                self.findings.extend((version >= Version::BLOCK_SIZES).then(|| finding.then("Write BlockSizes")));
+            } else {
                 let finding = at.wrong(STOPS, format!("the line does not start with {}=", kind.key()));
                 self.findings.push(finding.then("Join it to the line before, or end that with a backslash"));
             }
@@ -191,7 +201,10 @@ impl Networks {
                 let text = format!("by this line, the lists expand past the limit of {NAME_LIMIT} names");
                 self.findings.push(at.says(Verdict::Unchecked, text));
             }
-            Err(cause) => self.findings.push(at.wrong(STOPS, cause.to_string()).then("Correct it")),
+            Err(cause) => {
+                let verdict = if self.is_lenient { Verdict::Unchecked } else { Verdict::Wrong(STOPS) };
+                self.findings.push(at.says(verdict, cause.to_string()).then("Correct it"));
+            }
         }
         Vec::new()
     }

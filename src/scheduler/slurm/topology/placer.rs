@@ -13,7 +13,11 @@ use crate::{
     fabric::SwitchName,
     scheduler::{
         DesiredNode, Intent,
-        slurm::{cluster::Cluster, finding::Finding, version::Version},
+        slurm::{
+            cluster::Cluster,
+            finding::{Finding, Verdict},
+            version::Version,
+        },
     },
 };
 
@@ -120,17 +124,19 @@ impl<'a> Placer<'a> {
         self.draft(Layout { groups, ..Layout::default() }, |switch| !known.contains(switch))
     }
 
-    /// A mistake that the site's topology.conf would have with this draft, and has not now.
+    /// A mistake that the site's topology.conf would have with this draft and has not now, or why we cannot tell.
     pub fn obstacle(&self, draft: &Draft) -> Option<Finding> {
+        if draft.text == self.present.text || self.cluster.site.topology.our_include.is_none() {
+            return None;
+        }
         let version = self.cluster.dialect().version;
-        let mistakes = |draft: &Draft| {
+        let [(before, _), (after, is_whole)] = [&self.present, draft].map(|draft| {
             let networks = Networks::of(&self.cluster.site, draft.text.as_deref(), version);
-            networks.lint(&|node| self.is_node(node), version).into_iter().filter(Finding::is_wrong)
-        };
-        (draft.text != self.present.text).then(|| {
-            let known: HashSet<_> = mistakes(&self.present).map(|mistake| mistake.text).collect();
-            mistakes(draft).find(|mistake| !known.contains(&mistake.text))
-        })?
+            (networks.lint(&|node| self.is_node(node), version), networks.is_whole)
+        });
+        let known: HashSet<_> = before.iter().map(|finding| &finding.text).collect();
+        let is_new = |it: &Finding| it.is_wrong() && !known.contains(&it.text);
+        after.into_iter().find(|it| is_new(it) || (!is_whole && it.verdict == Verdict::Unchecked))
     }
 
     /// What a write that is not approved puts in place.
@@ -138,11 +144,11 @@ impl<'a> Placer<'a> {
         Some(self.unapproved()).filter(|draft| self.obstacle(draft).is_none()).unwrap_or_else(|| self.present.clone())
     }
 
-    fn their_nodes(&self) -> HashSet<&String> {
+    pub fn their_nodes(&self) -> HashSet<&String> {
         self.theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes).collect()
     }
 
-    fn measured(&self, node: &str) -> Option<String> {
+    pub fn measured(&self, node: &str) -> Option<String> {
         match self.kind {
             Kind::Tree => self.cables.leaf(node).map(|leaf| leaf.to_string()),
             Kind::Block => self.cables.domains.get(node).copied().map(block_name),

@@ -33,17 +33,18 @@ impl Cluster {
         if !has_one && topology.tree.leaves.is_empty() && !topology.is_ours {
             return plan;
         }
-        let (cables, mut ours) = (self.cables(fleet, topology), self.managed.topology.clone());
-        let writes = self.writes_topology(topology, &mut plan.notes);
-        if writes {
-            ours = self.plan_our_file(&Placer::new(self, &cables, fleet, self.turnover(fleet)), &mut plan);
-        }
-        let networks = Networks::of(site, ours.as_deref(), version);
+        let (cables, writes) = (self.cables(fleet, topology), self.writes_topology(topology, &mut plan.notes));
+        let ours =
+            writes.then(|| self.plan_our_file(&Placer::new(self, &cables, fleet, self.turnover(fleet)), &mut plan));
+        let text = ours.as_ref().map_or(&self.managed.topology, |draft| &draft.text);
+        let networks = Networks::of(site, text.as_deref(), version);
         plan.notes.extend(networks.disuse(&cables).filter(|_| !writes).map(|finding| finding.line(version)));
         let mut found = networks.compare(&cables, &|node| self.defines(node));
-        found.retain(|(it, _)| {
-            !(writes && it.verdict.effect() == Some(Effect::FarNodes) && &*it.at.file == TOPOLOGY_FILE)
-        });
+        // The place of a node in our file is ours to mend, and one that is not known has a note already.
+        for (_, nodes) in found.iter_mut().filter(|(it, _)| it.verdict.effect() != Some(Effect::NoJobsAcross)) {
+            let ours = ours.as_ref().filter(|_| site.topology.our_include.is_some());
+            nodes.retain(|node| !ours.is_some_and(|draft| draft.layout.groups.contains_key(node)));
+        }
 
         // A node that reports has this among its own problems, and one that is to be moved needs no other word.
         let mut unplaced = self.unplaced();
@@ -148,12 +149,12 @@ impl Cluster {
         turnover
     }
 
-    /// Gives the text that the file has once all is approved.
-    fn plan_our_file(&self, placer: &Placer, plan: &mut TopologyPlan) -> Option<String> {
+    /// Gives the file as it is once all is approved.
+    fn plan_our_file(&self, placer: &Placer, plan: &mut TopologyPlan) -> Draft {
         let (mut approved, unapproved) = (placer.approved(), placer.safe_and_unapproved());
         if let Some(mistake) = placer.obstacle(&approved) {
             let mistake = mistake.line(self.dialect().version);
-            plan.problems.push(format!("{TOPOLOGY_FILE} is not brought up to date, since that would give {mistake}"));
+            plan.problems.push(format!("{TOPOLOGY_FILE} is not brought up to date, because of {mistake}"));
             approved = unapproved.clone();
         }
         let mut add = |change, prerequisite| plan.changes.push(ClusterChange { change, prerequisite });
@@ -164,7 +165,7 @@ impl Cluster {
         }
         add_differences(plan, placer.kind, [&placer.present, &unapproved, &approved]);
         self.add_next_steps(plan, placer, &approved);
-        approved.text
+        approved
     }
 
     fn add_next_steps(&self, plan: &mut TopologyPlan, placer: &Placer, approved: &Draft) {
@@ -206,11 +207,17 @@ impl Cluster {
                 format!("no dump has shown it, so it is in switch {UNCABLED}, and no job spans that and another");
             plan.notes.push(format!("{}: {text}", list(uncabled)));
         }
-        let blockless = site.nodes.keys().chain(self.managed.nodes.keys()).filter(|node| !groups.contains_key(*node));
-        let blockless = blockless.filter(|it| site.topology.our_include.is_none() && placer.is_node(it)).collect_vec();
-        if !blockless.is_empty() {
+        let (theirs, nodes) = (placer.their_nodes(), site.nodes.keys().chain(self.managed.nodes.keys()));
+        let blockless = nodes.filter(|&it| !groups.contains_key(it) && !theirs.contains(it) && placer.is_node(it));
+        let (few, apart): (Vec<_>, Vec<_>) = blockless.partition(|node| placer.measured(node).is_some());
+        if !few.is_empty() && kind == Kind::Block {
+            let text = "its NVLink domain has fewer nodes than your BlockSizes, so we make no block for it yet";
+            plan.notes.push(format!("{}: {text}", list(few)));
+        }
+        // Once the file is included, these are among the nodes that get no job.
+        if !apart.is_empty() && site.topology.our_include.is_none() {
             let text = "it is in no NVLink domain, so we make no block for it. It runs jobs only in a block of yours";
-            plan.notes.push(format!("{}: {text}", list(blockless)));
+            plan.notes.push(format!("{}: {text}", list(apart)));
         }
     }
 }
@@ -238,9 +245,13 @@ fn add_differences(plan: &mut TopologyPlan, kind: Kind, drafts @ [present, unapp
         };
         plan.changes.push(ClusterChange { change, prerequisite });
     }
-    if let Some(size) = approved.block_size.filter(|_| approved.block_size != present.block_size) {
-        let prerequisite = unapproved.block_size == approved.block_size;
-        plan.changes.push(ClusterChange { change: Change::Alter(format!("BlockSizes={size}")), prerequisite });
+    if approved.block_size != present.block_size {
+        let change = match [present, approved].map(|draft| Some(format!("BlockSizes={}", draft.block_size?))) {
+            [Some(old), Some(new)] => Change::Alter(format!("{new} (was {old})")),
+            [Some(old), None] => Change::Remove(old),
+            [None, new] => Change::Add(new.unwrap_or_default()),
+        };
+        plan.changes.push(ClusterChange { change, prerequisite: unapproved.block_size == approved.block_size });
     } else if approved.layout == present.layout && present.text.is_some() && approved.text != present.text {
         let change = Change::Alter(format!("{TOPOLOGY_FILE} loses its other lines"));
         plan.changes.push(ClusterChange { change, prerequisite: false });

@@ -48,6 +48,7 @@ pub fn read(text: &str, networks: &mut Networks) {
             return networks.findings.push(finding.then("Correct it"));
         }
     };
+    networks.findings.extend(entries.is_empty().then(|| file.wrong(STOPS, "it is empty").then("Remove it")));
     entries.sort_by_key(|entry| entry.cluster_default != Some(true));
     for Entry { topology, tree, block, .. } in entries {
         networks.names.push(topology.value.clone());
