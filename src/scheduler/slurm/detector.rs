@@ -1,6 +1,6 @@
 //! The values of `AutoDetect`.
 
-use super::version::Version;
+use super::{pairs::Pairs, version::Version};
 use crate::hardware::{Hardware, Vendor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,4 +54,9 @@ impl Detector {
     pub fn has_library(self) -> bool {
         matches!(self, Self::Nvml | Self::Rsmi | Self::Oneapi)
     }
+}
+
+/// A line's `AutoDetect=`. After `Name=`, Slurm heeds it only on a line that names nodes.
+pub fn setting(line: &Pairs, names_nodes: bool) -> Option<&str> {
+    line.get("AutoDetect").filter(|_| names_nodes || line.head("Name").is_none())
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{
+    detector,
     finding::{At, Effect, Finding, Location, Verdict},
     pairs::{FILE_LIMIT, NODE_LIMIT, PAIR_LIMIT, Pairs, hostlist, hosts, items},
     source::{
@@ -216,11 +217,9 @@ impl Site {
 
     /// The library by which this node's slurmd finds its GPUs, if it does.
     pub fn autodetect(&self, node: &str) -> Option<&str> {
-        // Slurm ignores it after `Name=`, unless the line names nodes.
-        let lines =
-            self.gres_of(node).filter(|it| it.pairs.get("AutoDetect").is_some() && it.pairs.head("Name").is_none());
-        let decisive = lines.max_by_key(|line| line.pairs.get("NodeName").is_some())?;
-        decisive.pairs.get("AutoDetect").filter(|value| !value.eq_ignore_ascii_case("off"))
+        let lines = self.gres_of(node).map(|line| (&line.pairs, line.pairs.get("NodeName").is_some()));
+        let settings = lines.filter_map(|(line, is_named)| Some((detector::setting(line, is_named)?, is_named)));
+        Some(settings.max_by_key(|&(_, is_named)| is_named)?.0).filter(|value| !value.eq_ignore_ascii_case("off"))
     }
 
     /// The first mistake for which Slurm would not read a line of slurm.conf or gres.conf as it was meant.

@@ -1,7 +1,10 @@
 //! Which `AutoDetect=` holds for a node.
 
 use super::lines::Lines;
-use crate::scheduler::slurm::{detector::Detector, version::Version};
+use crate::scheduler::slurm::{
+    detector::{Detector, setting},
+    version::Version,
+};
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -18,11 +21,8 @@ impl<'a> Setting<'a> {
         Some(Self { line, value, detector: Detector::named(value, version) })
     }
 
-    /// After `Name=` it counts only on a line that names nodes.
     pub fn all(lines: &'a Lines) -> impl Iterator<Item = (usize, &'a str)> {
-        let counted =
-            lines.gres.iter().enumerate().filter(|(_, line)| line.is_named || line.pairs.head("Name").is_none());
-        counted.filter_map(|(index, line)| Some((index, line.pairs.get("AutoDetect")?)))
+        lines.gres.iter().enumerate().filter_map(|(index, line)| Some((index, setting(&line.pairs, line.is_named)?)))
     }
 
     pub fn is_unknown(self) -> bool {

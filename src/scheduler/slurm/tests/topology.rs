@@ -105,6 +105,9 @@ fn a_right_tree_passes_however_it_is_written() {
         let folder = Folder::ready(TREE).with(TOPOLOGY_CONF, conf).with("more", "SwitchName=a Nodes=n[1-3]");
         assert_eq!(folder.topology_plan("22.05", &[], &cabled(false)), "", "{conf}");
     }
+    let loose = YAML.replace("[2, 4]", "2").replace("nodes: 'n[4-5]'", "nodes: x, nodes: 'n[4-6]', rack: 2");
+    let folder = Folder::ready(TREE).with(TOPOLOGY_YAML, &loose.replace('\n', "\r\n"));
+    assert_eq!(folder.topology_plan("26.05", &[], &cabled(false)), "");
     assert_eq!(Folder::ready("").with(TOPOLOGY_CONF, "?").topology_plan("22.05", &[], &Topology::default()), "");
 }
 

@@ -1,7 +1,7 @@
 //! Reads the trees and blocks of topology.yaml, and of its other topologies the names.
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 use super::network::{Kind, Network, Networks, STOPS};
 use crate::{
@@ -24,7 +24,14 @@ struct Entry {
 struct Groups {
     #[serde(alias = "blocks", default)]
     switches: Vec<Group>,
-    block_sizes: Option<Spanned<Vec<usize>>>,
+    block_sizes: Option<Spanned<Sizes>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "block_sizes takes a list of numbers")]
+enum Sizes {
+    One(usize),
+    Many(Vec<usize>),
 }
 
 #[derive(Deserialize)]
@@ -35,11 +42,12 @@ struct Group {
     children: Option<String>,
 }
 
-/// The parser's own limits on depth, size and aliases hold.
+/// Like Slurm, it takes unknown and repeated keys. The parser's own limits on depth, size and aliases hold.
 pub fn read(text: &str, networks: &mut Networks) {
     let file = Location::of_file(TOPOLOGY_YAML);
     let at = |place: serde_saphyr::Location| Location { line: usize::try_from(place.line()).ok(), ..file.clone() };
-    let mut entries: Vec<Entry> = match serde_saphyr::from_str(text) {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let mut entries: Vec<Entry> = match serde_saphyr::from_str_with_options(text, options) {
         Ok(entries) => entries,
         Err(error) => {
             let cause = Text::from(error.without_snippet().to_string());
@@ -59,7 +67,10 @@ pub fn read(text: &str, networks: &mut Networks) {
             networks.group(&switch.value, &at(switch.referenced), nodes.as_deref(), children.as_deref())
         };
         let groups = listed.switches.into_iter().map(group).collect();
-        let block_sizes = listed.block_sizes.map(|sizes| (sizes.value, at(sizes.referenced)));
+        let block_sizes = listed.block_sizes.map(|sizes| match sizes.value {
+            Sizes::One(size) => (vec![size], at(sizes.referenced)),
+            Sizes::Many(all) => (all, at(sizes.referenced)),
+        });
         networks.all.push(Network { name: topology.value, at: at(topology.referenced), kind, groups, block_sizes });
     }
 }
