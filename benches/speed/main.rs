@@ -7,6 +7,7 @@ mod bind;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod events;
+mod fabric;
 mod fence;
 mod fleet;
 mod measure;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("probe-gpu", probe::on_a_gpu),
     ("bind", bind::beside_hwloc_bind),
     ("audit", fleet::audit::offline),
+    ("topology", fabric::dumps),
     ("agent-rest", agent::at_rest),
     ("agent-soak", agent::over_many_probes),
     ("oar", writing::oar),

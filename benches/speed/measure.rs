@@ -8,7 +8,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use crate::common::host::Host;
+use crate::{common::host::Host, table::Figure};
 
 /// The unit of the times in `/proc`, whatever the kernel's own tick is.
 const TICK: Duration = Duration::from_millis(10);
@@ -64,6 +64,12 @@ impl Cost {
         let fields: Vec<f64> = text.split_whitespace().map(|field| field.parse().unwrap()).collect();
         Self { wall, cpu: Duration::from_secs_f64(fields[0] + fields[1]), peak: (fields[2] as u64) << 10 }
     }
+}
+
+/// The time and the peak memory of a script, each the median of five runs.
+pub fn median_cost(host: &Host, script: &str) -> (Figure, Figure) {
+    let costs = [(); 5].map(|()| Cost::of(host, script));
+    (median(costs.map(|it| it.wall)).into(), Figure::Bytes(median(costs.map(|it| it.peak))))
 }
 
 /// A running process, by the id that its host's commands see: `Process::new(host, daemon.pid)`.

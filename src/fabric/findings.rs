@@ -10,7 +10,7 @@ use super::{
     grouping::Group,
     join::Host,
 };
-use crate::hardware::NodeName;
+use crate::hardware::{NodeName, counted};
 
 /// Its message does not name the host, so that like ones fold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,12 +34,18 @@ pub(super) fn find(dump: &Dump, hosts: &[Host], groups: &[Group]) -> Vec<Finding
     for (index, group) in groups.iter().enumerate() {
         group.switches.iter().for_each(|&switch| owners[switch] = Some(index));
     }
-    let mut found = BTreeMap::new();
+    let kinds = hosts.iter().map(kind).collect_vec();
+    let cables = kinds.iter().zip(hosts).map(|(kind, host)| (kind, host.adapters.len())).into_group_map();
+    // More than half of a kind have so many, so that a group whose leaf is down is named too.
+    let least = |(kind, all): (_, Vec<_>)| (kind, all.iter().copied().sorted().nth((all.len() - 1) / 2).unwrap_or(0));
+    let (least, mut found): (HashMap<_, _>, _) = (cables.into_iter().map(least).collect(), BTreeMap::new());
     for (index, group) in groups.iter().enumerate() {
-        for members in group.members.iter().into_group_map_by(|&&host| kind(&hosts[host])).into_values() {
+        for (kind, members) in group.members.iter().into_group_map_by(|&&host| &kinds[host]) {
             let foreign = |switch: usize| owners[switch].filter(|&owner| owner != index);
             let usual = Usual::of(members.iter().map(|&&host| &hosts[host]), &foreign);
-            found.extend(members.into_iter().map(|&host| (host, usual.judge(&hosts[host], dump, &foreign))));
+            found.extend(
+                members.into_iter().map(|&host| (host, usual.judge(&hosts[host], least[kind], dump, &foreign))),
+            );
         }
     }
     found.into_values().flatten().collect()
@@ -89,7 +95,8 @@ impl<'a> Usual<'a> {
         }
     }
 
-    fn judge(&self, host: &Host, dump: &Dump, foreign: &impl Fn(usize) -> Option<usize>) -> Vec<Finding> {
+    /// `least` is how many cables its kind has in the whole fabric.
+    fn judge(&self, host: &Host, least: usize, dump: &Dump, foreign: &impl Fn(usize) -> Option<usize>) -> Vec<Finding> {
         let mut found = Vec::new();
         let mut say = |code, message| found.push(Finding { host: host.name.clone(), code, message });
         let lacks =
@@ -104,6 +111,14 @@ impl<'a> Usual<'a> {
                 Code::RailMissing,
                 format!(
                     "a rail is missing: unlike its group, it has no link to {switches}. Check the cable and the card"
+                ),
+            );
+        } else if host.adapters.len() < least {
+            let has = counted(host.adapters.len(), "link");
+            say(
+                Code::RailMissing,
+                format!(
+                    "a rail is missing: it has {has}, and most of its kind {least}. Check whether a leaf of its group is down"
                 ),
             );
         }

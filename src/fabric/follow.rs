@@ -10,9 +10,18 @@ use crate::hardware::{Guid, NodeName};
 /// The leaf of each host, by [`NodeName::key`].
 type Places = HashMap<String, SwitchName>;
 
+/// What to make of a switch that seems to have lost its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// The switches above it are down.
+    Wary,
+    /// A person vouches for the dump.
+    Accepted,
+}
+
 impl Cabling {
     /// `places` are those of `earlier`.
-    pub(super) fn follow(mut self, earlier: &Self, places: &Places) -> Self {
+    pub(super) fn follow(mut self, earlier: &Self, places: &Places, trust: Trust) -> Self {
         let names = self.inherited_names(earlier, places);
         let (tree, details) = (&mut self.tree, &mut self.details);
         tree.leaves = std::mem::take(&mut tree.leaves).into_iter().map(|(leaf, hosts)| (names[&leaf], hosts)).collect();
@@ -27,14 +36,23 @@ impl Cabling {
             tree.leaves.entry(leaf).or_default().push(host.clone());
             details.unseen.push(host.clone());
         }
-        // A switch that seems to have lost its parent may only have lost sight of its siblings.
-        for (&child, &parent) in earlier.tree.parents.iter().filter(|(_, parent)| partly_seen.contains(parent)) {
-            if tree.parents.get(&child).is_none_or(|now| earlier.tree.path(parent).contains(now)) {
-                tree.parents.insert(child, parent);
-            }
+        let known: HashSet<_> = earlier.tree.parents.values().collect();
+        for (&child, &parent) in &earlier.tree.parents {
+            let is_hidden = partly_seen.contains(&parent);
+            let stays = match tree.parents.get(&child).filter(|now| now.level() <= parent.level()) {
+                None => is_hidden || trust == Trust::Wary,
+                Some(now) => is_hidden && !known.contains(now),
+            };
+            tree.parents.extend(stays.then_some((child, parent)));
         }
-        for (&name, real) in &earlier.details.switches {
-            details.switches.entry(name).or_insert_with(|| real.clone());
+        // A group that has fewer switches than before has some that are down, by which it may be known next time.
+        let in_use: HashSet<_> = details.switches.values().flatten().map(|it| it.guid).collect();
+        for (&name, before) in &earlier.details.switches {
+            let real = details.switches.entry(name).or_default();
+            let room =
+                if trust == Trust::Wary || real.is_empty() { before.len().saturating_sub(real.len()) } else { 0 };
+            real.extend(before.iter().filter(|it| !in_use.contains(&it.guid)).take(room).cloned());
+            real.sort_by_key(|it| it.guid);
         }
         if !details.unseen.is_empty() {
             tree.leaves.values_mut().for_each(|hosts| hosts.sort_by_cached_key(NodeName::natural_order));
@@ -63,7 +81,10 @@ impl Cabling {
         tree.leaves.retain(|_, hosts| !hosts.is_empty());
         let used: HashSet<_> = tree.leaves.keys().flat_map(|&leaf| tree.path(leaf)).collect();
         tree.parents.retain(|child, _| used.contains(child));
-        self.details.switches.retain(|name, _| used.contains(name));
+        // Such a root was made to join what has been put back under its earlier parent.
+        let children = tree.parents.values().copied().counts();
+        tree.parents.retain(|_, parent| parent.level() < SwitchName::TOP || children[parent] > 1);
+        self.details.switches.retain(|name, real| used.contains(name) && !real.is_empty());
     }
 
     /// A leaf is known again by its switches, or if those were replaced by most of its hosts; a parent by its children.
@@ -73,7 +94,11 @@ impl Cabling {
             leaves.flat_map(|(&leaf, all)| all.iter().map(move |switch| (switch.guid, leaf))).collect()
         };
         let then: HashMap<_, _> = real(earlier).into_iter().collect();
-        let mut names = counterparts(real(self).into_iter().filter_map(|(guid, leaf)| Some((leaf, *then.get(&guid)?))));
+        let same_switch =
+            real(self).into_iter().filter_map(|(guid, leaf)| Some((leaf, *then.get(&guid)?))).collect_vec();
+        let overlapping: HashSet<_> = same_switch.iter().copied().collect();
+        let same_host = self.tree.hosts().filter_map(|(host, leaf)| Some((leaf, *places.get(&host.key())?)));
+        let mut names = counterparts(same_host.filter(|pair| overlapping.contains(pair)).chain(same_switch));
         let mut taken: BTreeSet<_> = names.values().copied().collect();
         for (leaf, hosts) in &self.tree.leaves {
             let is_most = |(old, count): &(&SwitchName, usize)| count * 2 > earlier.tree.leaves[old].len();

@@ -16,13 +16,20 @@ pub(super) struct Group {
     pub members: Vec<usize>,
 }
 
+/// What speaks for a switch as a member's home, where the number of cables does not decide.
+#[derive(Default)]
+pub(super) struct Pull {
+    pub was_home: bool,
+    pub throughput: Option<u32>,
+}
+
 /// `cables` has the switch of each cable of each member. A group has `least` members or more, so a member may be in
-/// none. `was_on` says whether a member has been at home on a switch.
+/// none. `pull` takes a member and a switch.
 pub(super) fn group(
     cables: &[Vec<usize>],
     switches: usize,
     least: usize,
-    was_on: impl Fn(usize, usize) -> bool,
+    pull: impl Fn(usize, usize) -> Pull,
 ) -> Vec<Group> {
     let mut members_of = vec![Vec::new(); switches];
     for (member, switches) in cables.iter().enumerate() {
@@ -38,12 +45,13 @@ pub(super) fn group(
     let sure = choices.iter().filter_map(|it| it.iter().exactly_one().ok()).counts();
     let mut groups = BTreeMap::<_, Group>::new();
     for (member, choices) in choices.iter().enumerate() {
-        // Of equals, it is where it was, or on a leaf that is most of its members' only home. Else on the smaller: that
-        // one lacks a member, or the larger is for storage.
+        // Of equals, it is where it was, or on a leaf that is most of its members' only home, or on the faster. Else on
+        // the smaller: that one lacks a member, or the larger is for storage.
         let rank = |leader: &&usize| {
             let members = &members_of[**leader];
             let is_home = sure.get(leader).is_some_and(|count| count * 2 >= members.len());
-            (!was_on(member, **leader), !is_home, members.len(), members)
+            let Pull { was_home, throughput } = pull(member, **leader);
+            (!was_home, !is_home, Reverse(throughput), members.len(), members)
         };
         let home = if choices.len() > 1 { choices.iter().min_by_key(rank) } else { choices.first() };
         home.into_iter().for_each(|&home| groups.entry(home).or_default().members.push(member));

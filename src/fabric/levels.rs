@@ -49,7 +49,7 @@ pub(super) fn build(dump: &Dump, hosts: &[Host], leaves: &[Group]) -> (Tree, BTr
         let mut children =
             tops.into_iter().zip(&above).map(|(top, it)| Some(Top { frontier: it.clone(), ..top })).collect_vec();
         tops = Vec::new();
-        for Group { switches, members } in group(&above, dump.switches.len(), 2, |_, _| false) {
+        for Group { switches, members } in group(&above, dump.switches.len(), 2, |_, _| Default::default()) {
             let parent = top(level, &switches, distinct(members.iter().flat_map(|&member| &above[member])));
             tree.parents.extend(members.iter().filter_map(|&it| Some((children[it].take()?.name, parent.name))));
             tops.push(parent);

@@ -13,7 +13,7 @@ mod join;
 mod levels;
 mod line;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tree;
 
 use std::{
@@ -28,6 +28,8 @@ use crate::hardware::{Guid, NodeName, Text};
 pub use compare::{Misplaced, misplaced};
 pub use dump::{Dump, Switch};
 pub use findings::Finding;
+pub use follow::Trust;
+use grouping::Pull;
 pub use join::Reporter;
 pub use tree::{SwitchName, Tree};
 
@@ -60,15 +62,19 @@ pub struct Unmatched {
 
 impl Cabling {
     /// The hosts of `earlier` that the dump lacks keep their place, and its switches their names.
-    pub fn of(dump: &Dump, reporters: &[Reporter], earlier: &Self) -> Self {
+    pub fn of(dump: &Dump, reporters: &[Reporter], earlier: &Self, trust: Trust) -> Self {
         let (hosts, unmatched) = join::join(dump, reporters);
         let places: HashMap<_, _> = earlier.tree.hosts().map(|(host, leaf)| (host.key(), leaf)).collect();
-        let was_on = |host: usize, switch: usize| {
-            let switches = places.get(&hosts[host].name.key()).and_then(|leaf| earlier.details.switches.get(leaf));
-            switches.is_some_and(|all| all.iter().any(|it| it.guid == dump.switches[switch].guid))
+        let pull = |host: usize, switch: usize| {
+            let before = places.get(&hosts[host].name.key()).and_then(|leaf| earlier.details.switches.get(leaf));
+            let rates = hosts[host].adapters.iter().filter(|it| it.switch == switch).filter_map(|it| it.rate);
+            Pull {
+                was_home: before.is_some_and(|all| all.iter().any(|it| it.guid == dump.switches[switch].guid)),
+                throughput: rates.map(|rate| rate.throughput()).max(),
+            }
         };
         let cables = hosts.iter().map(|host| host.adapters.iter().map(|it| it.switch).collect()).collect_vec();
-        let groups = grouping::group(&cables, dump.switches.len(), 1, was_on);
+        let groups = grouping::group(&cables, dump.switches.len(), 1, pull);
         let (tree, switches) = levels::build(dump, &hosts, &groups);
         let unmatched = unmatched.into_iter().map(|adapter| Unmatched {
             guid: adapter.guid,
@@ -77,11 +83,11 @@ impl Cabling {
             port: adapter.port,
         });
         let details = Details { switches, unmatched: unmatched.collect(), unseen: Vec::new() };
-        Self { tree, findings: findings::find(dump, &hosts, &groups), details }.follow(earlier, &places)
+        Self { tree, findings: findings::find(dump, &hosts, &groups), details }.follow(earlier, &places, trust)
     }
 }
 
 /// The tree of these files, with nothing known of earlier ones.
 pub fn tree_of(dumps: &[PathBuf], reporters: &[Reporter]) -> anyhow::Result<Tree> {
-    Ok(Cabling::of(&Dump::of_files(dumps)?, reporters, &Cabling::default()).tree)
+    Ok(Cabling::of(&Dump::of_files(dumps)?, reporters, &Cabling::default(), Trust::Wary).tree)
 }

@@ -5,12 +5,11 @@ use itertools::Itertools;
 use super::machine::{RACK, Reports, make_of};
 use crate::{
     common::host::Host,
-    measure::{Cost, median},
+    measure::median_cost,
     table::{Figure, Row, Target},
 };
 
 const NODES: usize = 20_000;
-const ROUNDS: usize = 5;
 
 /// Slurm's files with a line for each `per_line` nodes, of which every fourth has its sockets swapped.
 fn write_files(host: &Host, nodes: usize, per_line: usize) {
@@ -26,11 +25,6 @@ fn write_files(host: &Host, nodes: usize, per_line: usize) {
     host.write("gres.conf", (0..nodes).step_by(per_line).cartesian_product(0..2).map(line).join(""));
 }
 
-fn cost(host: &Host, script: &str) -> (Figure, Figure) {
-    let costs = (0..ROUNDS).map(|_| Cost::of(host, script)).collect_vec();
-    (median(costs.iter().map(|it| it.wall)).into(), Figure::Bytes(median(costs.iter().map(|it| it.peak))))
-}
-
 pub fn offline() -> Vec<Row> {
     let audit = |format| {
         format!("hwmuster audit --slurm-conf slurm.conf --slurm-version 24.11 --format {format} *.json || [ $? = 3 ]")
@@ -41,9 +35,9 @@ pub fn offline() -> Vec<Row> {
         let cases = [(RACK, "text"), (RACK, "patch"), (1, "text"), (1, "patch")];
         let costs = cases.map(|(per_line, format)| {
             write_files(&host, nodes, per_line);
-            cost(&host, &audit(format))
+            median_cost(&host, &audit(format))
         });
-        (costs, cost(&host, "sha256sum *.json").0)
+        (costs, median_cost(&host, "sha256sum *.json").0)
     });
     let names =
         ["a line for 500 nodes", "a line for 500 nodes, patch", "a line for each node", "a line for each node, patch"];

@@ -15,12 +15,12 @@ use super::{ConfigPath, orders, print, print_json, reports, say, status};
 use crate::{
     advice,
     collector::{
-        cables::{self, Consent},
+        cables,
         config::Config,
         grant,
         store::{Depth, Fabric, Record, Store},
     },
-    fabric::{Cabling, Dump, Reporter},
+    fabric::{Cabling, Dump, Reporter, Trust},
     hardware::{NodeName, NvlinkDomain},
     scheduler::slurm::{self, Version},
 };
@@ -48,7 +48,7 @@ pub struct Topology {
     /// Have the collector take a dump now
     #[arg(long, conflicts_with_all = ["fabric", "reports"])]
     refresh: bool,
-    /// The same, however many hosts it moves, and forget the absent hosts that have never reported
+    /// The same, whatever it changes, and forget the absent hosts that have never reported
     #[arg(long, conflicts_with_all = ["fabric", "reports"])]
     accept: bool,
     #[command(flatten)]
@@ -115,7 +115,7 @@ impl Topology {
             let (lanes, has_source) = (admin.0, admin.0.config()?.fabric.has_source());
             let stored = || if has_source { lanes.store.fabric(Depth::Whole) } else { Ok(Fabric::default()) };
             if self.refresh || self.accept || (has_source && stored()?.taken.is_none()) {
-                lanes.take_dump(if self.accept { Consent::Accepted } else { Consent::None })?;
+                lanes.take_dump(if self.accept { Trust::Accepted } else { Trust::Wary })?;
             }
             let fabric = stored()?;
             let remarks = fabric.trouble().into_iter().collect();
@@ -138,7 +138,7 @@ impl Topology {
             (reporters, known.domains, known.fabric.cabling) =
                 (cables::reporters(&records), domains_of(&records), earlier);
         }
-        known.fabric.cabling = Cabling::of(&dump, &reporters, &known.fabric.cabling);
+        known.fabric.cabling = Cabling::of(&dump, &reporters, &known.fabric.cabling, Trust::Accepted);
         // The dump may be of another fabric than the collector's.
         known.fabric.cabling.retain_unseen(|_| false);
         Ok(known)

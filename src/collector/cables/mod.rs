@@ -9,18 +9,10 @@ use anyhow::{Result, bail};
 use super::store::Record;
 use crate::{
     drift::{Event, EventKind, Safety},
-    fabric::{Cabling, Dump, Reporter},
+    fabric::{Cabling, Dump, Reporter, Trust},
     hardware::{Hostlist, NodeName},
 };
 pub use settings::Settings;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Consent {
-    /// The brake holds.
-    None,
-    /// `hwmuster topology --accept`
-    Accepted,
-}
 
 pub fn reporters(records: &[Record]) -> Vec<Reporter> {
     in_service(records).map(|it| Reporter::new(&it.head.watch.name, &it.accepted.model, &it.latest.identity)).collect()
@@ -36,20 +28,20 @@ pub fn judge(
     earlier: &Cabling,
     records: &[Record],
     safety: &Safety,
-    consent: Consent,
+    trust: Trust,
 ) -> Result<(Cabling, Vec<(Option<NodeName>, Event)>)> {
     let [retired, active] = [true, false].map(|is_retired| {
         let watches = records.iter().map(|it| &it.head.watch).filter(|watch| watch.is_retired() == is_retired);
         watches.map(|watch| watch.name.key()).collect::<HashSet<_>>()
     });
-    let mut cabling = Cabling::of(dump, &reporters(records), earlier);
-    cabling.retain_unseen(|host| match consent {
-        Consent::None => !retired.contains(&host.key()),
-        Consent::Accepted => active.contains(&host.key()),
+    let mut cabling = Cabling::of(dump, &reporters(records), earlier, trust);
+    cabling.retain_unseen(|host| match trust {
+        Trust::Wary => !retired.contains(&host.key()),
+        Trust::Accepted => active.contains(&host.key()),
     });
     let (moved, placed) = (cabling.moved(earlier), earlier.tree.hosts().count());
     let limit = (placed * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
-    if moved.len() > limit && consent == Consent::None {
+    if moved.len() > limit && trust == Trust::Wary {
         bail!(
             "the brake holds, since the new one moves {} of {placed} hosts to another leaf. If they were recabled, run \
              `hwmuster topology --accept`: {}",

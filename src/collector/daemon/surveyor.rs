@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{environment::Worker, reconciler::Signal, trouble::Trouble};
-use crate::collector::cables::Consent;
+use crate::fabric::Trust;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -23,7 +23,7 @@ pub fn run(worker: &Worker, definitions: &SyncSender<Signal>) {
         let is_due = last.as_ref().is_none_or(|(read, at): &(_, Instant)| *read != source || at.elapsed() >= interval);
         if has_source && rests && is_due {
             // The pass logs why a dump was not taken.
-            let stored = worker.lanes().take_dump(Consent::None);
+            let stored = worker.lanes().take_dump(Trust::Wary);
             if trouble.note(stored, "The fabric's earlier dump counts", "the fabric's dump is stored again").is_some() {
                 definitions.try_send(Signal::Changed).ok();
             }

@@ -5,13 +5,13 @@ use anyhow::{Result, ensure};
 use super::environment::Lanes;
 use crate::{
     collector::{
-        Entry,
-        cables::{self, Consent},
+        Entry, cables,
         config::Config,
         reconcile::Survey,
         store::{Depth, Fabric, Store},
     },
     drift::EventKind,
+    fabric::Trust,
     hardware::Text,
     scheduler::{Scheduler, Topology},
 };
@@ -21,15 +21,15 @@ const FAILURE_LIMIT: usize = 1500;
 
 impl Lanes<'_> {
     /// A dump that cannot be taken is no error: the store records why, and keeps the earlier one.
-    pub fn take_dump(&self, consent: Consent) -> Result<()> {
+    pub fn take_dump(&self, trust: Trust) -> Result<()> {
         let (config, began, store) = (self.config()?, self.env.now(), self.store);
         ensure!(config.fabric.has_source(), "the configuration has neither `dumps` nor a `command` under [fabric]");
         let dump = self.env.dump(&config);
         let (now, earlier, records) = (self.env.now(), store.fabric(Depth::Whole)?.cabling, store.records()?.0);
-        let judged = dump.and_then(|dump| cables::judge(&dump, &earlier, &records, &config.safety, consent));
+        let judged = dump.and_then(|dump| cables::judge(&dump, &earlier, &records, &config.safety, trust));
         let judged = judged.map_err(|error| Text::line(&format!("{error:#}"), FAILURE_LIMIT));
         let events = judged.iter().flat_map(|(_, events)| events);
-        let order = (consent == Consent::Accepted && judged.is_ok())
+        let order = (trust == Trust::Accepted && judged.is_ok())
             .then(|| Entry::of_order(now, None, EventKind::Ordered.with("the fabric's dump is accepted")));
         let entries = events.map(|(node, event)| Entry::new(now, node.as_ref(), event.clone()));
         let mut entries: Vec<_> = order.into_iter().chain(entries).collect();

@@ -21,7 +21,8 @@ use crate::{
 /// The command's place among the processes.
 pub const COMMAND: usize = 2;
 pub const INSPECTOR: usize = 3;
-const TABLES: [&str; 5] = ["nodes", "machines", "makes", "renames", "outages"];
+pub const SURVEYOR: usize = 4;
+const TABLES: [&str; 6] = ["nodes", "machines", "makes", "renames", "outages", "fabric"];
 
 impl Run {
     pub fn inject(&mut self) {
@@ -41,6 +42,7 @@ impl Run {
         self.strike_slurm(fault, node);
         self.strike_as_administrator(fault, node);
         self.strike_server(fault, node);
+        self.strike_cables(fault, node);
     }
 
     fn strike_machine(&mut self, fault: Fault, node: usize) {
@@ -168,6 +170,7 @@ impl Run {
             memory.approved.push(self.site.policy());
             memory.brake_waived = true;
         }
+        self.world().cables.is_approved |= only.is_none();
         let hosts = only.map(|node| NAMES[node].parse::<Hostlist>().unwrap());
         self.start(Process::command(&self.server, move |admin| admin.apply(hosts.as_ref()).map(drop)));
     }
@@ -285,7 +288,7 @@ impl Run {
 
     fn kill_collector(&mut self, restart_at: u64) {
         (self.processes[Lock::Definition as usize], self.processes[Lock::Fence as usize]) = (None, None);
-        (self.processes[INSPECTOR], self.restart_at) = (None, Some(restart_at));
+        (self.processes[INSPECTOR], self.processes[SURVEYOR], self.restart_at) = (None, None, Some(restart_at));
     }
 
     /// Without the past, nothing tells a clone or a late report from the node.

@@ -5,6 +5,7 @@
 
 mod backend;
 mod by_hand;
+mod cables;
 mod calm;
 mod endings;
 mod faults;

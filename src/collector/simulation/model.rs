@@ -26,6 +26,7 @@ pub struct Host {
     /// What jobs get.
     pub live: Option<Definition>,
     pub is_hand_written: bool,
+    pub leaf: Option<String>,
     pub stage: Option<Stage>,
     pub removed: bool,
     /// As the scheduler records it.

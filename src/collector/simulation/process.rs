@@ -18,6 +18,7 @@ use crate::{
         store::Store,
     },
     drift::Time,
+    fabric::Dump,
     scheduler::{Kind, Scheduler, Scope},
 };
 
@@ -42,8 +43,8 @@ pub struct Process {
     pub rests: Option<Lock>,
 }
 
-struct Simulated<'a> {
-    server: &'a Server,
+pub struct Simulated<'a> {
+    pub server: &'a Server,
     yielder: &'a Yielder<(), Pause>,
     /// A command keeps the one that it started with.
     config: Option<Arc<Config>>,
@@ -58,7 +59,7 @@ impl Drop for Locked {
 }
 
 impl Process {
-    fn start(
+    pub fn start(
         server: &Rc<Server>,
         heard: Rc<Heard>,
         config: Option<Arc<Config>>,
@@ -145,7 +146,7 @@ impl Process {
 
 impl Simulated<'_> {
     /// First sits through the call to the scheduler that was just made.
-    fn pause(&self, time: u64) {
+    pub fn pause(&self, time: u64) {
         let world = &self.server.world;
         let call = world.get().call.take();
         match call {
@@ -196,6 +197,12 @@ impl Environment for Simulated<'_> {
         self.pause(latency / 2);
         ensure!(is_up, "the scheduler is down");
         Ok(Box::new(Reading { world: world.clone(), kind, mode: config.mode, hosts, controller_started }))
+    }
+
+    fn dump(&self, _: &Config) -> Result<Dump> {
+        let dump = self.server.world.get().cables.dump();
+        self.pause(300);
+        dump
     }
 
     fn lock(&self, _: &Store, lock: Lock, patience: Duration) -> Result<Option<Held>> {

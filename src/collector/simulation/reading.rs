@@ -6,13 +6,17 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     backend::Backend,
+    cables,
     machine::NODES,
     model::Host,
     world::{Call, NAMES, Shared, index},
 };
 use crate::{
     hardware::NodeName,
-    scheduler::{Change, DesiredNode, Fence, Handover, Job, Kind, Mode, Outcome, Plan, Scheduler, WriteOrder},
+    scheduler::{
+        Change, DesiredNode, Fence, Handover, Job, Kind, Mode, Outcome, Plan, Scheduler, Topology, TopologyPlan,
+        WriteOrder,
+    },
 };
 
 /// The scheduler as it was read at one moment.
@@ -36,8 +40,8 @@ impl Scheduler for Reading {
         Plan { nodes: plans.collect(), ..Plan::default() }
     }
 
-    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
-        Default::default()
+    fn plan_topology(&self, fleet: &[DesiredNode], topology: &Topology) -> TopologyPlan {
+        TopologyPlan { moves: cables::moves(&self.hosts, fleet, topology), ..TopologyPlan::default() }
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
@@ -71,6 +75,7 @@ impl Scheduler for Reading {
             let is_done = world.backend().awaited(&world.hosts[node]).is_none();
             world.hosts[node].delivered_to.take_if(|_| is_done);
         }
+        let moves = cables::moves(&world.hosts, order.fleet, order.topology);
         for ordered in &order.nodes {
             let node = index(&ordered.node.name);
             world.check_write_order(node, &self.backend().plan(ordered.node), ordered.changes);
@@ -90,6 +95,9 @@ impl Scheduler for Reading {
                 });
                 world.check_write_effect(node, &before);
             }
+        }
+        if !moves.is_empty() && (!fails || world.random.bool()) {
+            world.place(moves, order);
         }
         if fails { bail!("the command failed") } else { Ok(outcome) }
     }

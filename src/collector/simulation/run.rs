@@ -10,7 +10,7 @@ use std::{
 use rusqlite::Connection;
 
 use super::{
-    faults::{COMMAND, INSPECTOR},
+    faults::{COMMAND, INSPECTOR, SURVEYOR},
     machine::{Driver, Machine, NODES},
     model::Host,
     process::{Process, Server},
@@ -40,8 +40,8 @@ const TRACE_LINES: usize = 70;
 pub struct Run {
     seed: u64,
     pub server: Rc<Server>,
-    /// The definition lane, the fence lane, a command and the repair checks.
-    pub processes: [Option<Process>; 4],
+    /// The definition lane, the fence lane, a command, the repair checks and the dumps.
+    pub processes: [Option<Process>; 5],
     pub heard: Rc<Heard>,
     pub site: Site,
     pub next_report: [u64; NODES],
@@ -81,7 +81,8 @@ impl Drop for Run {
 impl Run {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let site = Site::new([Kind::Oar, Kind::Slurm, Kind::Gridengine][(seed % 3) as usize], &mut random);
+        let site =
+            Site::new([Kind::Oar, Kind::Slurm, Kind::Gridengine][(seed % 3) as usize], seed % 4 == 1, &mut random);
         let next_report = std::array::from_fn(|_| if random.u8(..5) == 0 { random.u64(..60_000) } else { 0 });
         let keeps_reasons = site.kind == Kind::Slurm && random.bool();
         // munge allows five minutes between two clocks.
@@ -96,6 +97,8 @@ impl Run {
             machines: std::array::from_fn(|node| Machine::new(10 * node as u32)),
             hosts,
             controllers,
+            cables: Default::default(),
+            cable_faults: 0,
             job_odds: random.choice([20, 20, 250]).unwrap(),
             restarts_slurmd: random.bool(),
             is_disk_full: false,
@@ -151,6 +154,9 @@ impl Run {
             return self.leave().map(|()| self.steps);
         }
         self.converge()?;
+        if self.site.has_fabric && !self.site.keeps_files {
+            self.converge_places()?;
+        }
         if self.seed % 10 < 4 && !self.site.keeps_files {
             self.rename()?;
         }
@@ -189,6 +195,7 @@ impl Run {
                     Some(Process::definition_lane(&self.server, self.heard.clone()));
                 self.processes[Lock::Fence as usize] = Some(Process::fence_lane(&self.server, self.heard.clone()));
                 self.processes[INSPECTOR] = self.site.checks_repairs.then(|| Process::inspector(&self.server));
+                self.processes[SURVEYOR] = self.site.has_fabric.then(|| Process::surveyor(&self.server));
             } else if let Some(due) = self.late.iter().position(|it| it.0 <= now) {
                 let (_, node, machine) = self.late.remove(due);
                 self.deliver(node, &machine, "a late report");

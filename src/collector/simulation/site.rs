@@ -60,6 +60,11 @@ pub enum Fault {
     Backup,
     Restore,
     LoseStore,
+    Recable,
+    /// From the dumps, or back into them.
+    HideHost,
+    CutDump,
+    DamageDump,
 }
 
 /// Each with its weight.
@@ -121,6 +126,9 @@ const SLURM_FAULTS: &[(Fault, u32)] = {
     ]
 };
 
+const FABRIC_FAULTS: &[(Fault, u32)] =
+    &[(Fault::Recable, 12), (Fault::HideHost, 5), (Fault::CutDump, 3), (Fault::DamageDump, 1)];
+
 /// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
 pub struct Site {
     pub kind: Kind,
@@ -136,6 +144,7 @@ pub struct Site {
     pub burns_in_each_boot: bool,
     pub checks_repairs: bool,
     pub whole_node: bool,
+    pub has_fabric: bool,
     pub faults: Vec<Fault>,
     pub has_backup: bool,
     /// The last boot id or serial number that was given out.
@@ -143,9 +152,10 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(kind: Kind, random: &mut fastrand::Rng) -> Self {
+    pub fn new(kind: Kind, has_fabric: bool, random: &mut fastrand::Rng) -> Self {
         let rarity = random.u8(2..6);
         let all = FAULTS.iter().chain(SLURM_FAULTS.iter().filter(|_| kind == Kind::Slurm));
+        let all = all.chain(FABRIC_FAULTS.iter().filter(|_| has_fabric));
         let (keeps_files, burns_in_each_boot) = (random.u8(..4) == 0, random.u8(..5) == 0);
         let all = all.filter(|(fault, _)| match fault {
             Fault::Correct => keeps_files,
@@ -169,6 +179,7 @@ impl Site {
             burns_in_each_boot,
             checks_repairs: random.u8(..3) == 0,
             whole_node,
+            has_fabric,
             faults,
             has_backup,
             number: 100,
@@ -186,8 +197,9 @@ impl Site {
              [safety]\nhealth_checks = 'fence'\ngrace = '8s'\nstale_after = '20s'\nflap_window = '30s'\n\
              brake_minimum = {brake}\nbrake_percent = {percent}\nrolling_nodes = {rolling}\n\
              [[policy]]\nreserved_cores = {reserved}\nproperties = {{ rack = '{rack}' }}\nburn_in = {burn_in}\n\
-             burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\nrepair_check = '{check}'\n{}",
-            if self.is_broken { "cores_per_gpus = 2" } else { "" }
+             burn_in_each_boot = {burns_in_each_boot}\nfence_whole_node = {whole_node}\nrepair_check = '{check}'\n{}\n{}",
+            if self.is_broken { "cores_per_gpus = 2" } else { "" },
+            if self.has_fabric { "[fabric]\ncommand = 'ibnetdiscover'\nwrite = true" } else { "" }
         );
         Config::parse(&text, Path::new("/collector.toml"))
     }

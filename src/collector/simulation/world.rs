@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{
     backend::{Backend, Daemon},
+    cables::Cables,
     machine::{Machine, NODES},
     model::Host,
     oracle::Oracle,
@@ -32,6 +33,9 @@ pub struct World {
     pub machines: [Machine; NODES],
     pub hosts: [Host; NODES],
     pub controllers: Controllers,
+    pub cables: Cables,
+    /// How often something has happened to them, or to what is stored of them.
+    pub cable_faults: u32,
     /// A free GPU gets a job at one step in so many.
     pub job_odds: u8,
     /// Whether a write restarts slurmd, or a person has to.

@@ -15,7 +15,10 @@ use crate::{
     collector::config::Config,
     drift::{Node, Time},
     hardware::NodeName,
-    scheduler::{DesiredNode, Fence, Handover, Job, NodePlan, Outcome, Plan, Presence, Scheduler, WriteOrder},
+    scheduler::{
+        DesiredNode, Fence, Handover, Job, NodePlan, Outcome, Plan, Presence, Scheduler, Topology, TopologyPlan,
+        WriteOrder,
+    },
 };
 
 /// A scheduler that shows each node as this function does. One that is `New` has nothing to fence.
@@ -25,7 +28,7 @@ impl<F: Fn(&DesiredNode) -> NodePlan + Send> Scheduler for Showing<F> {
     fn plan(&self, fleet: &[DesiredNode]) -> Plan {
         Plan { nodes: fleet.iter().map(|node| (node.name.clone(), self.0(node))).collect(), ..Plan::default() }
     }
-    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
+    fn plan_topology(&self, _: &[DesiredNode], _: &Topology) -> TopologyPlan {
         Default::default()
     }
 
