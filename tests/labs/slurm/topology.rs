@@ -47,7 +47,8 @@ pub fn jobs_follow_the_cables(release: &str) {
     let simulator = simulate(&host, &fabric);
     host.write(THEIRS, "SwitchName=all Nodes=spare,n[1-4]\n");
     host.ok(&format!("echo TopologyPlugin=topology/tree >>{CONF}; echo '{DISCOVER}' >discover"));
-    let mut slurm = Slurm::init(&host, &format!("{RESTARTS}\ndistribute = 'test ! -e /scratch/cut-off'"));
+    let mut slurm =
+        Slurm::init(&host, &format!("{RESTARTS}\ndistribute = 'test ! -e /scratch/cut-off || kill -9 $PPID'"));
     slurm.site.configure("[fabric]\ncommand = 'sh /scratch/discover'\nwrite = true");
     slurm.site.start();
     slurm.bring_up(&["n1", "n2", "n3", "n4"], CPU_NODE);
@@ -61,6 +62,7 @@ pub fn jobs_follow_the_cables(release: &str) {
     assert!(!host.file(OURS).exists());
     slurm.site.admin("apply");
     host.write(THEIRS, INCLUDE);
+    slurm.site.admin("plan").exits(3).says("To change that, run `scontrol reconfigure`");
     host.ok("scontrol reconfigure");
     wait_until_all_is_done(&slurm);
     assert_eq!(nodes_of(&slurm, "-N2 --switches=1 -x n4"), "n1 n3");
@@ -82,12 +84,12 @@ pub fn jobs_follow_the_cables(release: &str) {
     // A dump that is cut short changes nothing, and a line that would kill slurmctld holds up the move.
     let written = host.read(OURS);
     host.write("discover", "head -c 900 /scratch/dump");
-    slurm.site.admin("topology --refresh").exits(1);
+    slurm.site.admin("topology --refresh").says("it is cut short");
     host.write(THEIRS, format!("{INCLUDE}SwitchName=top Switches=uncabled,gone\n"));
     slurm.site.admin("apply").says("has the child \"gone\"");
     assert_eq!(host.read(OURS), written);
 
-    // A write that ends before the files are loaded is finished by the collector.
+    // A write that is killed before the files are loaded is finished by the collector.
     host.write(THEIRS, INCLUDE);
     slurm.site.collector = None;
     host.ok(&format!("touch cut-off; hwmuster apply --config {CONFIG} || true; rm cut-off"));
@@ -119,7 +121,8 @@ pub fn nvlink_domains_become_blocks(release: &str) {
     let nodes = [("n1", Some(1)), ("n2", Some(2)), ("n3", Some(1)), ("n4", Some(2)), ("n5", None)];
     nodes.iter().for_each(|&(node, clique)| report(node, clique));
     nodes.iter().for_each(|(node, _)| slurm.wait_for_state(node, "IDLE"));
-    slurm.site.admin("apply").says("n5,spare: it is in no NVLink domain");
+    slurm.site.admin("plan").says("n5,spare: it is in no NVLink domain");
+    slurm.site.admin("apply");
     host.write(THEIRS, format!("{INCLUDE}BlockName=mine Nodes=spare,n5\n"));
     host.ok("scontrol reconfigure");
     wait_until_all_is_done(&slurm);

@@ -195,10 +195,12 @@ impl Cluster {
             (site.topology_plugin().is_none(), format!("set TopologyPlugin={} in slurm.conf", kind.plugin())),
         ];
         let steps = steps.into_iter().filter(|(is_due, _)| *is_due).map(|(_, step)| step).collect_vec();
-        if !steps.is_empty() || needs_restart {
+        // What we have written and not loaded is ours to finish.
+        let is_stale = || !self.is_unloaded() && !self.unloaded_places().is_empty();
+        if !steps.is_empty() || needs_restart || is_stale() {
             let load = if needs_restart { "restart slurmctld" } else { "run `scontrol reconfigure`" };
             let steps = steps.iter().map(String::as_str).chain([load]).join("; then ");
-            plan.problems.push(format!("Slurm does not use {TOPOLOGY_FILE} yet. To change that, {steps}"));
+            plan.problems.push(format!("slurmctld has not loaded {TOPOLOGY_FILE}. To change that, {steps}"));
         }
         let groups = &approved.layout.groups;
         let uncabled = groups.iter().filter(|(_, group)| *group == UNCABLED).map(|(node, _)| node).collect_vec();
