@@ -182,6 +182,7 @@ impl Run {
                 world.now = world.now.max(next);
                 let is_away = self.restart_at.is_some() || world.now < world.down_until.max(world.flaky_until);
                 world.oracle.excuse_until(if is_away { world.now } else { 0 });
+                world.cables.is_approved &= self.processes[COMMAND].is_some();
                 world.check_step(&self.server.store);
                 world.schedule(!self.is_calm, &self.server.store);
                 world.now
