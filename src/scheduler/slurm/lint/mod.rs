@@ -76,7 +76,8 @@ pub fn check(site: &Site, managed: &Managed, dynamic: Dynamic, version: Version)
     linter.resources();
     linter.settings();
     linter.configless();
-    let is_node = |name: &str| site.nodes.contains_key(name) || managed.nodes.contains_key(name);
+    let may_be_any = site.slurm.is_incomplete || site.settings.get("MaxNodeCount").is_some();
+    let is_node = |name: &str| may_be_any || site.nodes.contains_key(name) || managed.nodes.contains_key(name);
     linter.lint.findings.extend(Networks::of(site, managed.topology.as_deref(), version).lint(&is_node, version));
     linter.lint
 }

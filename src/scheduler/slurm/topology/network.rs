@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
+
 use super::yaml;
 use crate::{
     hardware::Text,
@@ -214,7 +216,8 @@ impl Networks {
         let lines: Vec<_> = site.node_lines.iter().filter(|line| line.effective.get("Topology").is_some()).collect();
         let mut paths = HashMap::<_, Vec<_>>::new();
         for &line in &lines {
-            for (name, path) in line.effective.list("Topology").filter_map(|item| item.split_once(':')) {
+            let items = line.effective.list("Topology").filter_map(|item| item.split_once(':'));
+            for (name, path) in items.unique_by(|(name, _)| *name) {
                 paths.entry(name).or_default().push((line, path));
             }
         }

@@ -154,7 +154,7 @@ impl Cluster {
         let (mut approved, unapproved) = (placer.approved(), placer.safe_and_unapproved());
         if let Some(mistake) = placer.obstacle(&approved) {
             let mistake = mistake.line(self.dialect().version);
-            plan.problems.push(format!("{TOPOLOGY_FILE} is not brought up to date, because of {mistake}"));
+            plan.problems.push(format!("{TOPOLOGY_FILE} is not brought up to date. With that change, {mistake}"));
             approved = unapproved.clone();
         }
         let mut add = |change, prerequisite| plan.changes.push(ClusterChange { change, prerequisite });

@@ -7,10 +7,13 @@ use super::network::{Kind, Network, Networks, STOPS};
 use crate::{
     hardware::Text,
     scheduler::slurm::{
-        finding::{At, Location},
+        finding::{At, Location, Verdict},
         source::TOPOLOGY_YAML,
     },
 };
+
+/// Each is compared with all nodes.
+const TOPOLOGY_LIMIT: usize = 100;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -57,6 +60,10 @@ pub fn read(text: &str, networks: &mut Networks) {
         }
     };
     networks.findings.extend(entries.is_empty().then(|| file.wrong(STOPS, "it is empty").then("Remove it")));
+    if entries.len() > TOPOLOGY_LIMIT {
+        let text = format!("it is past the limit of {TOPOLOGY_LIMIT} topologies");
+        return networks.findings.push(file.says(Verdict::Unchecked, text));
+    }
     entries.sort_by_key(|entry| entry.cluster_default != Some(true));
     for Entry { topology, tree, block, .. } in entries {
         networks.names.push(topology.value.clone());
