@@ -3,6 +3,7 @@
 use super::*;
 use common::{
     nvml::{Fabric, Gpu},
+    site::Site,
     sysfs::Sysfs,
 };
 
@@ -61,4 +62,28 @@ fn both_are_reported_and_captured_and_their_names_replaced() {
     let [first, second, domain] = [&replaced[0][0], &replaced[0][1], &replaced[1]].map(|it| it.as_str().unwrap());
     assert!(first != second && domain.ends_with(".32766"), "{replaced}");
     assert!(["a1b2c", "0f8a31c2"].iter().all(|part| !host.read("public.json").contains(part)));
+}
+
+#[test]
+fn the_collector_has_both_from_its_agents_and_the_nodes_stay_alike() {
+    let host = Host::local();
+    let (site, sysfs) = (Site::init(&host, "").started(), Sysfs::new(&host, "tree"));
+    let nvml = Nvml::install(&host, "n", &healthy());
+    sysfs.add_card("mlx5_0", "0000:41:00.0");
+    let report = |node: &str, scenario: Scenario| {
+        nvml.set(&scenario.on_node(node));
+        site.agent(&format!("--node {node} --topology {FOUR_GPUS} {} {}", sysfs.option, nvml.option())).exits(0);
+    };
+    let nodes = [("n1", 1), ("n2", 2), ("n3", 3)];
+    nodes.iter().for_each(|(node, _)| report(node, healthy()));
+    let listing = || each(&site.admin("nodes --format json").json(), "status");
+    let before = listing();
+    for (node, number) in nodes {
+        sysfs.set_guid("mlx5_0", number);
+        report(node, healthy().in_domain(CLUSTER + u128::from(number / 3), MEMBER.clique));
+    }
+    let shown = site.admin("show n2 --format json").json();
+    assert_eq!(json!([shown["ports"][0]["guid"], shown["nvlink_domain"]]), json!(["0x0000000000000002", DOMAIN]));
+    assert_eq!(listing(), before);
+    site.admin("nodes").says("n[1-3]");
 }
