@@ -106,13 +106,17 @@ pub struct Show {
     config: ConfigPath,
 }
 
+pub fn never_reported(node: &NodeName) -> String {
+    format!("{node} has never reported. `hwmuster nodes` lists those that have")
+}
+
 impl Show {
     pub fn run(self) -> Result<ExitCode> {
         let config = Config::load(&self.config.path)?;
         let store = Store::open(&config)?;
         let listing = (inventory::list(&store, now())?.0.into_iter())
             .find(|listing| listing.node.compare(self.node.as_str()) == NameMatch::Same)
-            .with_context(|| format!("{} has never reported. `hwmuster nodes` lists those that have", self.node))?;
+            .with_context(|| never_reported(&self.node))?;
         let report = inventory::with_dealt_shares(store.node(&listing.node)?, &config);
         if self.output.is_json() {
             let mut value = serde_json::to_value(&report)?;

@@ -56,12 +56,9 @@ impl Probe {
         let policy = Policy::from(self.policy);
         let expected = self.expect.as_deref().map(saved::one_report).transpose()?;
         let purpose = if self.quick { Purpose::Description } else { Purpose::Inspection };
-        let Policy { cores_per_gpu, reserved_cores, spread_far_cores, .. } = policy;
-        let findings = self.finding.into_iter().collect();
-        let given = Choices { cores_per_gpu, reserved_cores, spread_far_cores, findings };
+        let given = Choices::new(&policy, self.finding.into_iter().collect());
         let (mut report, choices) = self.captures.report(self.source.into(), purpose, given)?;
-        let Choices { cores_per_gpu, reserved_cores, spread_far_cores, findings } = choices;
-        let policy = Policy { cores_per_gpu, reserved_cores, spread_far_cores, ..policy };
+        let policy = choices.applied_to(policy);
         affinity::preview(&mut report, &policy);
         if let Some(expected) = expected {
             links::judge(&mut report, Baseline::PastAndLike(&expected.hardware));
@@ -70,7 +67,7 @@ impl Probe {
                 report.findings.push(Finding::new(Severity::Fault, "not-as-expected", message));
             }
         }
-        Ratings { health_checks: Action::Fence, by_code: findings }.rate(&mut report.findings);
+        Ratings { health_checks: Action::Fence, by_code: choices.findings }.rate(&mut report.findings);
         match self.output.format {
             Format::Text => print(&tree::render(&report))?,
             Format::Json => print_json(&report)?,

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::{ConfigPath, print, print_json};
+use super::{ConfigPath, inventory::never_reported, print, print_json};
 use crate::{
     collector::{
         admin,
@@ -38,7 +38,7 @@ impl Ticket {
         let store = Store::open(&Config::load(&self.config.path)?)?;
         let head = (store.head(&self.node)?)
             .filter(|head| head.watch.full_name.compare(self.node.as_str()) == NameMatch::Same)
-            .with_context(|| format!("{} has never reported. `hwmuster nodes` lists those that have", self.node))?;
+            .with_context(|| never_reported(&self.node))?;
         let (node, history) = (store.node(&self.node)?, store.history_of(&self.node)?);
         print(&ticket::render(&node, head.last_seen, &store.fault_outages()?, &history)?)?;
         Ok(ExitCode::SUCCESS)
@@ -59,13 +59,13 @@ pub struct Gpus {
 impl Gpus {
     pub fn run(self) -> Result<ExitCode> {
         let store = Store::open(&Config::load(&self.config.path)?)?;
-        self.hostlist.iter().try_for_each(|hosts| admin::select(&store, hosts).map(drop))?;
         let ((records, damage), faults) = (store.records()?, store.fault_outages()?);
+        let list = gpus::List::new(&records, &faults, self.hostlist.as_ref());
+        let mut rows = list.rows_from(0).peekable();
+        if let Some(hosts) = self.hostlist.as_ref().filter(|_| rows.peek().is_none()) {
+            admin::select(&store, hosts)?;
+        }
         damage.iter().for_each(|line| eprintln!("{line}"));
-        let failures = Failures::new(&faults);
-        let hosts = self.hostlist.as_ref();
-        let rows = records.iter().filter(|it| it.is_among(hosts)).flat_map(|it| gpus::of_node(it, &failures));
-        let mut rows = rows.peekable();
         match self.format {
             Format::Json => print_json(&rows.collect_vec())?,
             Format::Csv => print(&csv::render(gpus::Row::COLUMNS, rows)?)?,
@@ -76,8 +76,8 @@ impl Gpus {
                     "NODE", "PCI", "STATE", "MODEL", "SLOT", "SERIAL", "UUID", "VBIOS", "DRIVER", "FAILURES",
                     "FINDINGS",
                 ];
-                let repeated = failures.repeated(rows.iter().map(|row| (&row.card, &row.node)));
-                let notes = [gpus::version_differences(&records, hosts), repeated].concat();
+                let repeated = list.failures.repeated(rows.iter().map(|row| (&row.card, &row.node)));
+                let notes = [list.version_differences(), repeated].concat();
                 print(&(table(heading, rows.iter().map(gpu_cells).collect()) + &footnotes(&notes)))?;
             }
         }

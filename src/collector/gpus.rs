@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    outages::{Card, Failures},
+    outages::{Card, Failures, Outage},
     store::{Head, Record},
 };
 use crate::{
@@ -85,19 +85,72 @@ impl Row {
     ];
 }
 
-impl Record {
-    pub fn is_among(&self, hosts: Option<&Hostlist>) -> bool {
-        hosts.is_none_or(|hosts| hosts.contains(&self.head.watch.full_name))
+/// The GPUs of some nodes of the fleet.
+pub struct List<'a> {
+    records: &'a [Record],
+    /// `None` for all.
+    hosts: Option<&'a Hostlist>,
+    pub failures: Failures<'a>,
+}
+
+type Version = fn(&Gpu) -> Option<&Text>;
+
+impl<'a> List<'a> {
+    pub fn new(records: &'a [Record], faults: &'a [Outage], hosts: Option<&'a Hostlist>) -> Self {
+        Self { records, hosts, failures: Failures::new(faults) }
     }
 
-    /// Of the GPUs that are accepted or present, in order.
-    pub fn gpu_addresses(&self) -> impl Iterator<Item = PciAddress> + use<> {
-        self.accepted.model.gpus.iter().chain(&self.latest.model.gpus).map(|gpu| gpu.pci).sorted().dedup()
+    fn has(&self, record: &Record) -> bool {
+        self.hosts.is_none_or(|hosts| hosts.contains(&record.head.watch.full_name))
+    }
+
+    pub fn count(&self) -> usize {
+        self.records.iter().filter(|record| self.has(record)).flat_map(addresses).count()
+    }
+
+    /// A node's rows are made only when they are reached, since a fleet has very many.
+    pub fn rows_from(&self, mut first: usize) -> impl Iterator<Item = Row> {
+        self.records.iter().filter(|record| self.has(record)).flat_map(move |record| {
+            let passed = addresses(record).take(first).count();
+            first -= passed;
+            (first == 0).then(|| of_node(record, &self.failures)).into_iter().flatten().skip(passed)
+        })
+    }
+
+    /// A sentence for each model whose drivers or firmware differ among like nodes, if that concerns one of the list.
+    pub fn version_differences(&self) -> Vec<String> {
+        let versions: [(&str, Version); 2] =
+            [("driver", |gpu| gpu.driver_version.as_ref()), ("VBIOS", |gpu| gpu.vbios.as_ref())];
+        let mut found = BTreeMap::<_, BTreeMap<&Text, Vec<&Record>>>::new();
+        for record in self.records.iter().filter(|record| !record.head.watch.is_retired()) {
+            let hardware: &Hardware = &record.latest.model;
+            let family = siblings::family(&record.accepted.model);
+            let all = hardware.gpus.iter().cartesian_product(versions);
+            for (model, what, version) in
+                all.filter_map(|(gpu, (what, of))| Some((&gpu.model, what, of(gpu)?))).unique()
+            {
+                found.entry((model, family.clone(), what)).or_default().entry(version).or_default().push(record);
+            }
+        }
+        found.retain(|_, versions| versions.len() > 1 && versions.values().flatten().any(|record| self.has(record)));
+        let sentence = |((model, _, what), versions): (_, BTreeMap<_, Vec<&Record>>)| {
+            let most_common_first = versions.into_iter().sorted_by_key(|(_, nodes)| usize::MAX - nodes.len());
+            let mut uses = most_common_first.map(|(version, nodes)| {
+                format!("{version} on {}", Hostlist::fold(nodes.iter().map(|record| &record.head.watch.name)))
+            });
+            format!("The {what} differs among like nodes with {model}: {}", uses.join("; "))
+        };
+        found.into_iter().map(sentence).collect()
     }
 }
 
+/// Of the GPUs that are accepted or present, in order.
+fn addresses(record: &Record) -> impl Iterator<Item = PciAddress> + use<> {
+    record.accepted.model.gpus.iter().chain(&record.latest.model.gpus).map(|gpu| gpu.pci).sorted().dedup()
+}
+
 /// One that has failed is shown as it was accepted, since it may say nothing now.
-pub fn of_node(record: &Record, failures: &Failures) -> Vec<Row> {
+fn of_node(record: &Record, failures: &Failures) -> Vec<Row> {
     let (head, accepted, latest) = (&record.head, record.accepted.hardware(), record.latest.hardware());
     let node = &head.watch.name;
     let row = |pci| {
@@ -120,31 +173,5 @@ pub fn of_node(record: &Record, failures: &Failures) -> Vec<Row> {
         let failed_in = record.iter().map(|outage| outage.node.clone()).unique().collect();
         Some(Row { node: node.clone(), card, state, findings, failures: record.len(), failed_in })
     };
-    record.gpu_addresses().filter_map(row).collect()
-}
-
-type Version = fn(&Gpu) -> Option<&Text>;
-
-/// A sentence for each model whose drivers or firmware differ among like nodes, if that concerns one of `hosts`.
-pub fn version_differences(records: &[Record], hosts: Option<&Hostlist>) -> Vec<String> {
-    let versions: [(&str, Version); 2] =
-        [("driver", |gpu| gpu.driver_version.as_ref()), ("VBIOS", |gpu| gpu.vbios.as_ref())];
-    let mut found = BTreeMap::<_, BTreeMap<&Text, Vec<&Record>>>::new();
-    for record in records.iter().filter(|record| !record.head.watch.is_retired()) {
-        let hardware: &Hardware = &record.latest.model;
-        let family = siblings::family(&record.accepted.model);
-        let all = hardware.gpus.iter().cartesian_product(versions);
-        for (model, what, version) in all.filter_map(|(gpu, (what, of))| Some((&gpu.model, what, of(gpu)?))).unique() {
-            found.entry((model, family.clone(), what)).or_default().entry(version).or_default().push(record);
-        }
-    }
-    found.retain(|_, versions| versions.len() > 1 && versions.values().flatten().any(|record| record.is_among(hosts)));
-    let sentence = |((model, _, what), versions): (_, BTreeMap<_, Vec<&Record>>)| {
-        let most_common_first = versions.into_iter().sorted_by_key(|(_, nodes)| usize::MAX - nodes.len());
-        let mut uses = most_common_first.map(|(version, nodes)| {
-            format!("{version} on {}", Hostlist::fold(nodes.iter().map(|record| &record.head.watch.name)))
-        });
-        format!("The {what} differs among like nodes with {model}: {}", uses.join("; "))
-    };
-    found.into_iter().map(sentence).collect()
+    addresses(record).filter_map(row).collect()
 }

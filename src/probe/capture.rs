@@ -9,6 +9,7 @@ use super::{anonymise::anonymise, reading::Reading};
 use crate::{
     hardware::{Hardware, Report, SCHEMA, Text},
     health::{Action, Code},
+    policy::Policy,
 };
 
 /// It rises only with a change that serde's defaults cannot bridge, and the older formats must then still be read.
@@ -34,6 +35,18 @@ pub struct Choices {
     pub reserved_cores: usize,
     pub spread_far_cores: bool,
     pub findings: BTreeMap<Code, Action>,
+}
+
+impl Choices {
+    pub fn new(policy: &Policy, findings: BTreeMap<Code, Action>) -> Self {
+        let Policy { cores_per_gpu, reserved_cores, spread_far_cores, .. } = *policy;
+        Self { cores_per_gpu, reserved_cores, spread_far_cores, findings }
+    }
+
+    pub fn applied_to(&self, policy: Policy) -> Policy {
+        let Self { cores_per_gpu, reserved_cores, spread_far_cores, .. } = *self;
+        Policy { cores_per_gpu, reserved_cores, spread_far_cores, ..policy }
+    }
 }
 
 /// Whether a capture has the node's own name, serials, UUIDs and GUIDs.
@@ -100,7 +113,7 @@ fn check(Reading { node, ignore_gpus, machine, nvml, .. }: &Reading) -> Result<(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{affinity, policy::Policy};
+    use crate::affinity;
 
     crate::fuzz::target!(
         fuzz_captures,
@@ -108,8 +121,7 @@ mod tests {
         |text| {
             let Ok(capture) = Capture::parse(text) else { return false };
             Capture::parse(&capture.to_json(Names::Replaced).unwrap()).unwrap();
-            let Choices { cores_per_gpu, reserved_cores, spread_far_cores, .. } = capture.choices;
-            let policy = Policy { cores_per_gpu, reserved_cores, spread_far_cores, ..Policy::default() };
+            let policy = capture.choices.applied_to(Policy::default());
             capture.reading.report().map(|mut report| affinity::preview(&mut report, &policy)).is_ok()
         }
     );

@@ -18,9 +18,12 @@ use tempfile::NamedTempFile;
 use super::{
     Options, Prober, Survey, View,
     access::{self, Access},
-    procfs,
+    events, procfs,
 };
-use crate::{hardware::DevicePath, service::scratch_folder};
+use crate::{
+    hardware::{DevicePath, Text},
+    service::scratch_folder,
+};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "report.json";
@@ -44,7 +47,7 @@ struct Snapshot {
 /// What is quick to read, and differs after any change that makes a survey wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    boot_id: String,
+    boot_id: Option<Text>,
     online_cpus: String,
     nvidia_gpus: Vec<String>,
     mig_instances: Vec<String>,
@@ -52,10 +55,9 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn now() -> Self {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
         Self {
-            boot_id: read("/proc/sys/kernel/random/boot_id"),
-            online_cpus: read("/sys/devices/system/cpu/online"),
+            boot_id: events::boot_id(),
+            online_cpus: fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default(),
             nvidia_gpus: procfs::gpus(Path::new("/")),
             mig_instances: procfs::mig_instances(Path::new("/")),
         }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{environment::Worker, reconciler::Signal, trouble::Trouble};
 use crate::{
-    collector::{Entry, config::Config, lanes::RepairCheck, now, shell},
+    collector::{config::Config, lanes::RepairCheck, shell},
     drift::EventKind,
     scheduler::command::{self, Running},
 };
@@ -56,11 +56,8 @@ fn begin(worker: &Worker, inspections: &mut Vec<Inspection>, config: &Config) ->
         let mut line = shell::command(&check.command, config);
         line.env("HWMUSTER_NODE", check.node.as_str()).env("HWMUSTER_GPUS", check.gpus.iter().join(" "));
         let stage = Stage::Running(command::start(&mut line, "")?, Instant::now());
-        let entry =
-            [Entry::new(now(), Some(&check.node), EventKind::Waits.with("is idle, so its repair check begins"))];
+        worker.lanes().note_about(Some(&check.node), EventKind::Waits.with("is idle, so its repair check begins"));
         inspections.push(Inspection { check, stage });
-        worker.store.atomically(|| worker.store.remember(&entry, true))?;
-        entry[0].log();
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn gather(worker: &Worker) {
             });
             let Some((_, last, first)) = waiting else { return Ok(()) };
             let wait = config.notify.wait;
-            let has_jobs = last.elapsed() >= wait + WAIT_FOR_JOBS || store.outages_awaiting_jobs()?.is_empty();
+            let has_jobs = last.elapsed() >= wait + WAIT_FOR_JOBS || !store.awaits_jobs()?;
             if (last.elapsed() >= wait && has_jobs) || first.elapsed() >= wait * LONGEST_WAIT {
                 store.atomically(|| seal(store, &config))?;
                 waiting = None;

@@ -39,7 +39,7 @@ pub fn run(worker: &Worker, mut jobs: Receiver<Job>, fencer: &SyncSender<Signal>
         }
         pulse.begin("storing reports", ALLOWANCE);
         let (submissions, senders): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let (config, now, mut aftermath) = (shared.config.borrow().clone(), now(), Aftermath::default());
+        let (config, now, mut aftermath) = (worker.last_config(), now(), Aftermath::default());
         let take = |submission| intake::take(store, submission, now, &config, &mut aftermath);
         let start = Instant::now();
         let stored = store.atomically(|| submissions.into_iter().map(take).collect::<Result<Vec<_>>>());

@@ -16,9 +16,8 @@ use crate::collector::{
 
 pub fn gpus(store: &Store, query: &Query) -> Result<Response> {
     let ((records, _), faults) = (store.records()?, store.fault_outages()?);
-    let (failures, hosts) = (Failures::new(&faults), query.selection.hosts.as_ref());
-    let rows = records.iter().filter(|record| record.is_among(hosts)).flat_map(|it| gpus::of_node(it, &failures));
-    answer(gpus::Row::COLUMNS, rows, query)
+    let list = gpus::List::new(&records, &faults, query.selection.hosts.as_ref());
+    answer(gpus::Row::COLUMNS, list.rows_from(0), query)
 }
 
 pub fn outages(store: &Store, query: &Query) -> Result<Response> {

@@ -137,7 +137,7 @@ async fn export(State(shared): Site, slot: Caller, uri: Uri, list: fn(&Store, &Q
         Ok(query) => query,
         Err(mistake) => return Refused::new(Reason::Malformed, mistake).into_response(),
     };
-    let answer = shared.reader.read(&slot, move |_, store, _| list(store, &query));
+    let answer = shared.reader.read_store(&slot, move |store| list(store, &query));
     answer.await.unwrap_or_else(|error| unreadable(&shared, &error))
 }
 

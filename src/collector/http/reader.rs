@@ -45,17 +45,36 @@ impl Reader {
         slot: &Slot,
         work: impl FnOnce(Result<&Overview>, &Store, &Config) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let (config, monitor) = (self.config.clone(), self.monitor.clone());
+        let read = move |Cache { store, overview }: &mut Cache| {
+            let config = config.borrow().clone();
+            let current = overview.take().map_or_else(|| list(store, &config, &monitor), Ok);
+            work(current.map(|current| &overview.insert(current).0), store, &config)
+        };
+        self.in_turn(slot, read).await
+    }
+
+    /// For work that needs no overview.
+    pub async fn read_store<T: Send + 'static>(
+        &self,
+        slot: &Slot,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.in_turn(slot, |cache| work(&cache.store)).await
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        slot: &Slot,
+        work: impl FnOnce(&mut Cache) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         // The lock goes with the work, so a client that hangs up does not let a second listing begin.
         let mut cache = timeout(PATIENCE, self.cache.clone().lock_owned()).await.ok().context("too many readers")?;
         // Listing a large fleet takes longer than a connection may be idle in a crowd.
         let _spared = slot.spare();
-        let (config, monitor) = (self.config.borrow().clone(), self.monitor.clone());
         let read = move || {
             cache.clear();
-            let Cache { store, overview } = &mut *cache;
-            let current = overview.take().map_or_else(|| list(store, &config, &monitor), Ok);
-            let current = current.map(|current| &overview.insert(current).0);
-            work(current, store, &config)
+            work(&mut cache)
         };
         spawn_blocking(read).await?
     }

@@ -42,9 +42,13 @@ impl Lanes<'_> {
         notes.for_each(|note| self.note(EventKind::Written.with(format!("{kind}: {note}"))));
     }
 
-    /// It is no reason to stop if the history cannot take it.
     pub(super) fn note(&self, event: Event) {
-        let (entry, logs) = ([Entry::new(self.env.now(), None, event)], self.env.logs());
+        self.note_about(None, event);
+    }
+
+    /// It is no reason to stop if the history cannot take it.
+    pub fn note_about(&self, node: Option<&NodeName>, event: Event) {
+        let (entry, logs) = ([Entry::new(self.env.now(), node, event)], self.env.logs());
         self.store.atomically(|| self.store.remember(&entry, logs)).ok();
         self.env.announce(&entry[0]);
     }

@@ -38,8 +38,9 @@ impl Lanes<'_> {
     /// At most `room` of them, and none that is `running`. The scheduler has just shown each node closed and idle.
     pub fn due_repair_checks(&self, running: &[&NodeName], room: usize) -> Result<Vec<RepairCheck>> {
         let (config, now) = (self.config()?, self.env.now());
-        let is_used = room > 0 && config.mode != Mode::Audit && config.repair_checks().next().is_some();
-        let Some(kind) = config.scheduler.filter(|_| is_used) else { return Ok(Vec::new()) };
+        let Some(kind) = config.scheduler.filter(|_| room > 0 && config.mode != Mode::Audit) else {
+            return Ok(Vec::new());
+        };
         let is_ready = |node: &NodeState| {
             node.is_ready_for_repair_check() && !node.watch.is_held(now) && !running.contains(&&node.watch.name)
         };

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use prometheus::TextEncoder;
 
-use super::{config::Config, expiry::Validity, now, overview::Overview, reconcile::FleetPlan};
+use super::{config::Config, expiry::Validity, notify::Channel, now, overview::Overview, reconcile::FleetPlan};
 use crate::{drift::Time, service::Pulse};
 pub use counters::Counters;
 
@@ -28,7 +28,7 @@ pub struct Vitals {
     pub pass_failure: Option<String>,
     pub config_failure: Option<String>,
     /// By channel.
-    pub notify_failures: [Option<String>; 2],
+    pub notify_failures: [Option<String>; Channel::ALL.len()],
     pub certificates: Vec<Validity>,
     /// When a pass last went through.
     pub last_pass: Option<Time>,

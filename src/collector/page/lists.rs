@@ -65,13 +65,10 @@ impl List {
 }
 
 pub fn gpus(context: &Context, store: &Store, query: &Query) -> Result<Answer> {
-    let ((records, _), faults, hosts) = (store.records()?, store.fault_outages()?, query.selection.hosts.as_ref());
-    let (failures, chosen) = (Failures::new(&faults), records.iter().filter(|record| record.is_among(hosts)));
-    // Only the rows of one page are made, since a fleet has very many.
-    let all = chosen.flat_map(|record| record.gpu_addresses().map(move |pci| (record, pci))).collect_vec();
-    let list = List::new("gpus", query, all.len(), gpus::version_differences(&records, hosts));
-    let row = |&(record, pci)| gpus::of_node(record, &failures).into_iter().find(|row| row.card.pci == pci);
-    let rows = all[list.pager.range()].iter().filter_map(row).collect();
+    let ((records, _), faults) = (store.records()?, store.fault_outages()?);
+    let all = gpus::List::new(&records, &faults, query.selection.hosts.as_ref());
+    let list = List::new("gpus", query, all.count(), all.version_differences());
+    let rows = all.rows_from(list.pager.range().start).take(ROWS).collect();
     Ok(Answer::Page(Gpus { frame: Frame::new(context, "GPUs", "gpus"), list, rows }.render()?))
 }
 

@@ -157,12 +157,11 @@ fn alarms(Context { overview, vitals, .. }: &Context) -> Lines {
         ("store", &vitals.store_failure, "No report is acknowledged: "),
         ("scheduler", &vitals.pass_failure, "The last pass failed, so what follows may be out of date: "),
         ("scheduler", &vitals.plan.outage, "No fence can be set or lifted: "),
-        ("alerts", &vitals.notify_failures[0], "They are kept back: "),
-        ("alerts", &vitals.notify_failures[1], "They are kept back: "),
-        ("configuration", &vitals.config_failure, "The last good configuration stays in force: "),
     ];
-    let failures =
-        failures.into_iter().filter_map(|(tag, cause, lead)| Some((tag, format!("{lead}{}", cause.as_ref()?))));
+    let alerts = vitals.notify_failures.iter().map(|cause| ("alerts", cause, "They are kept back: "));
+    let config = ("configuration", &vitals.config_failure, "The last good configuration stays in force: ");
+    let failures = failures.into_iter().chain(alerts).chain([config]);
+    let failures = failures.filter_map(|(tag, cause, lead)| Some((tag, format!("{lead}{}", cause.as_ref()?))));
     let ending = vitals.certificates.iter().filter_map(|it| Some(("certificate", it.warning(overview.time)?)));
     Lines::all(failures.chain(ending).map(|(tag, text)| Line::tagged(tag, "bad", text)))
 }

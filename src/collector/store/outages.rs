@@ -77,6 +77,11 @@ impl Store {
         self.outages_where("awaits_jobs", [])
     }
 
+    /// Whether there is any such fault.
+    pub fn awaits_jobs(&self) -> Result<bool> {
+        Ok(!self.query("SELECT 1 FROM outages WHERE awaits_jobs LIMIT 1", [], |_| Ok(()))?.is_empty())
+    }
+
     /// With `None`, they stay unknown.
     pub fn save_jobs(&self, id: i64, jobs: Option<Vec<Job>>) -> Result<()> {
         if let Some((mut outage, jobs)) = self.outage(id)?.zip(jobs) {
