@@ -35,7 +35,7 @@ pub use desired::{Dealer, DesiredNode, Intent};
 pub use fence::{Fence, FenceKind};
 pub use jobs::Job;
 pub use plan::{ClusterChange, Handover, NodePlan, Plan, Presence};
-pub use topology::{Move, Topology, TopologyPlan};
+pub use topology::{Cabled, Move, Topology, TopologyPlan};
 
 /// Calls a macro with every scheduler: its [`Kind`], its module, which names its table of the configuration too, and
 /// its name for people.

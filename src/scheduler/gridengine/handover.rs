@@ -11,7 +11,7 @@ use super::{
     complex::RECORD,
     edit::{Edit, clauses},
     fence::{self, Count},
-    objects::{FENCED, HOOKED, Quota},
+    objects::{FENCED, Quota, is_leaf_group},
     queues::{QueueEdit, QueuePlan},
     state::State,
     write::Writer,
@@ -28,6 +28,7 @@ pub struct Steps {
     complexes: Vec<String>,
     /// Groups of ours that something refers to.
     kept_groups: Vec<String>,
+    has_leaves: bool,
     calls_hooks: bool,
 }
 
@@ -46,7 +47,8 @@ impl Steps {
             edit.leave.extend(host.groups.get(FENCED).cloned());
             hosts.extend((!edit.is_empty()).then_some(edit));
         }
-        let (kept_groups, groups) = state.groups.iter().cloned().partition(|group| is_in_use(group, state));
+        let groups = state.groups.iter().filter(|group| !is_leaf_group(group));
+        let (kept_groups, groups) = groups.cloned().partition(|group| state.refers_to(group));
         let complexes = state.complexes.iter().map(|complex| complex.name.clone());
         Self {
             disable,
@@ -56,6 +58,7 @@ impl Steps {
             groups,
             complexes: complexes.filter(|name| name.starts_with(RECORD)).collect(),
             kept_groups,
+            has_leaves: state.groups.iter().any(|group| is_leaf_group(group)),
             calls_hooks: settings.hooks && !settings.install_hooks,
         }
     }
@@ -76,6 +79,7 @@ impl Steps {
                     .into(),
             ),
             list("your queues, quotas or groups use the host groups", &self.kept_groups, ", which stay"),
+            self.has_leaves.then(|| "the leaves' host groups stay, and no longer follow the cables".into()),
             (!self.hooks.is_empty()).then(|| {
                 "without the hooks, jobs are not told which GPUs are theirs. Keep hwmuster on the hosts until the jobs \
                  that run now have ended, since their epilog calls it"
@@ -110,13 +114,4 @@ impl Steps {
         }
         Ok(())
     }
-}
-
-/// Apart from the fence's quota and the hooks, which go.
-fn is_in_use(group: &str, state: &State) -> bool {
-    let names = |text: &String| text.split(|c| " ,={}[]!".contains(c)).contains(group);
-    let is_hook = |key: &str| group == HOOKED && ["prolog", "epilog", "starter_method"].contains(&key);
-    let mut rules = state.quotas.iter().filter(|(name, _)| **name != Quota::Fence.name()).flat_map(|(_, rules)| rules);
-    let mut fields = state.queues.values().flatten().filter(|(key, _)| !is_hook(key));
-    rules.any(names) || fields.any(|(_, text)| names(text)) || state.site_groups.values().any(|it| it.contains(group))
 }

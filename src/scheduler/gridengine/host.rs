@@ -11,7 +11,7 @@ use super::{
         number,
     },
     edit::Edit,
-    objects::{FENCED, HOOKED, size_group},
+    objects::{FENCED, HOOKED, is_leaf_group, size_group},
     settings::Slot,
     state::{Host, State},
 };
@@ -191,6 +191,7 @@ impl<'a> Target<'a> {
 
     pub fn edit(&self, name: &str) -> Edit {
         let differing = self.values.iter().filter(|(key, (_, value))| self.host.value(key) != Some(value));
+        let stays = |group: &str| group == FENCED || (is_leaf_group(group) && !self.values.contains_key(RETIRED));
         Edit {
             refresh: Vec::new(),
             host: name.to_owned(),
@@ -198,7 +199,7 @@ impl<'a> Target<'a> {
             set: differing.map(|(key, (_, value))| (key.clone(), value.clone())).collect(),
             unset: self.managed().filter(|&key| !self.values.contains_key(key)).cloned().collect(),
             join: &self.groups - &self.host.groups,
-            leave: self.host.groups.difference(&self.groups).filter(|&group| group != FENCED).cloned().collect(),
+            leave: self.host.groups.difference(&self.groups).filter(|group| !stays(group)).cloned().collect(),
         }
     }
 

@@ -14,6 +14,7 @@ pub mod hooks;
 mod host;
 mod inheritance;
 mod jobs;
+mod leaves;
 mod objects;
 mod plan;
 mod queued;
@@ -33,7 +34,8 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    DesiredNode, Fence, Handover, Job, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, WriteOrder, names::HostIndex,
+    DesiredNode, Fence, Handover, Job, Mode, NodeOrder, Outcome, Plan, Scheduler, Scope, Topology, TopologyPlan,
+    WriteOrder, names::HostIndex,
 };
 use crate::hardware::NodeName;
 use client::Client;
@@ -42,7 +44,8 @@ use edit::Edit;
 use fence::Count;
 use habits::Habits;
 use handover::Steps;
-use objects::FENCED;
+use leaves::Leaves;
+use objects::{FENCED, MOVING};
 use plan::Planner;
 pub use script::describe;
 pub use settings::{Flavour, Settings, Slot};
@@ -101,8 +104,8 @@ impl Scheduler for GridEngine {
         self.planner().work(fleet).plan
     }
 
-    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
-        Default::default()
+    fn plan_topology(&self, fleet: &[DesiredNode], topology: &Topology) -> TopologyPlan {
+        Leaves::of(&self.planner(), fleet, topology).plan
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
@@ -137,7 +140,8 @@ impl Scheduler for GridEngine {
         // A job may have started since, or a fence have changed, and the count of GPUs with it.
         let fresh = Self::read(&self.settings, Scope::Nodes(&names))?;
         let mut due = fresh.planner().work_with(orders.iter().map(|it| it.node), &habits);
-        let (mut edits, mut heirs) = (Vec::new(), Vec::new());
+        let leaves = Leaves::of(&self.planner(), order.fleet, order.topology);
+        let (mut edits, mut heirs, mut moves) = (Vec::new(), Vec::new(), Vec::new());
         for &NodeOrder { node, changes, fence } in orders {
             let plan = &due.plan.nodes[&node.name];
             if let Err(cause) = plan.check_before_write(changes) {
@@ -150,6 +154,11 @@ impl Scheduler for GridEngine {
                 if edit.set.contains_key(complex::RETIRED) {
                     edit.leave.insert(FENCED.into());
                 }
+                if let Some(place) = leaves.with_node.get(&node.name) {
+                    edit.join.extend(place.join.iter().cloned());
+                    edit.leave.extend(place.leave.iter().cloned());
+                    moves.push(place);
+                }
                 // No job may start between its joining a queue and the disabling of that.
                 if let Some(inheritance) = habits.inheritance(node).filter(|it| it.has_steps()) {
                     edit.set.insert(complex::SLOTS.into(), "0".into());
@@ -161,8 +170,16 @@ impl Scheduler for GridEngine {
         if edits.iter().any(|(_, edit)| edit.join.contains(FENCED)) {
             fresh.prepare_fences(&mut writer)?;
         }
+        let waiting = leaves.waiting.iter().filter(|_| order.cluster);
+        moves.extend(waiting.clone().map(|(_, edit)| edit));
+        writer.begin_moves(&moves, &self.state)?;
         writer.edit_hosts(edits, &fresh.state)?;
         heirs.into_iter().for_each(|(node, inheritance, slots)| writer.pass_on(node, inheritance, slots));
+        writer.move_hosts(waiting.map(|(name, edit)| (name, edit.clone())).collect(), &self.state)?;
+        if !moves.is_empty() || (order.cluster && order.topology.is_ours && self.state.groups.contains(MOVING)) {
+            writer.finish_moves(&self.state)?;
+        }
+        writer.remove_if_empty(leaves.emptied.iter().filter(|it| order.cluster || *it.1).map(|(group, _)| group))?;
         if order.cluster {
             // A PE must not reach a queue without its quota.
             ensure!(refusals.is_empty(), "{}", refusals.join("; "));

@@ -3,15 +3,26 @@
 use std::fmt;
 
 use super::{complex::Complex, settings::Flavour};
+use crate::fabric::SwitchName;
 
 pub const GROUP_PREFIX: &str = "@hwmuster_";
 pub const FENCED: &str = "@hwmuster_fenced";
 pub const WITH_GPUS: &str = "@hwmuster_gpu";
 /// The hosts on which the queues run our hooks.
 pub const HOOKED: &str = "@hwmuster_hooks";
+/// It has no members, and exists while the site's queues and quotas have not caught up with the leaves' groups.
+pub const MOVING: &str = "@hwmuster_moving";
 
 pub fn size_group(slots: usize) -> String {
     format!("{GROUP_PREFIX}slots{slots}")
+}
+
+pub fn leaf_group(leaf: SwitchName) -> String {
+    format!("{GROUP_PREFIX}{leaf}")
+}
+
+pub fn is_leaf_group(group: &str) -> bool {
+    group.strip_prefix(GROUP_PREFIX).is_some_and(|name| name.starts_with("leaf-"))
 }
 
 pub fn pe_name(slots: usize) -> String {

@@ -30,7 +30,7 @@ pub struct QueuePlan {
 /// One field of a queue: `DEFAULT,[HOST=VALUE],[@GROUP=VALUE]`.
 pub struct Field<'a> {
     default: String,
-    overrides: Vec<(&'a str, &'a str)>,
+    pub overrides: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Field<'a> {

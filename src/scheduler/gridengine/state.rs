@@ -10,7 +10,7 @@ use super::{
     client::{Client, HOSTS_PER_CALL},
     complex::{Complex, Complexes, GPU, RETIRED, SLOTS, Values, number},
     jobs::{Activity, read_activity},
-    objects::{GROUP_PREFIX, HOOKED, Object, pe_name, pe_size},
+    objects::{GROUP_PREFIX, HOOKED, Object, Quota, pe_name, pe_size},
     settings::Flavour,
 };
 use crate::{hardware::NodeName, scheduler::Scope};
@@ -86,6 +86,15 @@ impl State {
         };
         let mut groups = members.range("@".to_owned().."A".to_owned());
         members.contains(host) || groups.any(|inner| searched.insert(inner) && self.is_within(host, inner, searched))
+    }
+
+    /// Whether a queue, a quota or a group names this group of ours, apart from the fence's quota and the hooks.
+    pub fn refers_to(&self, group: &str) -> bool {
+        let names = |text: &String| words(text).contains(group);
+        let is_hook = |key: &str| group == HOOKED && ["prolog", "epilog", "starter_method"].contains(&key);
+        let mut rules = self.quotas.iter().filter(|(name, _)| **name != Quota::Fence.name()).flat_map(|(_, it)| it);
+        let mut fields = self.queues.values().flatten().filter(|(key, _)| !is_hook(key));
+        rules.any(names) || fields.any(|(_, it)| names(it)) || self.site_groups.values().any(|it| it.contains(group))
     }
 
     pub fn has(&self, object: &Object) -> bool {
@@ -234,6 +243,11 @@ pub fn pairs(list: &str) -> Values {
 /// The hosts and groups that a group or a queue lists.
 pub fn members(fields: &Values) -> impl Iterator<Item = &str> {
     fields.get("hostlist").into_iter().flat_map(|list| list.split([' ', ',']))
+}
+
+/// The names and values in a quota's rule or in a field of a queue.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| " ,={}[]!".contains(c))
 }
 
 /// Splits at the commas outside brackets. RSMAP values and a queue's overrides have others inside.

@@ -1,5 +1,7 @@
 //! Plans and fences for cells that are made up here. `tests/labs/gridengine` has the real thing.
 
+mod leaves;
+
 use insta::assert_snapshot;
 use itertools::Itertools;
 

@@ -12,10 +12,11 @@ use super::{
     edit::{Edit, clauses},
     fence,
     inheritance::Inheritance,
-    objects::{FENCED, HOOKED, Object},
+    leaves,
+    objects::{FENCED, HOOKED, MOVING, Object, is_leaf_group},
     plan::UNRESOLVED,
     queues::{self, QueueEdit},
-    state::{State, parse_hosts},
+    state::{State, members, parse_hosts, show},
 };
 use crate::{
     hardware::{NameMatch, NodeName, Text},
@@ -122,6 +123,57 @@ impl<'a> Writer<'a> {
             }
         }
         edits.chunks(HOSTS_PER_CALL).try_for_each(|batch| self.edit_batch(batch))
+    }
+
+    /// Makes the leaves' groups that these edits join. [`MOVING`] lets the next run finish a move that is cut off.
+    pub fn begin_moves(&mut self, edits: &[&Edit], state: &State) -> Result<()> {
+        let joined = edits.iter().flat_map(|edit| &edit.join).map(String::as_str).filter(|it| is_leaf_group(it));
+        let marker = (!edits.is_empty() && !leaves::refresh(state).is_empty()).then_some(MOVING);
+        let missing = joined.unique().chain(marker).map(|it| Object::Group(it.into())).filter(|it| !state.has(it));
+        let refusals = self.create(&missing.collect_vec(), state)?;
+        self.outcome.notes.extend(refusals);
+        Ok(())
+    }
+
+    /// A move that fails is no failure of its node's definition.
+    pub fn move_hosts(&mut self, edits: Vec<(&NodeName, Edit)>, state: &State) -> Result<()> {
+        let mut writer = Self::new(self.client);
+        writer.edit_hosts(edits, state)?;
+        self.outcome.note_failed_moves(&writer.outcome);
+        Ok(())
+    }
+
+    /// Makes the site's queues and quotas see the groups as they are now.
+    pub fn finish_moves(&mut self, state: &State) -> Result<()> {
+        let clauses = leaves::refresh(state);
+        let mut is_done = true;
+        for clause in &clauses {
+            is_done &= self.attempt(clause)?;
+        }
+        if is_done && (!clauses.is_empty() || state.groups.contains(MOVING)) {
+            self.attempt(&["-dhgrp".into(), MOVING.into()])?;
+        }
+        Ok(())
+    }
+
+    /// Grid Engine also removes a group that has members, as after a move that failed.
+    pub fn remove_if_empty<'g>(&mut self, groups: impl IntoIterator<Item = &'g String>) -> Result<()> {
+        for (group, fields) in show(self.client, "-shgrp", "group_name", groups)? {
+            if members(&fields).all(|member| member == "NONE" || member.starts_with('@')) {
+                self.attempt(&["-dhgrp".into(), group])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A refusal holds up no host, and goes into the log.
+    fn attempt(&mut self, clause: &[String]) -> Result<bool> {
+        let finished = self.client.run("qconf", clause)?;
+        if !finished.status.success() {
+            let command = Text::from(clause.join(" "));
+            self.outcome.notes.push(format!("qconf {command} was refused: {}", complaint(&finished)));
+        }
+        Ok(finished.status.success())
     }
 
     /// `qconf` stops at the first clause that fails. Each can be repeated, so halving finds the host that is to blame.

@@ -22,6 +22,7 @@ mod settings;
 mod slots;
 mod state;
 mod status;
+mod switches;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -37,7 +38,7 @@ use itertools::Itertools;
 
 use super::{
     Backend, Change, DesiredNode, Discovery, EXAMINE_DEADLINE, Fence, Handover, Job, Mode, Outcome, Plan, Scheduler,
-    Scope, ServiceNeeds, WriteOrder, command,
+    Scope, ServiceNeeds, Topology, TopologyPlan, WriteOrder, command,
 };
 use crate::{
     checks::{Checks, Verdict},
@@ -52,6 +53,7 @@ use plan::Planner;
 pub use settings::{DeviceForm, Level, RowForm, Settings};
 use settings::{FENCE, OWNER, POLICY};
 use state::State;
+use switches::Switches;
 use write::Writer;
 
 self_cell::self_cell! {
@@ -121,8 +123,8 @@ impl Scheduler for Oar {
         planner.plan(fleet, self.manager)
     }
 
-    fn plan_topology(&self, _: &[DesiredNode], _: &crate::scheduler::Topology) -> crate::scheduler::TopologyPlan {
-        Default::default()
+    fn plan_topology(&self, fleet: &[DesiredNode], topology: &Topology) -> TopologyPlan {
+        Switches::of(self.reading.borrow_dependent(), fleet, topology).plan
     }
 
     fn fence_differs(&self, node: &DesiredNode, wanted: Option<&Fence>) -> bool {
@@ -142,11 +144,21 @@ impl Scheduler for Oar {
             (Writer::connect(&self.conf, planner, Detail::Definitions)?, planner.habits(order.fleet));
         writer.prepare(order, &habits)?;
         let names = order.nodes.iter().map(|it| it.node.name.clone()).collect_vec();
-        writer.run(&names, &|locked, index| {
+        let switches = Switches::of(planner, order.fleet, order.topology);
+        let mut outcome = writer.run(&names, &|locked, index| {
             let ordered = &order.nodes[index];
             let (plan, edits) = locked.node(ordered.node, ordered.fence, &habits);
-            plan.check_before_write(ordered.changes).map(|()| edits)
-        })
+            plan.check_before_write(ordered.changes)?;
+            switches.with_place(locked, &ordered.node.name, edits)
+        })?;
+        if order.cluster && !switches.waiting.is_empty() {
+            // After the nodes, so that the rows which they have added move too.
+            let names = switches.waiting.keys().cloned().collect_vec();
+            let writer = Writer::connect(&self.conf, planner, Detail::Definitions)?;
+            let moved = writer.run(&names, &|locked, index| switches.moved(locked, &names[index]))?;
+            outcome.note_failed_moves(&moved);
+        }
+        Ok(outcome)
     }
 
     fn stranded_jobs(&self, fleet: &[DesiredNode]) -> Result<Vec<String>> {

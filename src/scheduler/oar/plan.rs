@@ -30,7 +30,7 @@ pub struct Planner<'a> {
     pub state: &'a State,
     pub settings: &'a Settings,
     pub owners: Arc<Owners<'a>>,
-    by_address: HashMap<&'a str, Vec<&'a Row>>,
+    pub by_address: HashMap<&'a str, Vec<&'a Row>>,
     addresses: HostIndex<'a>,
     /// Some sites connect to one name and put the node's own in `host`.
     aliases: HostIndex<'a>,
@@ -76,12 +76,15 @@ impl<'a> Planner<'a> {
         Habits::of(fleet, &self.by_address, |name| self.rows(name).unwrap_or_default(), &self.settings.properties)
     }
 
-    pub fn rows(&self, node: &NodeName) -> Result<&[&'a Row], String> {
-        let address = match self.addresses.find(node)? {
+    pub fn address(&self, node: &NodeName) -> Result<Option<&'a str>, String> {
+        Ok(match self.addresses.find(node)? {
             Some(address) => Some(address),
             None => self.aliases.find(node)?.map(|alias| self.address_of_alias[alias]),
-        };
-        Ok(address.map_or(&[], |address| &self.by_address[address]))
+        })
+    }
+
+    pub fn rows(&self, node: &NodeName) -> Result<&[&'a Row], String> {
+        Ok(self.address(node)?.map_or(&[], |address| &self.by_address[address]))
     }
 
     pub fn plan(&self, fleet: &[DesiredNode], manager: Option<JobManager>) -> Plan {
@@ -166,7 +169,9 @@ impl<'a> Planner<'a> {
 
     pub fn missing_columns(&self, edits: &Edits) -> Vec<String> {
         // Adding it must not be left to the first fence, since that has to wait for every reader of the table.
-        let ours = (!edits.is_empty()).then_some(FENCE);
+        // A move defines nothing, so it adds only the property that its plan shows.
+        let switch = self.settings.properties.switch.get();
+        let ours = edits.values().any(|(column, _)| Some(column.as_str()) != switch).then_some(FENCE);
         let used = edits.values().map(|(column, _)| column.as_str()).chain(ours);
         used.filter(|column| !self.state.columns.contains_key(*column)).unique().map(String::from).collect()
     }
@@ -237,7 +242,7 @@ impl<'a> Planner<'a> {
     }
 
     /// OAR's own tools report success on a value that does not fit, so it is explained here, before any write.
-    fn check(&self, column: &str, value: &Value) -> Result<(), String> {
+    pub fn check(&self, column: &str, value: &Value) -> Result<(), String> {
         let created = if self.settings.properties.is_numeric(column) {
             ColumnType::Integer
         } else {

@@ -154,6 +154,8 @@ pub struct Names {
     pub gpu_compute_capability: OptionalName,
     pub cpu_model: OptionalName,
     pub memnode: OptionalName,
+    /// It is no part of a host's definition, where it counts as one of the site's: new rows and a new name inherit it.
+    pub switch: OptionalName,
 }
 
 impl Default for Names {
@@ -175,6 +177,7 @@ impl Default for Names {
             gpu_compute_capability: optional("gpu_compute_capability"),
             cpu_model: optional("cpu_model"),
             memnode: optional("memnode"),
+            switch: optional("switch"),
         }
     }
 }
@@ -217,10 +220,11 @@ impl Names {
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some(name) = self.all().duplicates().next() {
+        let names = || self.all().chain(self.switch.get());
+        if let Some(name) = names().duplicates().next() {
             bail!("[oar.properties] gives the name {name} to two things");
         }
-        for name in self.all() {
+        for name in names() {
             ensure!(!is_reserved(name), "[oar.properties] cannot use the name {name}: OAR or hwmuster reserves it");
         }
         Ok(())
