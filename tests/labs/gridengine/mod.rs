@@ -1,6 +1,7 @@
 //! Tests on a real Son of Grid Engine.
 
 mod hooks;
+mod leaves;
 mod placement;
 pub mod rig;
 mod writing;
@@ -10,6 +11,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         placement::gpus_are_counted_and_selected,
         placement::gpu_jobs_start_in_a_flood_of_cpu_jobs,
         placement::wide_jobs_get_whole_nodes,
+        leaves::jobs_stay_on_one_leaf,
         hooks::jobs_get_their_own_gpus_and_cores,
         hooks::a_faulty_gpu_is_held_back_and_mig_is_offered,
         hooks::amd_gpus_and_partitions_are_named_as_rocm_counts_them,

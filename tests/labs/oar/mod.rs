@@ -3,6 +3,7 @@
 mod define;
 mod reach;
 pub mod rig;
+mod switches;
 mod take_over;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -11,6 +12,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         define::printed_commands_take_free_ids_and_skip_a_known_host,
         take_over::the_stock_generators_affinities_are_repaired,
         define::a_changed_policy_waits_for_apply_and_for_the_job,
+        switches::jobs_stay_on_one_leaf,
     ];
     let on_one = crate::cases![
         take_over::a_site_with_gpu_yes_keeps_its_scheme,
