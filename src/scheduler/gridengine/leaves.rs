@@ -93,16 +93,19 @@ impl Leaves {
     }
 }
 
-/// Clauses that write the site's queues and quotas again as they are, where they use a leaf's group.
+/// Clauses that write the site's queues and quotas again as they are, where they use a group that `moves` change.
 /// [`super::queues::refresh`] and [`super::fence::recount`] say why. One clause does for a whole queue or set.
-pub fn refresh(state: &State) -> Vec<Vec<String>> {
+pub fn refresh(moves: &[&Edit], state: &State) -> Vec<Vec<String>> {
+    let changed: HashSet<_> = moves.iter().flat_map(|it| it.join.iter().chain(&it.leave)).map(String::as_str).collect();
+    // Nobody knows which groups a write had changed when it was cut off.
+    let is_stale = |word: &str| changed.contains(word) || (is_leaf_group(word) && state.groups.contains(MOVING));
     let queues = state.queues.iter().filter_map(|(name, queue)| {
         queue.keys().find_map(|key| {
-            let (group, value) = Field::of(queue, key).overrides.into_iter().find(|(hosts, _)| is_leaf_group(hosts))?;
+            let (group, value) = Field::of(queue, key).overrides.into_iter().find(|(hosts, _)| is_stale(hosts))?;
             Some(["-rattr", "queue", key, value, &format!("{name}@{group}")].map(String::from).to_vec())
         })
     });
-    let quotas = state.quotas.iter().filter(|(_, rules)| rules.iter().flat_map(|it| words(it)).any(is_leaf_group));
+    let quotas = state.quotas.iter().filter(|(_, rules)| rules.iter().flat_map(|it| words(it)).any(is_stale));
     let quotas = quotas.filter_map(|(name, rules)| {
         let (_, limit) = rules.first()?.rsplit_once("to ")?;
         Some(["-mattr", "resource_quota", "limit", limit, &format!("{name}/1")].map(String::from).to_vec())

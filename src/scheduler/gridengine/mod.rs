@@ -177,7 +177,7 @@ impl Scheduler for GridEngine {
         heirs.into_iter().for_each(|(node, inheritance, slots)| writer.pass_on(node, inheritance, slots));
         writer.move_hosts(waiting.map(|(name, edit)| (name, edit.clone())).collect(), &self.state)?;
         if !moves.is_empty() || (order.cluster && order.topology.is_ours && self.state.groups.contains(MOVING)) {
-            writer.finish_moves(&self.state)?;
+            writer.finish_moves(&moves, &self.state)?;
         }
         writer.remove_if_empty(leaves.emptied.iter().filter(|it| order.cluster || *it.1).map(|(group, _)| group))?;
         if order.cluster {

@@ -13,7 +13,7 @@ use super::{
     fence,
     inheritance::Inheritance,
     leaves,
-    objects::{FENCED, HOOKED, MOVING, Object, is_leaf_group},
+    objects::{FENCED, HOOKED, MOVING, Object},
     plan::UNRESOLVED,
     queues::{self, QueueEdit},
     state::{State, members, parse_hosts, show},
@@ -125,10 +125,10 @@ impl<'a> Writer<'a> {
         edits.chunks(HOSTS_PER_CALL).try_for_each(|batch| self.edit_batch(batch))
     }
 
-    /// Makes the leaves' groups that these edits join. [`MOVING`] lets the next run finish a move that is cut off.
-    pub fn begin_moves(&mut self, edits: &[&Edit], state: &State) -> Result<()> {
-        let joined = edits.iter().flat_map(|edit| &edit.join).map(String::as_str).filter(|it| is_leaf_group(it));
-        let marker = (!edits.is_empty() && !leaves::refresh(state).is_empty()).then_some(MOVING);
+    /// Makes the leaves' groups that `moves` join. [`MOVING`] lets the next run finish a move that is cut off.
+    pub fn begin_moves(&mut self, moves: &[&Edit], state: &State) -> Result<()> {
+        let joined = moves.iter().flat_map(|edit| &edit.join).map(String::as_str);
+        let marker = (!leaves::refresh(moves, state).is_empty()).then_some(MOVING);
         let missing = joined.unique().chain(marker).map(|it| Object::Group(it.into())).filter(|it| !state.has(it));
         let refusals = self.create(&missing.collect_vec(), state)?;
         self.outcome.notes.extend(refusals);
@@ -144,8 +144,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Makes the site's queues and quotas see the groups as they are now.
-    pub fn finish_moves(&mut self, state: &State) -> Result<()> {
-        let clauses = leaves::refresh(state);
+    pub fn finish_moves(&mut self, moves: &[&Edit], state: &State) -> Result<()> {
+        let clauses = leaves::refresh(moves, state);
         let mut is_done = true;
         for clause in &clauses {
             is_done &= self.attempt(clause)?;

@@ -14,7 +14,7 @@ pub fn jobs_stay_on_one_leaf(release: &str) {
     let import = |node: &str| site.admin(&format!("import --node {node} {TWO_GPUS}")).exits(0);
     let [a, b, c] = ["a", "b", "c"].map(|leaf| format!("{:016x}", switch_guid(leaf)));
     let group = |guid: &str| format!("@hwmuster_leaf-{guid}");
-    let groups = || cell.host.ok("qconf -shgrpl | grep -e leaf -e moving | xargs").trim().to_owned();
+    let groups = || cell.host.ok("qconf -shgrpl | sed -nE '/leaf|moving/p' | xargs").trim().to_owned();
     import("n1");
     let mut fabric = Fabric::of(&[("a", "n1 n3"), ("b", "n2 n4 n5"), ("c", "n6")]);
     site.configure("[fabric]\ndumps = ['../fabric.txt']\nwrite = true");

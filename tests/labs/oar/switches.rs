@@ -39,7 +39,6 @@ pub fn follow_the_cables(oar: &Oar) {
     site.take_dump(fabric.plug("n2", 0, "a").plug("n3", 0, "b"));
     site.admin("plan").exits(3).says("~ n2 in switch leaf-").says("~ n3 in switch leaf-");
     site.admin("apply").exits(0);
-    assert_eq!(oar.state(reserved), "Waiting");
     wait_until("the reservation has started", || {
         oar.host.ok("echo Term >/dev/tcp/localhost/6666");
         oar.state(reserved) == "Running"

@@ -68,11 +68,15 @@ fn the_sites_queues_and_quotas_catch_up_also_after_a_crash() {
     let mut cell = placed(&[&[1]], &format!("{PLAIN_QUEUE}\nqname a.q\npe_list NONE,[@big=x],[{leaf}=smp mpi1]"));
     let rules = vec!["users * to slots=9".into(), format!("pes mpi1 hosts {{!{leaf}}} to slots=0")];
     cell.state.quotas = [("other".into(), rules[..1].to_vec()), ("leaves".into(), rules)].into();
+    let leaving = |leaf| Edit { leave: [group(leaf)].into(), ..Edit::of("n1") };
+    let clauses = refresh(&[&leaving(1)], &cell.state);
+    assert!(refresh(&[&leaving(2)], &cell.state).is_empty());
     assert_eq!(
-        refresh(&cell.state).iter().map(|clause| clause.join("|")).collect_vec(),
+        clauses.iter().map(|clause| clause.join("|")).collect_vec(),
         [format!("-rattr|queue|pe_list|smp mpi1|a.q@{leaf}"), "-mattr|resource_quota|limit|slots=9|leaves/1".into()]
     );
     assert!(placing(&cell, &[], "n1").is_empty());
     cell.state.groups.insert(MOVING.into());
+    assert_eq!(refresh(&[], &cell.state), clauses);
     assert!(placing(&cell, &[], "n1")[0].ends_with("catch up with an earlier move"));
 }
