@@ -12,10 +12,10 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         define::printed_commands_take_free_ids_and_skip_a_known_host,
         take_over::the_stock_generators_affinities_are_repaired,
         define::a_changed_policy_waits_for_apply_and_for_the_job,
-        switches::jobs_stay_on_one_leaf,
     ];
     let on_one = crate::cases![
         take_over::a_site_with_gpu_yes_keeps_its_scheme,
+        switches::jobs_stay_on_one_leaf,
         define::uneven_gpus_threads_and_a_second_push,
         define::a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent,
         define::amd_partitions_replace_their_gpu,
