@@ -3,6 +3,7 @@
 mod define;
 mod reach;
 pub mod rig;
+mod switches;
 mod take_over;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -14,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ];
     let on_one = crate::cases![
         take_over::a_site_with_gpu_yes_keeps_its_scheme,
+        switches::jobs_stay_on_one_leaf,
         define::uneven_gpus_threads_and_a_second_push,
         define::a_faulty_gpu_is_fenced_alone_and_mig_instances_replace_their_parent,
         define::amd_partitions_replace_their_gpu,

@@ -136,3 +136,7 @@ pub fn audit_mode_reads_what_cannot_be_written(release: &str) {
 pub fn a_large_write_can_be_suspended_between_its_batches(release: &str) {
     super::super::define::suspend_a_large_write(&on_mariadb(release));
 }
+
+pub fn jobs_stay_on_one_leaf(release: &str) {
+    super::super::switches::follow_the_cables(&on_mariadb(release));
+}
