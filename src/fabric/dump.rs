@@ -58,7 +58,7 @@ pub(super) struct Adapter {
     pub rate: Option<Rate>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rate {
     lanes: u8,
     speed: u8,
@@ -100,7 +100,11 @@ impl Dump {
             }
             size += length;
             within_limit(size)?;
-            ensure!(length < LINE_LIMIT, "line {number} is past the limit of {} KiB", LINE_LIMIT >> 10);
+            ensure!(
+                length < LINE_LIMIT,
+                "line {number} is past the limit of {} KiB. Lines must end in LF or CRLF",
+                LINE_LIMIT >> 10
+            );
             match Line::parse(String::from_utf8_lossy(&bytes).trim_start_matches([' ', '\t', '\u{feff}']), device) {
                 Some(Line::Device(kind, guid)) => device = Some((kind, guid)),
                 Some(Line::Cable { near, far, far_description, rate }) => {

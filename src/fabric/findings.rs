@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    dump::{Adapter, Dump},
+    dump::{Adapter, Dump, Rate, Switch},
     grouping::Group,
     join::Host,
 };
@@ -35,17 +35,15 @@ pub(super) fn find(dump: &Dump, hosts: &[Host], groups: &[Group]) -> Vec<Finding
         group.switches.iter().for_each(|&switch| owners[switch] = Some(index));
     }
     let kinds = hosts.iter().map(kind).collect_vec();
-    let cables = kinds.iter().zip(hosts).map(|(kind, host)| (kind, host.adapters.len())).into_group_map();
-    // More than half of a kind have so many, so that a group whose leaf is down is named too.
-    let least = |(kind, all): (_, Vec<_>)| (kind, all.iter().copied().sorted().nth((all.len() - 1) / 2).unwrap_or(0));
-    let (least, mut found): (HashMap<_, _>, _) = (cables.into_iter().map(least).collect(), BTreeMap::new());
+    let mut links = kinds.iter().zip(hosts).map(|(kind, host)| (kind, host.adapters.len())).into_group_map();
+    links.values_mut().for_each(|counts| counts.sort_unstable());
+    let mut found = BTreeMap::new();
     for (index, group) in groups.iter().enumerate() {
-        for (kind, members) in group.members.iter().into_group_map_by(|&&host| &kinds[host]) {
-            let foreign = |switch: usize| owners[switch].filter(|&owner| owner != index);
-            let usual = Usual::of(members.iter().map(|&&host| &hosts[host]), &foreign);
-            found.extend(
-                members.into_iter().map(|&host| (host, usual.judge(&hosts[host], least[kind], dump, &foreign))),
-            );
+        let foreign = |switch: usize| owners[switch].filter(|&owner| owner != index);
+        for (kind, members) in group.members.iter().copied().into_group_map_by(|&host| &kinds[host]) {
+            let like = members.iter().map(|&host| &hosts[host]).collect_vec();
+            let usual = Usual::of(&like, links[kind][(links[kind].len() - 1) / 2], &foreign, dump);
+            found.extend(members.into_iter().map(|host| (host, usual.judge(&hosts[host]))));
         }
     }
     found.into_values().flatten().collect()
@@ -59,87 +57,89 @@ fn kind(host: &Host) -> (String, Option<usize>) {
     (letters.collect(), host.reporter.map(|it| it.ports))
 }
 
-/// How at least half of some like hosts are cabled.
+/// How like hosts of one group are cabled.
 struct Usual<'a> {
-    /// The switches that are no other group's, with the cables that a host has to each.
+    dump: &'a Dump,
+    /// The other group that a switch belongs to.
+    foreign: &'a dyn Fn(usize) -> Option<usize>,
+    /// The switches that are no other group's, with the links that at least half of the hosts have to each.
     rails: Vec<(usize, usize)>,
+    /// What more than half of their kind have in the whole fabric. It tells of a leaf that is down.
+    links: usize,
     /// The other groups to which most of them have a cable.
     neighbours: Vec<usize>,
-    /// For each switch, a cable of the usual speed.
-    speeds: HashMap<usize, &'a Adapter>,
+    /// For each switch, what at least half of their cables to it reach.
+    rates: HashMap<usize, Rate>,
 }
 
 impl<'a> Usual<'a> {
-    fn of(
-        hosts: impl ExactSizeIterator<Item = &'a Host<'a>> + Clone,
-        foreign: &impl Fn(usize) -> Option<usize>,
-    ) -> Self {
-        let size = hosts.len();
-        let counts =
-            hosts.clone().flat_map(|host| host.adapters.iter().map(|it| it.switch).sorted().dedup_with_count());
-        let counts =
-            counts.filter(|it| foreign(it.1).is_none()).map(|(count, switch)| (switch, count)).into_group_map();
-        let rail =
-            |(switch, counts): (_, Vec<usize>)| Some((switch, counts.into_iter().sorted().nth_back((size - 1) / 2)?));
-        let reached = |host: &Host| host.adapters.iter().filter_map(|it| foreign(it.switch)).sorted().dedup();
-        let reached = hosts.clone().flat_map(reached).counts();
-        let rated = hosts.flat_map(|host| &host.adapters).filter(|it| it.rate.is_some()).map(|&it| (it.switch, it));
-        let median = |(switch, mut all): (usize, Vec<&'a Adapter>)| {
-            all.sort_by_key(|it| (throughput(it), it.guid));
-            (switch, all[all.len() / 2])
+    fn of(hosts: &[&Host], links: usize, foreign: &'a dyn Fn(usize) -> Option<usize>, dump: &'a Dump) -> Self {
+        let switches = |host: &&Host| host.adapters.iter().map(|it| it.switch).sorted();
+        let own = hosts.iter().flat_map(|host| switches(host).dedup_with_count()).filter(|it| foreign(it.1).is_none());
+        let rail = |(switch, counts): (_, Vec<_>)| {
+            Some((switch, counts.into_iter().sorted().nth_back((hosts.len() - 1) / 2)?))
+        };
+        let rails = own.map(|(count, switch)| (switch, count)).into_group_map().into_iter().filter_map(rail).collect();
+
+        let reached = hosts.iter().flat_map(|host| switches(host).filter_map(foreign).sorted().dedup()).counts();
+        let neighbours = reached.into_iter().filter(|(_, count)| count * 2 > hosts.len()).map(|it| it.0).collect();
+
+        let rated = hosts.iter().flat_map(|host| &host.adapters).filter_map(|it| Some((it.switch, it.rate?)));
+        let median = |(switch, mut rates): (_, Vec<Rate>)| {
+            rates.sort_unstable_by_key(|&rate| (rate.throughput(), rate));
+            (switch, rates[rates.len() / 2])
         };
         Self {
-            rails: counts.into_iter().filter_map(rail).collect(),
-            neighbours: reached.into_iter().filter(|(_, count)| count * 2 > size).map(|(group, _)| group).collect(),
-            speeds: rated.into_group_map().into_iter().map(median).collect(),
+            dump,
+            foreign,
+            rails,
+            links,
+            neighbours,
+            rates: rated.into_group_map().into_iter().map(median).collect(),
         }
     }
 
-    /// `least` is how many cables its kind has in the whole fabric.
-    fn judge(&self, host: &Host, least: usize, dump: &Dump, foreign: &impl Fn(usize) -> Option<usize>) -> Vec<Finding> {
-        let mut found = Vec::new();
-        let mut say = |code, message| found.push(Finding { host: host.name.clone(), code, message });
-        let lacks =
-            |&&(switch, count): &&(usize, usize)| host.adapters.iter().filter(|it| it.switch == switch).count() < count;
-        let missing =
-            self.rails.iter().filter(lacks).map(|(switch, _)| &dump.switches[*switch]).sorted_by_key(|it| it.guid);
-        let missing = missing.collect_vec();
-        let is_astray = |it: &Adapter| foreign(it.switch).is_some_and(|group| !self.neighbours.contains(&group));
-        if missing.len() > host.adapters.iter().filter(|it| is_astray(it)).count() {
-            let switches = missing.iter().join(" or ");
-            say(
-                Code::RailMissing,
-                format!(
-                    "a rail is missing: unlike its group, it has no link to {switches}. Check the cable and the card"
-                ),
-            );
-        } else if host.adapters.len() < least {
+    fn judge(&self, host: &Host) -> Vec<Finding> {
+        let links_to = |switch: usize| host.adapters.iter().filter(|it| it.switch == switch).count();
+        let missing = self.rails.iter().filter(|&&(switch, usual)| links_to(switch) < usual);
+        let missing = missing.map(|it| &self.dump.switches[it.0]).sorted_by_key(|it| it.guid).collect_vec();
+        let cables = host.adapters.iter().sorted_by_key(|it| it.guid);
+        let of_cables = cables.flat_map(|it| [self.wrong_group(it, &missing), self.cable_slow(it)]);
+        let found = [self.rail_missing(host, &missing)].into_iter().chain(of_cables).flatten();
+        found.map(|(code, message)| Finding { host: host.name.clone(), code, message }).collect()
+    }
+
+    fn is_astray(&self, adapter: &Adapter) -> bool {
+        (self.foreign)(adapter.switch).is_some_and(|group| !self.neighbours.contains(&group))
+    }
+
+    fn place(&self, adapter: &Adapter) -> String {
+        format!("port {} of {}", adapter.port, self.dump.switches[adapter.switch])
+    }
+
+    /// A cable that is astray explains one.
+    fn rail_missing(&self, host: &Host, missing: &[&Switch]) -> Option<(Code, String)> {
+        let cause = if missing.len() > host.adapters.iter().filter(|it| self.is_astray(it)).count() {
+            format!("unlike its group, it has no link to {}. Check the cable and the card", missing.iter().join(" or "))
+        } else if host.adapters.len() < self.links {
             let has = counted(host.adapters.len(), "link");
-            say(
-                Code::RailMissing,
-                format!(
-                    "a rail is missing: it has {has}, and most of its kind {least}. Check whether a leaf of its group is down"
-                ),
-            );
-        }
-        for adapter in host.adapters.iter().sorted_by_key(|it| it.guid) {
-            let place = || format!("port {} of {}", adapter.port, dump.switches[adapter.switch]);
-            if is_astray(adapter) {
-                let right = missing.iter().exactly_one().map_or("a leaf of its own group".into(), ToString::to_string);
-                say(Code::WrongGroup, format!("a cable leads to {}, in another group. Move it to {right}", place()));
-            }
-            let usual = self.speeds.get(&adapter.switch).filter(|usual| throughput(adapter) < throughput(usual));
-            if let Some((rate, usual)) = adapter.rate.zip(usual.and_then(|it| it.rate)) {
-                say(
-                    Code::CableSlow,
-                    format!("its cable to {} runs at {rate}, and its like at {usual}. Reseat or replace it", place()),
-                );
-            }
-        }
-        found
+            format!("it has {has}, and most of its kind {}. Check whether a leaf of its group is down", self.links)
+        } else {
+            return None;
+        };
+        Some((Code::RailMissing, format!("a rail is missing: {cause}")))
     }
-}
 
-fn throughput(adapter: &Adapter) -> Option<u32> {
-    adapter.rate.map(|rate| rate.throughput())
+    fn wrong_group(&self, adapter: &Adapter, missing: &[&Switch]) -> Option<(Code, String)> {
+        let place = self.is_astray(adapter).then(|| self.place(adapter))?;
+        let right = missing.iter().exactly_one().map_or("a leaf of its own group".into(), ToString::to_string);
+        Some((Code::WrongGroup, format!("a cable leads to {place}, in another group. Move it to {right}")))
+    }
+
+    fn cable_slow(&self, adapter: &Adapter) -> Option<(Code, String)> {
+        let (rate, usual) = (adapter.rate?, self.rates.get(&adapter.switch)?);
+        let place = (rate.throughput() < usual.throughput()).then(|| self.place(adapter))?;
+        let message = format!("its cable to {place} runs at {rate}, and its like at {usual}. Reseat or replace it");
+        Some((Code::CableSlow, message))
+    }
 }

@@ -51,6 +51,8 @@ fn the_collector_follows_a_file_and_joins_by_guid() {
         .exits(0)
         .says(&format!("adapter {:#018x}", port_guid("n4", 1)))
         .says("2 adapters of no known host");
+    report_ports(&site, "n4");
+    site.wait_for_log("the fabric has 5 hosts on 2 leaves");
     let before = site.admin("topology --format slurm").stdout;
 
     host.write("site/dump", fabric.power_off("n3").power_off("login1").remove(port_guid("n2", 1)).port_list());
@@ -64,9 +66,9 @@ fn the_collector_follows_a_file_and_joins_by_guid() {
     assert_eq!(site.admin("topology --format slurm").exits(3).says("cut short").stdout, before);
 
     host.write("site/dump", fabric.dump());
-    assert_eq!(placed(&site, "--accept"), "n3 n[1-2]");
+    assert_eq!(placed(&site, "--accept"), "n[1-2] n[3-4]");
     site.admin("retire n3").exits(0);
-    assert_eq!(placed(&site, "--refresh"), "n[1-2]");
+    assert_eq!(placed(&site, "--refresh"), "n4 n[1-2]");
 }
 
 #[test]

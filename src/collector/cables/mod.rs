@@ -22,14 +22,14 @@ pub fn in_service(records: &[Record]) -> impl Iterator<Item = &Record> {
     records.iter().filter(|it| !it.head.watch.is_retired())
 }
 
-/// What is known after this dump, and what the log is told of it. It is an error if the brake holds.
-pub fn judge(
-    dump: &Dump,
-    earlier: &Cabling,
-    records: &[Record],
-    safety: &Safety,
-    trust: Trust,
-) -> Result<(Cabling, Vec<(Option<NodeName>, Event)>)> {
+pub struct Verdict {
+    pub cabling: Cabling,
+    /// For the log, each with its node if it is about one.
+    pub events: Vec<(Option<NodeName>, Event)>,
+}
+
+/// What is known after this dump. It is an error if the brake holds.
+pub fn judge(dump: &Dump, earlier: &Cabling, records: &[Record], safety: &Safety, trust: Trust) -> Result<Verdict> {
     let [retired, active] = [true, false].map(|is_retired| {
         let watches = records.iter().map(|it| &it.head.watch).filter(|watch| watch.is_retired() == is_retired);
         watches.map(|watch| watch.name.key()).collect::<HashSet<_>>()
@@ -57,5 +57,5 @@ pub fn judge(
     let known: HashSet<_> = earlier.findings.iter().collect();
     let new = cabling.findings.iter().filter(|it| !known.contains(it) && active.contains(&it.host.key()));
     events.extend(new.map(|it| (Some(it.host.clone()), EventKind::Finding.with(&it.message))));
-    Ok((cabling, events))
+    Ok(Verdict { cabling, events })
 }

@@ -10,8 +10,8 @@ use crate::{
         reconcile::Survey,
         store::{Depth, Fabric, Store},
     },
-    drift::EventKind,
-    fabric::Trust,
+    drift::{EventKind, Time},
+    fabric::{Dump, Trust},
     hardware::Text,
     scheduler::{Scheduler, Topology},
 };
@@ -19,28 +19,40 @@ use crate::{
 /// Of a failure's text, which may end in a long hostlist.
 const FAILURE_LIMIT: usize = 1500;
 
+/// A dump some of whose adapters have no host yet, with the time at which it was begun.
+pub struct Unjoined(Dump, Time);
+
 impl Lanes<'_> {
     /// A dump that cannot be taken is no error: the store records why, and keeps the earlier one.
-    pub fn take_dump(&self, trust: Trust) -> Result<()> {
-        let (config, began, store) = (self.config()?, self.env.now(), self.store);
+    pub fn take_dump(&self, trust: Trust) -> Result<Option<Unjoined>> {
+        let (config, began) = (self.config()?, self.env.now());
         ensure!(config.fabric.has_source(), "the configuration has neither `dumps` nor a `command` under [fabric]");
-        let dump = self.env.dump(&config);
-        let (now, earlier, records) = (self.env.now(), store.fabric(Depth::Whole)?.cabling, store.records()?.0);
-        let judged = dump.and_then(|dump| cables::judge(&dump, &earlier, &records, &config.safety, trust));
+        self.store_dump(self.env.dump(&config), began, &config, trust)
+    }
+
+    /// For the nodes that have reported since.
+    pub fn join_again(&self, Unjoined(dump, began): Unjoined) -> Result<Option<Unjoined>> {
+        self.store_dump(Ok(dump), began, &*self.config()?, Trust::Wary)
+    }
+
+    fn store_dump(&self, dump: Result<Dump>, began: Time, config: &Config, trust: Trust) -> Result<Option<Unjoined>> {
+        let (now, store) = (self.env.now(), self.store);
+        let (earlier, records) = (store.fabric(Depth::Whole)?.cabling, store.records()?.0);
+        let judged = dump.and_then(|dump| Ok((cables::judge(&dump, &earlier, &records, &config.safety, trust)?, dump)));
         let judged = judged.map_err(|error| Text::line(&format!("{error:#}"), FAILURE_LIMIT));
-        let events = judged.iter().flat_map(|(_, events)| events);
+        let events = judged.iter().flat_map(|(verdict, _)| &verdict.events);
         let order = (trust == Trust::Accepted && judged.is_ok())
             .then(|| Entry::of_order(now, None, EventKind::Ordered.with("the fabric's dump is accepted")));
         let entries = events.map(|(node, event)| Entry::new(now, node.as_ref(), event.clone()));
         let mut entries: Vec<_> = order.into_iter().chain(entries).collect();
         store.atomically(|| {
-            if !store.save_fabric((began, now), judged.as_ref().map(|it| &it.0).map_err(String::as_str))? {
+            if !store.save_fabric((began, now), judged.as_ref().map(|it| &it.0.cabling).map_err(String::as_str))? {
                 entries.clear();
             }
             store.remember(&entries, self.env.logs())
         })?;
         entries.iter().for_each(|entry| self.env.announce(entry));
-        Ok(())
+        Ok(judged.ok().filter(|it| !it.0.cabling.details.unmatched.is_empty()).map(|(_, dump)| Unjoined(dump, began)))
     }
 }
 

@@ -214,8 +214,8 @@ impl Lanes<'_> {
         let (mut plan, now) = (scheduler.plan(&attempt.fleet), self.env.now());
         let (left, made): (Vec<_>, Vec<_>) = attempt.cluster.iter().partition(|change| plan.cluster.contains(change));
         let (topology, planned) = &attempt.topology;
-        let placed = planned.without(&scheduler.plan_topology(&attempt.fleet, topology));
-        let is_placed = (placed.moves.len(), placed.changes.len()) == (planned.moves.len(), planned.changes.len());
+        let unplaced = scheduler.plan_topology(&attempt.fleet, topology);
+        let (placed, is_placed) = (planned.without(&unplaced), unplaced.cluster_changes().all(|it| it.prerequisite));
         let made = made.into_iter().cloned().chain(placed.cluster_changes());
         let made = made.map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
         entries.extend(made.map(|event| Entry::new(now, None, event)));

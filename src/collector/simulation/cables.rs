@@ -125,7 +125,7 @@ impl Run {
         }
         self.run_for(30_000)?;
         self.world().cable_faults += 1;
-        self.start(Process::command(&self.server, |admin| admin.0.take_dump(Trust::Accepted)));
+        self.start(Process::command(&self.server, |admin| admin.0.take_dump(Trust::Accepted).map(drop)));
         self.run_for(5000)?;
         self.apply(None);
         self.run_for(30_000)?;

@@ -125,6 +125,10 @@ impl Store {
         Ok(with_advice((records, damaged)))
     }
 
+    pub fn node_count(&self) -> Result<u32> {
+        Ok(self.query("SELECT count(*) FROM nodes", [], |row| Ok(row.get(0)?))?.pop().unwrap_or_default())
+    }
+
     pub fn group_sizes(&self) -> Result<GroupSizes> {
         let sql = "SELECT key, make, marks, count(*) AS size FROM nodes CROSS JOIN machines USING (key)
                    WHERE place = ? AND iif(json_valid(watch), watch ->> 'service', '') != 'retired' GROUP BY make";

@@ -59,7 +59,7 @@ fn a_dump_that_is_cut_anywhere_is_refused_or_tells_the_same() {
     }
     assert!(read("").unwrap_err().to_string().starts_with("it lists no cable"));
     let endless = Dump::default().add(std::io::BufReader::new(std::io::repeat(0)));
-    assert_eq!(endless.unwrap_err().to_string(), "line 1 is past the limit of 64 KiB");
+    assert_eq!(endless.unwrap_err().to_string(), "line 1 is past the limit of 64 KiB. Lines must end in LF or CRLF");
 }
 
 #[test]
