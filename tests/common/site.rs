@@ -91,6 +91,13 @@ impl<'a> Site<'a> {
         self.host.run(&format!("hwmuster {command} --config {CONFIG}"))
     }
 
+    /// For a configuration with `dumps = ['../fabric.txt']`.
+    #[track_caller]
+    pub fn take_dump(&self, fabric: &super::dumps::Fabric) {
+        self.host.write("fabric.txt", fabric.dump());
+        self.admin("topology --refresh").exits(0);
+    }
+
     /// Runs an agent once. The files of `tests/data` are in the working directory.
     pub fn agent(&self, options: &str) -> Run {
         self.host.run(&format!("hwmuster agent --once --credential credential {options}"))
