@@ -16,7 +16,7 @@ pub fn a_hung_controller_holds_up_nothing(release: &str) {
     let (cluster, slurm) = (Cluster::init(&lab, "").with(&["n1", "n2"]), Slurm::beside(host));
     let job = slurm.submit("-w n2");
     slurm.given(job);
-    cluster.site.admin("doctor").says("each backup controller (backup) must get our two files").says("each login node");
+    cluster.site.admin("doctor").says("each backup controller (backup) must get our files").says("each login node");
     let closed = |controller: &str, node: &str| {
         host.write("client.conf", format!("ClusterName=lab\nSlurmctldHost={controller}\n"));
         host.run(&format!("SLURM_CONF=$PWD/client.conf sinfo -h -n {node} -o %E")).stdout.starts_with("hwmuster fault")
