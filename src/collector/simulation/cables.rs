@@ -131,7 +131,7 @@ impl Run {
         self.run_for(30_000)?;
         {
             let world = &mut *self.world();
-            for (a, b) in (0..NODES).filter(|&it| world.hosts[it].written.is_some()).tuple_combinations().collect_vec()
+            for [a, b] in (0..NODES).filter(|&it| world.hosts[it].written.is_some()).array_combinations().collect_vec()
             {
                 let (written, cabled) =
                     ([a, b].map(|it| &world.hosts[it].leaf), [a, b].map(|it| world.cables.leaves[it]));
