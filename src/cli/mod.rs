@@ -64,12 +64,12 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Check Slurm's files against saved reports, and print what is wrong or the patch; needs nothing else
+    /// Check Slurm's files against the hardware, and print the mistakes or a patch
     Audit(audit::Audit),
     /// Run a rank of a job on the right cores, memory, GPU and network card
     #[command(name = bind::NAME)]
     Bind(bind::Bind),
-    /// Show which nodes are close, from the InfiniBand cables and NVLink domains, or print that for Slurm
+    /// Show which nodes are close, by InfiniBand and NVLink, or print that for Slurm
     Topology(topology::Topology),
     /// Probe this node on an interval and push the reports to the collector
     Agent(daemons::Agent),
@@ -81,7 +81,9 @@ enum Command {
     Token(setup::Token),
     /// Show and replace the collector's certificate and its CA
     Certificate(certificate::Certificate),
-    /// Give the packaged service the rights that its configuration needs; `init` does this too
+    /// Give the packaged service the rights that its configuration needs
+    ///
+    /// `init` does this too. Run it again after a change of the scheduler, the mode or a path.
     Grant(setup::Grant),
     /// Check this node or the collector's host, and say how to mend each problem
     Doctor(doctor::Doctor),
@@ -89,7 +91,7 @@ enum Command {
     Nodes(inventory::Nodes),
     /// Show one node's latest report and where it stands
     Show(inventory::Show),
-    /// Show what has happened to nodes
+    /// Show what has happened to nodes, and who gave each order
     History(inventory::History),
     /// Print what a vendor asks for about a node's failure
     Ticket(repairs::Ticket),
@@ -101,7 +103,9 @@ enum Command {
     Plan(plan::Plan),
     #[command(flatten)]
     Order(orders::Command),
-    /// Hand the scheduler back: show what would be removed and which nodes stay closed, and with --yes do it
+    /// Hand the scheduler back, to stop using hwmuster
+    ///
+    /// Without --yes, it only shows what would be removed and which nodes would stay closed.
     Leave(leave::Leave),
     #[command(flatten)]
     Agentless(agentless::Command),

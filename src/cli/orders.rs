@@ -22,20 +22,21 @@ use crate::{
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Approve the differences that `plan` shows now, and write them as soon as that harms no job
+    /// Approve the differences that `plan` shows now, and have them written
     ///
-    /// It also fences the faulty nodes that the brake has left open. In fence mode, that is all it does.
+    /// Each is written as soon as that harms no job. It also fences the faulty nodes that the brake has left open. In
+    /// fence mode, that is all it does.
     Apply {
         /// Only these nodes, and no cluster-wide change that they do not need
         hostlist: Option<Hostlist>,
         #[command(flatten)]
         config: ConfigPath,
     },
-    /// Adopt the nodes' present hardware, without faulty GPUs; bring back retired nodes
+    /// Adopt nodes' present hardware, less faulty GPUs; bring back retired nodes
     Accept(Hosts),
     /// Take nodes out of the scheduler once they are idle, keeping their job history
     Retire(Hosts),
-    /// Leave nodes alone during maintenance
+    /// Leave nodes alone during maintenance: write, fence and unfence nothing
     Hold {
         #[command(flatten)]
         hosts: Hosts,
@@ -43,7 +44,9 @@ pub enum Command {
         #[arg(long = "for", value_name = "TIME", value_parser = duration)]
         time: Option<Duration>,
     },
-    /// End a hold, a burn-in, or the fence of a node that was flapping; repeat a repair check that failed
+    /// End a hold, a burn-in, a fence for flapping, and this boot's Xids
+    ///
+    /// It also has a failed repair check run again. A fault that lasts stays fenced.
     Release {
         #[command(flatten)]
         hosts: Hosts,
@@ -54,7 +57,9 @@ pub enum Command {
         #[arg(long, conflicts_with = "burn_in")]
         skip_check: bool,
     },
-    /// Say that a known machine now reports under another name; what the site set for it follows
+    /// Say that a known machine now reports under another name
+    ///
+    /// The old name is retired. Its history, its hardware and what the site set for it follow to the new one.
     Rename {
         /// The name that the collector knows
         old: NodeName,
@@ -63,7 +68,9 @@ pub enum Command {
         #[command(flatten)]
         config: ConfigPath,
     },
-    /// Remove retired or mistyped nodes from the inventory, with their history; their outages stay
+    /// Remove retired or mistyped nodes from the inventory
+    ///
+    /// Their history goes too, and their outages stay. Nothing changes in the scheduler.
     Forget(Hosts),
 }
 

@@ -15,11 +15,13 @@ const LINKS: [&str; 2] = ["oar_resources_add", "oar_resource_add"];
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Probe hosts over ssh; print a scheduler's configuration for them, or feed the collector
+    /// Probe hosts over ssh; print a scheduler's configuration, or feed the collector
     Scan(scan::Scan),
-    /// Read saved reports or hwloc XML; print a scheduler's configuration for them, or feed the collector
+    /// Read saved reports or hwloc XML, and use them as `scan` does
+    ///
+    /// It prints a scheduler's configuration for them, or feeds the collector.
     Import(import::Import),
-    /// Print OAR's commands for hosts that have not arrived yet, as oar_resources_add does
+    /// Print OAR's commands for hosts yet to arrive, as oar_resources_add does
     #[command(name = GENERATOR)]
     Generator(generator::Options),
 }
