@@ -161,7 +161,7 @@ impl FromStr for Code {
             is_known || Xid::of_code(&code).is_none(),
             "{text} is never reported: an application can cause that Xid, or it calls for no action"
         );
-        ensure!(is_known, "{text} is not a finding code; findings.md in the documentation lists them");
+        ensure!(is_known, "{text} is not a finding code of a probe; findings.md in the documentation lists those");
         Ok(Self(code))
     }
 }

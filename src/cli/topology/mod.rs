@@ -48,7 +48,7 @@ pub struct Topology {
     /// Have the collector take a dump now
     #[arg(long, conflicts_with_all = ["fabric", "reports"])]
     refresh: bool,
-    /// The same, whatever it changes, and forget the absent hosts that have never reported
+    /// Take a dump now, past the brake, and forget the absent hosts that have never reported
     #[arg(long, conflicts_with_all = ["fabric", "reports"])]
     accept: bool,
     #[command(flatten)]
