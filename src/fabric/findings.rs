@@ -35,18 +35,30 @@ pub(super) fn find(dump: &Dump, hosts: &[Host], groups: &[Group]) -> Vec<Finding
         group.switches.iter().for_each(|&switch| owners[switch] = Some(index));
     }
     let kinds = hosts.iter().map(kind).collect_vec();
-    let mut links = kinds.iter().zip(hosts).map(|(kind, host)| (kind, host.adapters.len())).into_group_map();
-    links.values_mut().for_each(|counts| counts.sort_unstable());
+    let homes =
+        groups.iter().enumerate().flat_map(|(index, group)| group.members.iter().map(move |&host| (index, host)));
     let mut found = BTreeMap::new();
-    for (index, group) in groups.iter().enumerate() {
-        let foreign = |switch: usize| owners[switch].filter(|&owner| owner != index);
-        for (kind, members) in group.members.iter().copied().into_group_map_by(|&host| &kinds[host]) {
+    for members in homes.into_group_map_by(|&(_, host)| &kinds[host]).into_values() {
+        let straddles = |&&(group, host): &&(usize, usize)| {
+            hosts[host].adapters.iter().any(|it| owners[it.switch].is_some_and(|owner| owner != group))
+        };
+        let habit = Habit {
+            links: median(members.iter().map(|&(_, host)| hosts[host].adapters.len())),
+            straddles: members.iter().filter(straddles).count() * 2 > members.len(),
+        };
+        for (group, members) in members.into_iter().into_group_map() {
             let like = members.iter().map(|&host| &hosts[host]).collect_vec();
-            let usual = Usual::of(&like, links[kind][(links[kind].len() - 1) / 2], &foreign, dump);
+            let usual = Usual::of(&like, habit, group, &owners, dump);
             found.extend(members.into_iter().map(|host| (host, usual.judge(&hosts[host]))));
         }
     }
     found.into_values().flatten().collect()
+}
+
+/// What at least half of the values reach. There is at least one.
+fn median<T: Ord>(values: impl Iterator<Item = T>) -> T {
+    let mut values = values.sorted().collect_vec();
+    values.swap_remove(values.len() / 2)
 }
 
 /// Sites name hosts after their kind: `gpu01` is like `gpu02`, and not like `login1`.
@@ -57,51 +69,54 @@ fn kind(host: &Host) -> (String, Option<usize>) {
     (letters.collect(), host.reporter.map(|it| it.ports))
 }
 
+/// How a kind of host is cabled in the whole fabric.
+#[derive(Clone, Copy)]
+struct Habit {
+    /// It tells of a leaf that is down.
+    links: usize,
+    /// Most have a cable to another group than their own, as servers do.
+    straddles: bool,
+}
+
 /// How like hosts of one group are cabled.
 struct Usual<'a> {
     dump: &'a Dump,
-    /// The other group that a switch belongs to.
-    foreign: &'a dyn Fn(usize) -> Option<usize>,
+    /// The group of each switch. One for storage may have none.
+    owners: &'a [Option<usize>],
+    group: usize,
+    habit: Habit,
+    links: usize,
     /// The switches that are no other group's, with the links that at least half of the hosts have to each.
     rails: Vec<(usize, usize)>,
-    /// What more than half of their kind have in the whole fabric. It tells of a leaf that is down.
-    links: usize,
-    /// The other groups to which most of them have a cable.
+    /// The groups to which most of them have a cable.
     neighbours: Vec<usize>,
-    /// For each switch, what at least half of their cables to it reach.
     rates: HashMap<usize, Rate>,
 }
 
 impl<'a> Usual<'a> {
-    fn of(hosts: &[&Host], links: usize, foreign: &'a dyn Fn(usize) -> Option<usize>, dump: &'a Dump) -> Self {
+    fn of(hosts: &[&Host], habit: Habit, group: usize, owners: &'a [Option<usize>], dump: &'a Dump) -> Self {
         let switches = |host: &&Host| host.adapters.iter().map(|it| it.switch).sorted();
-        let own = hosts.iter().flat_map(|host| switches(host).dedup_with_count()).filter(|it| foreign(it.1).is_none());
-        let rail = |(switch, counts): (_, Vec<_>)| {
-            Some((switch, counts.into_iter().sorted().nth_back((hosts.len() - 1) / 2)?))
-        };
-        let rails = own.map(|(count, switch)| (switch, count)).into_group_map().into_iter().filter_map(rail).collect();
+        let counts = hosts.iter().flat_map(|host| switches(host).dedup_with_count()).map(|(count, it)| (it, count));
+        let own = counts.filter(|it| owners[it.0].is_none_or(|owner| owner == group)).into_group_map();
+        let rails =
+            own.into_iter().map(|(switch, counts)| (switch, median(counts.into_iter().pad_using(hosts.len(), |_| 0))));
 
-        let reached = hosts.iter().flat_map(|host| switches(host).filter_map(foreign).sorted().dedup()).counts();
+        let reached =
+            hosts.iter().flat_map(|host| switches(host).filter_map(|it| owners[it]).sorted().dedup()).counts();
         let neighbours = reached.into_iter().filter(|(_, count)| count * 2 > hosts.len()).map(|it| it.0).collect();
 
         let rated = hosts.iter().flat_map(|host| &host.adapters).filter_map(|it| Some((it.switch, it.rate?)));
-        let median = |(switch, mut rates): (_, Vec<Rate>)| {
-            rates.sort_unstable_by_key(|&rate| (rate.throughput(), rate));
-            (switch, rates[rates.len() / 2])
-        };
-        Self {
-            dump,
-            foreign,
-            rails,
-            links,
-            neighbours,
-            rates: rated.into_group_map().into_iter().map(median).collect(),
-        }
+        let usual = |rates: Vec<Rate>| median(rates.into_iter().map(|rate| (rate.throughput(), rate))).1;
+        let rates = rated.into_group_map().into_iter().map(|(switch, rates)| (switch, usual(rates))).collect();
+        let links = median(hosts.iter().map(|host| host.adapters.len()));
+        Self { dump, owners, group, habit, links, rails: rails.collect(), neighbours, rates }
     }
 
     fn judge(&self, host: &Host) -> Vec<Finding> {
         let links_to = |switch: usize| host.adapters.iter().filter(|it| it.switch == switch).count();
-        let missing = self.rails.iter().filter(|&&(switch, usual)| links_to(switch) < usual);
+        // One storage leaf is as good as another.
+        let counts = |switch: usize| self.owners[switch].is_some() || host.adapters.len() < self.links;
+        let missing = self.rails.iter().filter(|&&(switch, usual)| counts(switch) && links_to(switch) < usual);
         let missing = missing.map(|it| &self.dump.switches[it.0]).sorted_by_key(|it| it.guid).collect_vec();
         let cables = host.adapters.iter().sorted_by_key(|it| it.guid);
         let of_cables = cables.flat_map(|it| [self.wrong_group(it, &missing), self.cable_slow(it)]);
@@ -110,7 +125,8 @@ impl<'a> Usual<'a> {
     }
 
     fn is_astray(&self, adapter: &Adapter) -> bool {
-        (self.foreign)(adapter.switch).is_some_and(|group| !self.neighbours.contains(&group))
+        let is_odd = |group| group != self.group && !self.neighbours.contains(&group);
+        !self.habit.straddles && self.owners[adapter.switch].is_some_and(is_odd)
     }
 
     fn place(&self, adapter: &Adapter) -> String {
@@ -121,9 +137,9 @@ impl<'a> Usual<'a> {
     fn rail_missing(&self, host: &Host, missing: &[&Switch]) -> Option<(Code, String)> {
         let cause = if missing.len() > host.adapters.iter().filter(|it| self.is_astray(it)).count() {
             format!("unlike its group, it has no link to {}. Check the cable and the card", missing.iter().join(" or "))
-        } else if host.adapters.len() < self.links {
-            let has = counted(host.adapters.len(), "link");
-            format!("it has {has}, and most of its kind {}. Check whether a leaf of its group is down", self.links)
+        } else if host.adapters.len() < self.habit.links {
+            let (has, usual) = (counted(host.adapters.len(), "link"), self.habit.links);
+            format!("it has {has}, and others of its kind {usual}. Check whether a leaf of its group is down")
         } else {
             return None;
         };

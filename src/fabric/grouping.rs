@@ -35,7 +35,7 @@ pub(super) fn group(
     for (member, switches) in cables.iter().enumerate() {
         switches.iter().sorted_unstable().dedup().for_each(|&switch| members_of[switch].push(member));
     }
-    let leaders = leaders(&members_of, cables.len(), least);
+    let leaders = leaders(&members_of, cables, least);
     // A member is at home where most of its cables lead.
     let choices = |switches: &Vec<usize>| {
         let counts = switches.iter().filter_map(|&switch| leaders[switch]).sorted_unstable().dedup_with_count();
@@ -65,13 +65,16 @@ pub(super) fn group(
 /// For each switch, the one that stands for it: a switch that is no smaller, most of whose members it has too.
 ///
 /// Sharing a few members is not enough, or one wrong cable would join two groups, and a storage leaf all of them.
-fn leaders(members_of: &[Vec<usize>], members: usize, least: usize) -> Vec<Option<usize>> {
-    let (mut leaders, mut leaders_of) = (vec![None; members_of.len()], vec![Vec::new(); members]);
+/// Nor is a switch a rail if a third of its members have no other: the rest are servers with a foot on two leaves.
+fn leaders(members_of: &[Vec<usize>], cables: &[Vec<usize>], least: usize) -> Vec<Option<usize>> {
+    let (mut leaders, mut leaders_of) = (vec![None; members_of.len()], vec![Vec::new(); cables.len()]);
     // Ordered by their members, so that the order of a dump's lines decides nothing.
     let size = |switch: &usize| (Reverse(members_of[*switch].len()), &members_of[*switch]);
     for switch in (0..members_of.len()).filter(|&switch| members_of[switch].len() >= least).sorted_by_key(size) {
         let shared: HashMap<usize, _> = members_of[switch].iter().flat_map(|&it| &leaders_of[it]).copied().counts();
-        let fitting = shared.into_iter().filter(|&(leader, count)| count * 2 > members_of[leader].len());
+        let own = members_of[switch].iter().filter(|&&member| cables[member].iter().all_equal()).count();
+        let is_rail = own < 2 || own * 3 < members_of[switch].len();
+        let fitting = shared.into_iter().filter(|&(leader, count)| is_rail && count * 2 > members_of[leader].len());
         let leader = fitting.min_by_key(|(leader, count)| (Reverse(*count), size(leader))).map(|(leader, _)| leader);
         if leader.is_none() {
             members_of[switch].iter().for_each(|&member| leaders_of[member].push(switch));

@@ -44,6 +44,7 @@ impl Remote {
     pub fn probe(&self, host: &NodeName) -> Result<Report> {
         let (status, stdout, stderr) = self.run(host)?;
         let last_words = stderr.lines().filter(|line| !line.trim().is_empty()).tail(2).join(" ");
+        let last_words = if last_words.is_empty() { "ssh ended without a word".into() } else { last_words };
         // A probe that finds a fault exits 3.
         ensure!(matches!(status.code(), Some(0 | 3)), "{} ({status})", Text::from(last_words));
         let answer = stdout.split_once(START).map_or(&*stdout, |(_, answer)| answer);

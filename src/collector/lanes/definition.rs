@@ -219,7 +219,9 @@ impl Lanes<'_> {
         let made = made.into_iter().cloned().chain(placed.cluster_changes());
         let made = made.map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
         entries.extend(made.map(|event| Entry::new(now, None, event)));
-        let cluster_failed = attempt.all_of_cluster && !(left.is_empty() && is_placed);
+        // Files that are written and not loaded are a change that nobody had planned.
+        let is_stuck = attempt.outcome.is_err() && !plan.cluster.is_empty();
+        let cluster_failed = attempt.all_of_cluster && (is_stuck || !left.is_empty() || !is_placed);
         if cluster_failed {
             let cause =
                 attempt.outcome.as_ref().map_or_else(|error| format!("{error:#}"), |_| "see `hwmuster plan`".into());

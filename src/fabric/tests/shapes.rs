@@ -34,7 +34,8 @@ fn an_odd_host_stays_with_its_group_under_the_same_names_and_gets_a_finding() {
 fn the_hosts_of_a_leaf_that_is_down_each_lack_a_rail() {
     let found = cabling(railed().remove(switch_guid("g1r2")));
     let expected = (4..8).map(|host| format!("gpu{host:05} RailMissing")).join(", ");
-    assert_eq!((shape(&found.tree), findings(&found)), (RAILED.into(), expected));
+    assert_eq!((shape(&found.tree), findings(&found)), (RAILED.into(), expected.clone()));
+    assert_eq!(findings(&cabling(Fabric::rail_optimised([2, 4, 4], 2, 1).remove(switch_guid("g1r2")))), expected);
 }
 
 #[test]
@@ -64,6 +65,23 @@ fn neither_a_storage_leaf_nor_a_server_on_two_leaves_joins_groups() {
     }
     let mut fabric = Fabric::of(&[("a", "n1 n2 n3 oss1"), ("b", "n4 n5 n6 n7")]);
     assert_eq!(shape(&cabling(fabric.plug("oss1", 1, "b")).tree), "(n[1-3],oss1 n[4-7])");
+}
+
+#[test]
+fn servers_on_two_leaves_and_hosts_that_take_turns_on_storage_leaves_are_right() {
+    let mut few = Fabric::of(&[("a", "n1 n2"), ("b", "n3 n4")]);
+    (0..4).map(|it| format!("oss{it}")).for_each(|oss| _ = few.plug(&oss, 0, "a").plug(&oss, 1, "b"));
+    let found = cabling(&few);
+    assert_eq!((shape(&found.tree), findings(&found)), ("(n[1-2],oss[0-3] n[3-4])".into(), String::new()));
+
+    let mut fabric = Fabric::rail_optimised([4, 4, 1], 4, 1);
+    for (oss, port) in itertools::iproduct!(0..4, 0..2) {
+        fabric.plug(&format!("oss{oss}"), port, &format!("g{}r0", (oss + port) % 4));
+    }
+    (0..16).for_each(|host| _ = fabric.plug(&format!("gpu{host:05}"), 9, ["even", "odd"][host % 2]));
+    let found = cabling(&fabric);
+    assert_eq!((found.tree.leaves.len(), findings(&found)), (4, String::new()));
+    assert_eq!(findings(&cabling(fabric.remove(port_guid("gpu00002", 9)))), "gpu00002 RailMissing");
 }
 
 #[test]

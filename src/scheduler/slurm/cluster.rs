@@ -138,7 +138,10 @@ impl Cluster {
         }
         live.read_reservations(&self.tools)?;
         if self.scope.is_none() {
-            live.read_cluster(&self.tools, self.site.uses_topology_yaml(live.version))?;
+            // With another plugin in slurm.conf than the controller's, `scontrol show topology` crashes.
+            let plugin = self.site.topology_plugin().filter(|_| !self.site.uses_topology_yaml(live.version));
+            live.topology.take_if(|loaded| plugin != Some(loaded.kind));
+            live.read_cluster(&self.tools)?;
         }
         Ok(live)
     }

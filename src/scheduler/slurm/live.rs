@@ -48,7 +48,7 @@ pub struct Live {
     pub has_transient_nodes: bool,
     /// A cloud node is starting, and Slurm has not been told its host name.
     pub awaits_cloud_host: bool,
-    /// What it has loaded of topology.conf, if it reads that.
+    /// What it has loaded of topology.conf, if it reads that with the plugin that slurm.conf names.
     pub topology: Option<LiveTopology>,
     pub nodes: HashMap<String, LiveNode>,
     /// The names that were asked for, unless all nodes were.
@@ -142,8 +142,8 @@ impl Live {
         Ok(())
     }
 
-    /// Partitions, jobs and switches. With topology.yaml, each partition may have switches of its own.
-    pub fn read_cluster(&mut self, tools: &Tools, has_topology_yaml: bool) -> Result<()> {
+    /// Partitions, jobs and switches.
+    pub fn read_cluster(&mut self, tools: &Tools) -> Result<()> {
         let partitions = tools.scontrol(&["--all", "--oneliner", "show", "partition"])?;
         let state = |line| Some((field(line, "PartitionName")?.to_owned(), field(line, "State")?.to_owned()));
         self.partitions = partitions.lines().filter_map(state).collect();
@@ -155,7 +155,6 @@ impl Live {
                 self.nodes.entry(name).and_modify(|node| node.jobs.push(job.to_owned()));
             }
         }
-        self.topology.take_if(|_| has_topology_yaml);
         if let Some(LiveTopology { kind, groups }) = &mut self.topology {
             let shown = tools.scontrol(&["show", "topology"])?;
             let leaves = shown.lines().filter(|line| field(line, "Level").is_none_or(|level| level == "0"));

@@ -47,8 +47,10 @@ pub fn jobs_follow_the_cables(release: &str) {
     let simulator = simulate(&host, &fabric);
     host.write(THEIRS, "SwitchName=all Nodes=spare,n[1-4]\n");
     host.ok(&format!("echo TopologyPlugin=topology/tree >>{CONF}; echo '{DISCOVER}' >discover"));
-    let mut slurm =
-        Slurm::init(&host, &format!("{RESTARTS}\ndistribute = 'test ! -e /scratch/cut-off || kill -9 $PPID'"));
+    let mut slurm = Slurm::init(
+        &host,
+        &format!("{RESTARTS}\ndistribute = 'test ! -e /scratch/cut-off || kill -9 $PPID; test ! -e /scratch/no-route'"),
+    );
     slurm.site.configure("[fabric]\ncommand = 'sh /scratch/discover'\nwrite = true");
     slurm.site.start();
     slurm.bring_up(&["n1", "n2", "n3", "n4"], CPU_NODE);
@@ -60,7 +62,10 @@ pub fn jobs_follow_the_cables(release: &str) {
     let plan = slurm.site.admin("plan").exits(3).says("topology.conf:1: n[2,4]: it is in switch \"all\"");
     plan.says("replace your switches and blocks with the line `Include hwmuster-topology.conf`");
     assert!(!host.file(OURS).exists());
-    slurm.site.admin("apply");
+    host.write("no-route", "");
+    slurm.site.admin("apply").exits(1).says("written but not loaded").says("until it has distributed the file");
+    host.ok("rm no-route");
+    slurm.site.admin("apply").says("distributed the files");
     host.write(THEIRS, INCLUDE);
     slurm.site.admin("plan").exits(3).says("To change that, run `scontrol reconfigure`");
     host.ok("scontrol reconfigure");
@@ -133,6 +138,12 @@ pub fn nvlink_domains_become_blocks(release: &str) {
     slurm.wait_for_state("n6", "IDLE");
     assert_eq!(nodes_of(&slurm, "-w n6"), "n6");
     wait_until_all_is_done(&slurm);
+
+    // The site goes over to switches.
+    host.write(THEIRS, INCLUDE);
+    host.ok(&format!("sed -i s,topology/block,topology/tree, {CONF}"));
+    slurm.site.admin("apply").says("reconfigured Slurm");
+    assert_eq!(nodes_of(&slurm, "-N2 --switches=1 -x n[4-6]"), "n1 n3");
 }
 
 pub fn topology_yaml_is_printed_and_audited(release: &str) {

@@ -97,7 +97,7 @@ fn both_formats_by_version() {
 
 #[test]
 fn a_right_tree_passes_however_it_is_written() {
-    let rails = "SwitchName=a0 Nodes=n[1-3]\nSwitchName=b1 Nodes=n[4-6]\nSwitchName=a1 Nodes=n[1-2]\n\
+    let rails = "SwitchName=a0 Nodes=n[1-3]\nSwitchName=b1 Nodes=n[4-6]\nSwitchName=a1 Nodes=n1\n\
                  SwitchName=b0 Nodes=n[4-6],storage\nSwitchName=s0 Switches=a0,b0\nSwitchName=s1 Switches=a1,b1\n";
     let typed =
         "switchname = b \\\r\n NODES=n4,n5,n6 LinkSpeed=9 # rack 2\r\ninclude more\r\nSwitchName=t Switches=a,b";
@@ -122,6 +122,7 @@ fn each_mistake_is_named() {
         ("swapped", RIGHT.replace("n[1-3]", "n[1-2,4]").replace("n[4-6]", "n[3,5-6]")),
         ("in two groups", RIGHT.replace("n[1-3]", "n[1-4]")),
         ("all in one", "SwitchName=a Nodes=n[1-6]".into()),
+        ("a leaf for all besides", format!("{RIGHT}SwitchName=eth Nodes=n[1-6]")),
         ("left out", RIGHT.replace("n[4-6]", "n[4-5]")),
         ("no parent", RIGHT.replace("a,b", "a")),
         ("twice", format!("{RIGHT}SwitchName=top Switches=a")),
@@ -144,6 +145,9 @@ fn each_mistake_is_named() {
     let partitions = "PartitionName=p Nodes=n[1-5]\nNodeSet=s Nodes=n[1-2,6]\nPartitionName=q Nodes=s Topology=nvl";
     case("by partition", "26.05", &format!("{TREE}{partitions}"), TOPOLOGY_YAML, YAML);
     case("node lines", "26.05", "NodeName=n[1-5]\nNodeName=n6 Topology=ib:top:c", TOPOLOGY_YAML, YAML);
+    case("a node line with another's leaf", "26.05", "NodeName=n[1-5]\nNodeName=n6 Topology=ib:a", TOPOLOGY_YAML, YAML);
+    let fatal = "NodeName=n[1-4]\nNodeName=n5 Topology=ib:top\nNodeName=n6 Topology=none:a,ib:b";
+    case("node lines that stop slurmctld", "26.05", fatal, TOPOLOGY_YAML, YAML);
     case("bad yaml", "26.05", TREE, TOPOLOGY_YAML, &YAML.replace("- switch: a", "- swich: a"));
     assert_snapshot!(text);
 }
@@ -189,6 +193,37 @@ fn what_is_planned_is_written() {
     let folder = folder.with(TOPOLOGY_CONF, &format!("{INCLUDE}BlockSizes=2"));
     step("a block below the site's size", &folder, &in_domains(&[1, 1, 1, 2, 2, 3]), &[], true);
     assert_snapshot!(text);
+}
+
+#[test]
+fn a_node_that_the_dump_lacks_is_not_cut_off() {
+    let seen = |leaves| Topology { tree: tree(leaves), is_ours: true };
+    let folder = Folder::ready(TREE).with(TOPOLOGY_CONF, RIGHT);
+    let one_leaf = Topology { tree: Tree { parents: BTreeMap::new(), ..tree(&["n1 n2"]) }, is_ours: true };
+    assert!(folder.topology_plan("24.11", &[], &one_leaf).contains("problem: n[4-6]: no dump shows any node of its"));
+    let whole =
+        "SwitchName=leaf-1 Nodes=n[1-3]\nSwitchName=leaf-2 Nodes=n[4-6]\nSwitchName=spine-9 Switches=leaf-1,leaf-2";
+    assert_eq!(folder.write_topology("24.11", &[], &seen(&["n1 n2", "n4"]), true), whole);
+
+    // The store is lost, and the next dump shows one leaf, or another spine.
+    let folder = folder.with(TOPOLOGY_CONF, INCLUDE);
+    assert_eq!(folder.write_topology("24.11", &[], &one_leaf, true), whole);
+    let mut other = seen(&["n1"]);
+    other.tree.parents.values_mut().for_each(|spine| spine.guid = Guid(8));
+    assert_eq!(folder.write_topology("24.11", &[], &other, true), whole.replace("spine-9", "spine-8"));
+
+    let renamed = [DesiredNode { predecessor: "n9".parse().ok(), ..cpu_node("n7") }];
+    assert!(folder.write_topology("24.11", &renamed, &seen(&["n1", "n4 n9"]), false).contains("Nodes=n[4-7]"));
+}
+
+#[test]
+fn a_parent_over_two_subnets_and_lines_that_leave_us_no_node_are_told_of() {
+    let apart = Topology { tree: Tree { parents: BTreeMap::new(), ..cabled(false).tree }, is_ours: false };
+    let folder = Folder::ready(TREE).with(TOPOLOGY_CONF, RIGHT);
+    assert!(folder.topology_plan("24.11", &[], &apart).contains("n[4-6]: no cable connects it"));
+    folder.write_topology("24.11", &[], &cabled(true), true);
+    let folder = folder.with(TOPOLOGY_CONF, &format!("{RIGHT}{INCLUDE}"));
+    assert!(folder.topology_plan("24.11", &[], &cabled(true)).contains("n[1-6]: a line of yours places it"));
 }
 
 #[test]

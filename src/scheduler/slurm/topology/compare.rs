@@ -35,6 +35,13 @@ impl<'a> Cables<'a> {
         Self { tree, leaves: leaves.collect(), domains }
     }
 
+    /// The dump may be older than a renaming, or the adapter may still give the old name.
+    pub fn follow_rename(&mut self, old: &str, new: &str) {
+        if let Some(leaf) = self.leaf(old) {
+            self.leaves.entry(new.to_ascii_lowercase()).or_insert(leaf);
+        }
+    }
+
     pub fn leaf(&self, node: &str) -> Option<SwitchName> {
         self.leaves.get(&node.to_ascii_lowercase()).copied()
     }
@@ -58,8 +65,18 @@ impl Networks {
             }
             found.extend(if network.kind == Kind::Tree { switches } else { blocks }(network, &members, cables));
         }
+        let mut found = found.into_iter().flat_map(|it| self.blame_node_lines(it)).collect_vec();
         found.retain(|(_, nodes)| !nodes.is_empty());
         found
+    }
+
+    /// A node's own line counts before the topology's file.
+    fn blame_node_lines(&self, (finding, nodes): NodeFinding) -> Vec<NodeFinding> {
+        let line =
+            |node: &String| self.node_lines.get(node).filter(|_| finding.verdict.effect() == Some(Effect::FarNodes));
+        let by_line = nodes.into_iter().into_group_map_by(line).into_iter().sorted();
+        let blame = |at: &Location| at.wrong(Effect::FarNodes, finding.text.clone()).then("Correct its Topology=");
+        by_line.map(|(at, nodes)| (at.map_or_else(|| finding.clone(), blame), nodes)).collect()
     }
 
     pub fn has_switches(&self) -> bool {
@@ -93,8 +110,8 @@ impl Networks {
             let nodes = nodes.filter(|&node| used_by.as_ref().is_none_or(|nodes| nodes.contains(node)));
             let next_step = match network.kind {
                 _ if !is_ours => "Add it to one, and have slurmctld load that",
-                Kind::Tree => "Run `hwmuster apply`, or add it to one of yours",
-                Kind::Block => "Run `hwmuster apply`. If it is in no NVLink domain, add it to a block of yours",
+                Kind::Tree => "Run `hwmuster apply` with write = true under [fabric], or add it to one of yours",
+                Kind::Block => "If it is in an NVLink domain, run `hwmuster apply` with write = true under [fabric]. Or add it to a block of yours",
             };
             let finding = network.at.wrong(Effect::NoJobs, format!("it is in no {}", network.kind.noun()));
             Some((finding.then(next_step), nodes.cloned().collect_vec()))
@@ -135,7 +152,10 @@ fn switches(network: &Network, members: &Members, cables: &Cables) -> Vec<NodeFi
             None => lacking.push(node.to_owned()),
         }
     }
-    let wrong = misplaced(placed.iter().copied());
+    let mut wrong = misplaced(placed.iter().copied());
+    // A leaf that repeats some nodes of one group, and has no others, is a rail that only those have.
+    let groups = placed.iter().map(|&(_, written, measured)| (written, measured)).unique().counts_by(|it| it.0);
+    wrong.retain(|it| groups[&it.written] > 1 || it.nodes.iter().any(|node| members[node].len() == 1));
     let strays: HashSet<_> = wrong.iter().map(|it| (it.written, it.measured)).collect();
     let mut found = wrong.into_iter().map(|it| stray(network, it, "its cables lead to")).collect_vec();
     // A node that is in the wrong switch tells nothing of where that switch is.
@@ -149,6 +169,14 @@ fn switches(network: &Network, members: &Members, cables: &Cables) -> Vec<NodeFi
     for (node, written, leaf) in placed {
         let fabric = islands.entry(cables.tree.path(leaf).last()).or_default();
         fabric.entry(sets.find(written)).or_default().push((node, written));
+    }
+    let roots =
+        islands.values().flatten().map(|(root, nodes)| (root, nodes.iter().map(|it| it.0).dedup().collect_vec()));
+    for (&root, mut subnets) in roots.into_group_map().into_iter().sorted().filter(|it| !is_ours(network, *it.0)) {
+        subnets.sort_by_key(|nodes| std::cmp::Reverse(nodes.len()));
+        let text = "no cable connects it to the other nodes that have a switch in common with it, so a job across them has no fabric";
+        let finding = network.groups[root].at.says(Verdict::Advice, text).then("Give each subnet a root of its own");
+        found.push((finding, subnets[1..].iter().flatten().map(ToString::to_string).collect()));
     }
     for islands in islands.into_values() {
         let mut islands = islands.into_values().sorted_by_key(|nodes| std::cmp::Reverse(nodes.len()));
@@ -183,9 +211,21 @@ fn stray(network: &Network, it: Misplaced<&str, usize, impl std::fmt::Display>, 
     let (group, noun) = (&network.groups[it.written], network.kind.noun());
     let text = format!("it is in {noun} {}, but {verb} {}", Text::excerpt(&group.name), it.measured);
     let (text, next_step) = match it.belongs.map(|position| &network.groups[position]) {
+        _ if is_ours(network, it.written) => {
+            (text, "Run `hwmuster apply`, in write mode and with write = true under [fabric]".into())
+        }
         Some(right) => {
-            let name = Text::excerpt(&right.name);
-            (format!("{text}, which is {noun} {name}"), format!("Move it to {name} at {}", right.at))
+            let (name, is_there) =
+                (Text::excerpt(&right.name), it.nodes.iter().all(|&node| right.nodes.iter().any(|it| it == node)));
+            let text = if text.ends_with(&right.name) { text } else { format!("{text}, which is {noun} {name}") };
+            (
+                text,
+                if is_there {
+                    format!("Leave it only in {name}")
+                } else {
+                    format!("Move it to {name} at {}", right.at)
+                },
+            )
         }
         None => (format!("{text}, for which there is no {noun}"), format!("Give it a {noun} of its own")),
     };
@@ -193,12 +233,12 @@ fn stray(network: &Network, it: Misplaced<&str, usize, impl std::fmt::Display>, 
     (finding, it.nodes.into_iter().map(String::from).collect())
 }
 
-/// Leaves that share most of the nodes of one of them are the rails of one group.
+/// Leaves that share most of their nodes are the rails of one group.
 fn rails(network: &Network, members: &Members) -> Sets {
     let sizes = members.values().flatten().counts();
     let shared = members.values().flat_map(|leaves| leaves[1..].iter().map(|other| (&leaves[0], other))).counts();
     let mut sets = Sets((0..network.groups.len()).collect());
-    for ((first, other), _) in shared.into_iter().filter(|((a, b), count)| count * 2 > sizes[a].min(sizes[b])) {
+    for ((first, other), _) in shared.into_iter().filter(|((a, b), count)| count * 2 > sizes[a].max(sizes[b])) {
         sets.join(*first, *other);
     }
     sets

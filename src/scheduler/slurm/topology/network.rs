@@ -60,6 +60,8 @@ pub struct Networks {
     pub findings: Vec<Finding>,
     /// Nothing is missing from `all`.
     pub is_whole: bool,
+    /// The node lines that have `Topology=`, by their nodes.
+    pub node_lines: HashMap<String, Location>,
     /// slurmctld skips a list that it cannot read.
     is_lenient: bool,
     spent: u64,
@@ -219,7 +221,12 @@ impl Networks {
             let items = line.effective.list("Topology").filter_map(|item| item.split_once(':'));
             for (name, path) in items.unique_by(|(name, _)| *name) {
                 paths.entry(name).or_default().push((line, path));
+                if !self.names.iter().any(|known| known == name) {
+                    let text = format!("Topology= names {}, and there is no such topology", Text::excerpt(name));
+                    self.findings.push(line.at.wrong(STOPS, text).then("Correct it"));
+                }
             }
+            self.node_lines.extend(line.names.iter().map(|node| (node.clone(), line.at.clone())));
         }
         for network in self.all.iter_mut().filter(|_| !lines.is_empty()) {
             let paths = paths.remove(network.name.as_str()).unwrap_or_default();
@@ -241,6 +248,13 @@ impl Networks {
                     last = index.get(name).copied();
                 }
                 match last {
+                    Some(group) if !network.groups[group].children.is_empty() => {
+                        let text = format!(
+                            "Topology= ends in {}, which is no leaf",
+                            Text::excerpt(&network.groups[group].name)
+                        );
+                        self.findings.push(line.at.wrong(STOPS, text).then("Add the node's leaf to it"));
+                    }
                     Some(group) => network.groups[group].nodes.extend(line.names.iter().cloned()),
                     None => {
                         let (noun, path) = (network.kind.noun(), Text::excerpt(path));

@@ -1,6 +1,9 @@
 //! Decides what our topology file holds: once all is approved, and with only the nodes that come and go.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    iter::successors,
+};
 
 use itertools::Itertools;
 
@@ -23,6 +26,8 @@ use crate::{
 
 /// The leaf of the nodes that no dump has shown. It has no parent, since no cable is known to lead to it.
 pub const UNCABLED: &str = "uncabled";
+/// Of our trees. It ends a walk through a file that somebody has given a cycle.
+const DEPTH: usize = SwitchName::TOP as usize + 1;
 const HEADER: &str = "# Written by hwmuster, for topology.conf to include. Edits here do not last.\n";
 
 /// One state of our file.
@@ -94,15 +99,56 @@ impl<'a> Placer<'a> {
         // A node that is being handed over is in no file for a while.
         let is_gone = |node: &str| self.turnover.leaving.contains(node) || self.cluster.is_unknown_to_controller(node);
         groups.retain(|node, _| !theirs.contains(node) && (self.is_node(node) || !is_gone(node)));
-        let nodes = site.nodes.keys().chain(managed.nodes.keys()).chain(&self.turnover.arriving);
+        let (nodes, beside) = (site.nodes.keys().chain(managed.nodes.keys()), self.leaves_of_neighbours());
+        let nodes = nodes.chain(&self.turnover.arriving);
         for node in nodes.filter(|node| self.is_node(node) && !theirs.contains(node)) {
             let had = present.groups.get(node);
             let measured = self.measured(node).filter(|_| had.is_none() || !self.kept.contains(node));
-            groups.extend(measured.or(had.cloned()).or_else(|| self.last_resort()).map(|it| (node.clone(), it)));
+            let known =
+                had.filter(|&had| had != UNCABLED).cloned().or_else(|| Some(beside.get(node)?.as_ref()?.to_string()));
+            groups.extend(measured.or(known).or_else(|| self.last_resort()).map(|it| (node.clone(), it)));
         }
         let tree = self.cables.tree;
         let cabled: HashSet<_> = tree.leaves.keys().chain(tree.parents.values()).map(ToString::to_string).collect();
-        self.draft(Layout { groups, ..Layout::default() }, |switch| cabled.contains(switch))
+        // The store may have been lost, and with it what kept the parents of a dump that shows less.
+        let absent = groups.values().unique().filter(|&leaf| !cabled.contains(leaf));
+        let hidden: HashSet<_> = absent
+            .flat_map(|leaf| successors(Some(leaf), |it| present.parents.get(*it)).take(DEPTH))
+            .cloned()
+            .collect();
+        let moved = present.parents.iter().filter(|(_, parent)| !cabled.contains(*parent));
+        let heirs: HashMap<_, _> =
+            moved.filter_map(|(child, parent)| Some((parent, self.cabled_parent(child)?))).collect();
+        self.draft(Layout { groups, ..Layout::default() }, |switch| {
+            let had = present.parents.get(switch);
+            let kept = had.filter(|&parent| hidden.contains(parent) || !cabled.contains(switch));
+            self.cabled_parent(switch).or_else(|| kept.map(|parent| heirs.get(parent).unwrap_or(parent).clone()))
+        })
+    }
+
+    fn cabled_parent(&self, switch: &str) -> Option<String> {
+        Some(self.cables.tree.path(switch.parse::<SwitchName>().ok()?).nth(1)?.to_string())
+    }
+
+    /// While the site's lines are yet to be replaced: for each of their nodes, the leaf that most nodes of its switch have.
+    pub fn leaves_of_neighbours(&self) -> HashMap<String, Option<SwitchName>> {
+        let (site, version) = (&self.cluster.site, self.cluster.dialect().version);
+        let is_taken_over = self.kind == Kind::Tree && site.topology.our_include.is_none();
+        let networks = is_taken_over.then(|| Networks::of(site, None, version).all).unwrap_or_default();
+        let places = networks.into_iter().flat_map(|network| network.groups).flat_map(|group| {
+            let counts = group.nodes.iter().filter_map(|node| self.cables.leaf(node)).counts();
+            let leaf = counts.into_iter().max_by_key(|&(leaf, count)| (count, leaf)).map(|(leaf, _)| leaf);
+            group.nodes.into_iter().map(move |node| (node, leaf))
+        });
+        places.into_grouping_map().max()
+    }
+
+    /// The nodes that would be moved if they were not to stay as they are.
+    pub fn held_back(&self) -> impl Iterator<Item = &String> {
+        let differs = |node: &&String| {
+            self.measured(node).zip(self.present.layout.groups.get(*node)).is_some_and(|(a, b)| a != *b)
+        };
+        self.kept.iter().filter(differs)
     }
 
     /// With only the places that come and go with a node.
@@ -121,7 +167,9 @@ impl<'a> Placer<'a> {
             return self.present.clone();
         }
         let known: HashSet<_> = present.groups.values().chain(present.parents.values()).map(String::as_str).collect();
-        self.draft(Layout { groups, ..Layout::default() }, |switch| !known.contains(switch))
+        self.draft(Layout { groups, ..Layout::default() }, |switch| {
+            if known.contains(switch) { present.parents.get(switch).cloned() } else { self.cabled_parent(switch) }
+        })
     }
 
     /// A mistake that the site's topology.conf would have with this draft and has not now, or why we cannot tell.
@@ -145,7 +193,9 @@ impl<'a> Placer<'a> {
     }
 
     pub fn their_nodes(&self) -> HashSet<&String> {
-        self.theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes).collect()
+        let lines = self.cluster.site.node_lines.iter().filter(|line| line.effective.get("Topology").is_some());
+        let listed = self.theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes);
+        listed.chain(lines.flat_map(|line| &line.names)).collect()
     }
 
     pub fn measured(&self, node: &str) -> Option<String> {
@@ -159,17 +209,15 @@ impl<'a> Placer<'a> {
         (self.kind == Kind::Tree).then(|| UNCABLED.into())
     }
 
-    /// Adds the parents or the block size. A switch that `follows_cables` gets their parent, and any other keeps its own.
-    fn draft(&self, mut layout: Layout, follows_cables: impl Fn(&str) -> bool) -> Draft {
+    /// Adds the parents or the block size.
+    fn draft(&self, mut layout: Layout, parent_of: impl Fn(&str) -> Option<String>) -> Draft {
         if self.kind == Kind::Block {
             let block_size = self.fit_blocks(&mut layout);
             return Draft { text: Some(HEADER.to_owned() + &layout.block_lines(block_size)), layout, block_size };
         }
         let mut open = layout.groups.values().unique().cloned().collect_vec();
         while let Some(switch) = open.pop() {
-            let cabled = || Some(self.cables.tree.path(switch.parse::<SwitchName>().ok()?).nth(1)?.to_string());
-            let parent =
-                if follows_cables(&switch) { cabled() } else { self.present.layout.parents.get(&switch).cloned() };
+            let parent = parent_of(&switch);
             open.extend(parent.filter(|parent| layout.parents.insert(switch, parent.clone()).is_none()));
         }
         Draft { text: Some(HEADER.to_owned() + &layout.switch_lines()), layout, block_size: None }

@@ -88,7 +88,9 @@ impl Cluster {
         let text = format!("it is in no {} that slurmctld has loaded", loaded.kind.noun());
         let finding = Location::of_file(TOPOLOGY_CONF).wrong(Effect::NoJobs, text);
         found.extend(
-            (!nodes.is_empty()).then(|| (finding.then("Once the file has it, run `scontrol reconfigure`"), nodes)),
+            (!nodes.is_empty()).then(|| {
+                (finding.then("If no file has it, add it to one of yours. Run `scontrol reconfigure`"), nodes)
+            }),
         );
         found
     }
@@ -111,7 +113,14 @@ impl Cluster {
     fn cables<'a>(&self, fleet: &[DesiredNode], topology: &'a Topology) -> Cables<'a> {
         let domain =
             |node: &DesiredNode| node.identity.nvlink_domain.and_then(|it| Some((self.names.of(&node.name).ok()?, it)));
-        Cables::new(&topology.tree, &self.names, fleet.iter().filter_map(domain).collect())
+        let mut cables = Cables::new(&topology.tree, &self.names, fleet.iter().filter_map(domain).collect());
+        let renamed = fleet
+            .iter()
+            .filter_map(|node| Some([node.predecessor.as_ref()?, &node.name].map(|it| self.names.of(it).ok())));
+        for [old, new] in renamed {
+            old.zip(new).into_iter().for_each(|(old, new)| cables.follow_rename(&old, &new));
+        }
+        cables
     }
 
     /// If we are to write and cannot, `notes` is told why.
@@ -165,6 +174,9 @@ impl Cluster {
         }
         add_differences(plan, placer.kind, [&placer.present, &unapproved, &approved]);
         self.add_next_steps(plan, placer, &approved);
+        if approved.text.is_some() {
+            self.add_exceptions(plan, placer, &approved);
+        }
         approved
     }
 
@@ -182,8 +194,13 @@ impl Cluster {
         let loaded = self.live.as_ref().ok().map(|live| live.topology.as_ref().map(|it| it.kind));
         let needs_restart = site.topology_plugin().is_none() || loaded.is_some_and(|it| it != Some(kind));
         let lines = if site.topology.lines.is_empty() { "put" } else { "replace your switches and blocks with" };
+        let is_undelivered = self.journal.written.is_some() && self.journal.delivered.is_none();
         let steps = [
             (self.managed.topology.is_none(), "run `hwmuster apply`, which makes it".to_owned()),
+            (
+                self.managed.topology.is_some() && is_undelivered && site.topology.our_include.is_none(),
+                "run `hwmuster apply` until it has distributed the file, or the nodes will hang".to_owned(),
+            ),
             (
                 self.deployed.is_some() && in_place != self.managed.topology.as_ref(),
                 format!("deploy it from {}", self.dir.display()),
@@ -202,24 +219,48 @@ impl Cluster {
             let steps = steps.iter().map(String::as_str).chain([load]).join("; then ");
             plan.problems.push(format!("slurmctld has not loaded {TOPOLOGY_FILE}. To change that, {steps}"));
         }
-        let groups = &approved.layout.groups;
-        let uncabled = groups.iter().filter(|(_, group)| *group == UNCABLED).map(|(node, _)| node).collect_vec();
-        if !uncabled.is_empty() {
-            let text =
-                format!("no dump has shown it, so it is in switch {UNCABLED}, and no job spans that and another");
-            plan.notes.push(format!("{}: {text}", list(uncabled)));
-        }
+    }
+
+    /// Tells of the nodes that our file does not place as they are measured, or at all.
+    fn add_exceptions(&self, plan: &mut TopologyPlan, placer: &Placer, approved: &Draft) {
+        let (site, kind, groups) = (&self.site, placer.kind, &approved.layout.groups);
         let (theirs, nodes) = (placer.their_nodes(), site.nodes.keys().chain(self.managed.nodes.keys()));
+        let say = |lines: &mut Vec<String>, nodes: Vec<&String>, text: &str| {
+            lines.extend((!nodes.is_empty()).then(|| format!("{}: {text}", list(nodes))));
+        };
+        let (placed, uncabled) = (placer.leaves_of_neighbours(), groups.iter().filter(|(_, group)| *group == UNCABLED));
+        let (cut_off, uncabled) = uncabled.map(|(node, _)| node).partition(|&node| placed.contains_key(node));
+        let text = format!("no dump has shown it, so it is in switch {UNCABLED}, and no job spans that and another");
+        say(&mut plan.notes, uncabled, &text);
+        let text = format!(
+            "no dump shows any node of its switch, so {TOPOLOGY_FILE} would cut it off from all others. Before you \
+             include that, take a dump while it is on and run `hwmuster apply`, or keep its line"
+        );
+        say(&mut plan.problems, cut_off, &text);
+        say(
+            &mut plan.notes,
+            placer.held_back().collect(),
+            "it is measured to be elsewhere, and moves once it is no longer held",
+        );
+        let text = format!(
+            "a line of yours places it, so {TOPOLOGY_FILE} does not. If you remove that, run `hwmuster apply` before Slurm loads it"
+        );
+        say(
+            &mut plan.notes,
+            theirs.iter().copied().filter(|it| placer.is_node(it) && placer.measured(it).is_some()).collect(),
+            &text,
+        );
+
         let blockless = nodes.filter(|&it| !groups.contains_key(it) && !theirs.contains(it) && placer.is_node(it));
         let (few, apart): (Vec<_>, Vec<_>) = blockless.partition(|node| placer.measured(node).is_some());
-        if !few.is_empty() && kind == Kind::Block {
+        if kind == Kind::Block {
             let text = "its NVLink domain has fewer nodes than your BlockSizes, so we make no block for it yet";
-            plan.notes.push(format!("{}: {text}", list(few)));
+            say(&mut plan.notes, few, text);
         }
         // Once the file is included, these are among the nodes that get no job.
-        if !apart.is_empty() && site.topology.our_include.is_none() {
+        if site.topology.our_include.is_none() {
             let text = "it is in no NVLink domain, so we make no block for it. It runs jobs only in a block of yours";
-            plan.notes.push(format!("{}: {text}", list(apart)));
+            say(&mut plan.notes, apart, text);
         }
     }
 }
