@@ -18,7 +18,7 @@ pub fn dumps() -> Vec<Row> {
         host.write("default", fabric.dump());
         host.write("ports", fabric.port_list());
         let costs = |command: &str| ["default", "ports"].map(|dump| median_cost(&host, &format!("{command} {dump}")));
-        (costs("hwmuster topology --format slurm --fabric"), costs("awk '{ seen[$2 $4] }'"))
+        (costs("hwmuster topology 2>remarks --format slurm --fabric"), costs("awk '{ seen[$2 $4] }'"))
     });
     let rows = |(form, index): (&str, usize)| {
         let what = |figure| format!("`topology`, {HOSTS} hosts with 8 rails, {form}: {figure}");

@@ -59,6 +59,9 @@ fn the_collector_follows_a_file_and_joins_by_guid() {
     site.wait_for_log("n2: a rail is missing");
     assert_eq!(site.admin("topology --format slurm").exits(3).says("login1,n3: not in the last dump").stdout, before);
     site.admin("plan").says("a rail is missing");
+    assert_eq!(site.admin("topology --format slurm --fabric site/dump").stdout, before);
+    host.write("other", Fabric::of(&[("x", "m1")]).dump());
+    assert_eq!(placed(&site, "--fabric other"), "m1");
 
     host.write("site/dump", &fabric.dump()[..900]);
     site.wait_for_log("the fabric's earlier dump still counts");

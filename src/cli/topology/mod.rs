@@ -8,7 +8,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::{ConfigPath, orders, print, print_json, reports, say, status};
@@ -24,6 +24,11 @@ use crate::{
     hardware::{NodeName, NvlinkDomain},
     scheduler::slurm::{self, Version},
 };
+
+const NOTHING_KNOWN: &str =
+    "no host is known to be on a fabric or in an NVLink domain. Give a dump with --fabric, or under [fabric]";
+const NO_MATCH: &str =
+    "no adapter matches a host. Give the nodes' reports with --reports, or have each node set its description";
 
 #[derive(Debug, clap::Args)]
 pub struct Topology {
@@ -76,27 +81,18 @@ impl Topology {
     pub fn run(self) -> Result<ExitCode> {
         let known = if self.fabric.is_empty() && self.reports.is_empty() { self.stored()? } else { self.given()? };
         let (Known { fabric: Fabric { cabling, .. }, domains, remarks }, tree) = (&known, &known.fabric.cabling.tree);
-        let is_empty = tree.leaves.is_empty() && domains.is_empty();
-        let lack = match cabling.details.unmatched.len() {
-            0 => {
-                "no host is known to be on a fabric or in an NVLink domain. Give a dump with --fabric, or under [fabric]"
-            }
-            _ => {
-                "no adapter matches a host. Give the nodes' reports with --reports, or have each node set its description"
-            }
-        };
         let is_for_slurm = matches!(self.format, Format::Slurm | Format::SlurmYaml);
-        ensure!(
-            !is_empty || !(is_for_slurm || cabling.details.unmatched.is_empty()),
-            "{}",
-            remarks.first().map_or(lack, |it| it)
-        );
+        let has_dumps = !self.fabric.is_empty() || known.fabric.taken.is_some() || known.fabric.failure.is_some();
+        let blocks = self.blocks || !has_dumps;
+        let is_empty = tree.leaves.is_empty() && (domains.is_empty() || (is_for_slurm && !blocks));
+        if is_empty && (is_for_slurm || cabling.details.unmatched.is_empty()) {
+            let lack = if cabling.details.unmatched.is_empty() { NOTHING_KNOWN } else { NO_MATCH };
+            bail!("{}", remarks.first().map_or(lack, |it| it));
+        }
         match self.format {
             Format::Text => say(&view::text(&known, self.unmatched))?,
             Format::Json => print_json(&view::json(&known))?,
-            Format::Slurm => {
-                print(&slurm::topology_conf(tree, domains, self.blocks || tree.leaves.is_empty(), self.slurm_version)?)?
-            }
+            Format::Slurm => print(&slurm::topology_conf(tree, domains, blocks, self.slurm_version)?)?,
             Format::SlurmYaml => print(&slurm::topology_yaml(tree, domains))?,
         }
         if is_for_slurm {
@@ -138,9 +134,12 @@ impl Topology {
             (reporters, known.domains, known.fabric.cabling) =
                 (cables::reporters(&records), domains_of(&records), earlier);
         }
-        known.fabric.cabling = Cabling::of(&dump, &reporters, &known.fabric.cabling, Trust::Accepted);
-        // The dump may be of another fabric than the collector's.
-        known.fabric.cabling.retain_unseen(|_| false);
+        let earlier = &known.fabric.cabling;
+        let mut cabling = Cabling::of(&dump, &reporters, earlier, Trust::Accepted);
+        // A dump that has none of the collector's hosts is of another fabric.
+        let is_same_fabric = cabling.details.unseen.len() < earlier.tree.hosts().count();
+        cabling.retain_unseen(|_| is_same_fabric);
+        known.fabric.cabling = cabling;
         Ok(known)
     }
 

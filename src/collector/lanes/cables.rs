@@ -5,7 +5,8 @@ use anyhow::{Result, ensure};
 use super::environment::Lanes;
 use crate::{
     collector::{
-        Entry, cables,
+        Entry,
+        cables::{self, Verdict},
         config::Config,
         reconcile::Survey,
         store::{Depth, Fabric, Store},
@@ -36,24 +37,37 @@ impl Lanes<'_> {
     }
 
     fn store_dump(&self, dump: Result<Dump>, began: Time, config: &Config, trust: Trust) -> Result<Option<Unjoined>> {
-        let (now, store) = (self.env.now(), self.store);
-        let (earlier, records) = (store.fabric(Depth::Whole)?.cabling, store.records()?.0);
-        let judged = dump.and_then(|dump| Ok((cables::judge(&dump, &earlier, &records, &config.safety, trust)?, dump)));
-        let judged = judged.map_err(|error| Text::line(&format!("{error:#}"), FAILURE_LIMIT));
-        let events = judged.iter().flat_map(|(verdict, _)| &verdict.events);
-        let order = (trust == Trust::Accepted && judged.is_ok())
-            .then(|| Entry::of_order(now, None, EventKind::Ordered.with("the fabric's dump is accepted")));
-        let entries = events.map(|(node, event)| Entry::new(now, node.as_ref(), event.clone()));
-        let mut entries: Vec<_> = order.into_iter().chain(entries).collect();
-        store.atomically(|| {
-            if !store.save_fabric((began, now), judged.as_ref().map(|it| &it.0.cabling).map_err(String::as_str))? {
-                entries.clear();
+        let (store, in_words) = (self.store, |error: &anyhow::Error| Text::line(&format!("{error:#}"), FAILURE_LIMIT));
+        // Judging takes too long for a transaction, so it is done again if a command has stored a dump meanwhile.
+        loop {
+            let (now, serial) = (self.env.now(), store.fabric_serial()?);
+            let (earlier, records) = (store.fabric(Depth::Whole)?.cabling, store.records()?.0);
+            let judge =
+                |dump| cables::judge(dump, &earlier, &records, &config.safety, trust).map_err(|it| in_words(&it));
+            let verdict = dump.as_ref().map_err(in_words).and_then(judge);
+            let cabling = verdict.as_ref().map(|it| &it.cabling).map_err(String::as_str);
+            let saved = store.atomically(|| {
+                if store.fabric_serial()? != serial {
+                    return Ok(None);
+                }
+                let is_latest = store.save_fabric((began, now), cabling)?;
+                let entries: Vec<_> =
+                    verdict.iter().filter(|_| is_latest).flat_map(|it| entries(it, now, trust)).collect();
+                store.remember(&entries, self.env.logs()).map(|()| Some(entries))
+            })?;
+            if let Some(entries) = saved {
+                entries.iter().for_each(|entry| self.env.announce(entry));
+                let has_unmatched = cabling.is_ok_and(|it| !it.details.unmatched.is_empty());
+                return Ok(dump.ok().filter(|_| has_unmatched).map(|dump| Unjoined(dump, began)));
             }
-            store.remember(&entries, self.env.logs())
-        })?;
-        entries.iter().for_each(|entry| self.env.announce(entry));
-        Ok(judged.ok().filter(|it| !it.0.cabling.details.unmatched.is_empty()).map(|(_, dump)| Unjoined(dump, began)))
+        }
     }
+}
+
+fn entries(verdict: &Verdict, now: Time, trust: Trust) -> impl Iterator<Item = Entry> {
+    let order = || Entry::of_order(now, None, EventKind::Ordered.with("the fabric's dump is accepted"));
+    let events = verdict.events.iter().map(move |(node, event)| Entry::new(now, node.as_ref(), event.clone()));
+    (trust == Trust::Accepted).then(order).into_iter().chain(events)
 }
 
 /// Adds to a survey of the whole cluster how the scheduler's topology differs from the cables.

@@ -47,11 +47,16 @@ impl Store {
         Ok(self.query(sql, [depth == Depth::Whole], read)?.pop().unwrap_or_default())
     }
 
+    /// Rises with each attempt that is recorded.
+    pub fn fabric_serial(&self) -> Result<Option<i64>> {
+        Ok(self.query("SELECT serial FROM fabric", [], |row| Ok(row.get(0)?))?.pop())
+    }
+
     /// Records an attempt that lasted from `began` until `now`. Does nothing, and says so, if a later one has overtaken it.
     pub fn save_fabric(&self, (began, now): (Time, Time), result: Result<&Cabling, &str>) -> Result<bool> {
         // One from the future was made before the clock was set back.
         let sql = "INSERT INTO fabric (tried, failure) VALUES (?1, ?2) ON CONFLICT DO UPDATE
-                   SET tried = ?1, failure = ?2 WHERE tried <= ?1 OR tried > ?3 RETURNING 1";
+                   SET serial = serial + 1, tried = ?1, failure = ?2 WHERE tried <= ?1 OR tried > ?3 RETURNING 1";
         let is_latest = !self.query(sql, (began.0, result.err(), now.0), |_| Ok(()))?.is_empty();
         if let Some(Cabling { tree, findings, details }) = result.ok().filter(|_| is_latest) {
             let values = (began.0, json(tree)?, json(findings)?, json(details)?);

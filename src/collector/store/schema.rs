@@ -90,7 +90,7 @@ CREATE INDEX messages_by_channel ON messages (channel, id);
 /// One row: the last dump of the fabric that was taken, and why a later one was not.
 const FORMAT_5: &str = "
 CREATE TABLE fabric (
-    key TEXT PRIMARY KEY DEFAULT 'fabric', tried INTEGER NOT NULL, failure TEXT, taken INTEGER,
-    tree TEXT, findings TEXT, details TEXT
+    key TEXT PRIMARY KEY DEFAULT 'fabric', serial INTEGER NOT NULL DEFAULT 1, tried INTEGER NOT NULL, failure TEXT,
+    taken INTEGER, tree TEXT, findings TEXT, details TEXT
 ) STRICT;
 ";

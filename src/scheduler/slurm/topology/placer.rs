@@ -134,7 +134,7 @@ impl<'a> Placer<'a> {
     pub fn leaves_of_neighbours(&self) -> HashMap<String, Option<SwitchName>> {
         let (site, version) = (&self.cluster.site, self.cluster.dialect().version);
         let is_taken_over = self.kind == Kind::Tree && site.topology.our_include.is_none();
-        let networks = is_taken_over.then(|| Networks::of(site, None, version).all).unwrap_or_default();
+        let networks = if is_taken_over { Networks::of(site, None, version).all } else { Vec::new() };
         let places = networks.into_iter().flat_map(|network| network.groups).flat_map(|group| {
             let counts = group.nodes.iter().filter_map(|node| self.cables.leaf(node)).counts();
             let leaf = counts.into_iter().max_by_key(|&(leaf, count)| (count, leaf)).map(|(leaf, _)| leaf);
