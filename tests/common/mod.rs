@@ -14,6 +14,7 @@ pub mod site;
 pub mod sysfs;
 
 use std::{
+    cell::Cell,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -26,12 +27,24 @@ pub fn data(name: &str) -> String {
     format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+thread_local! {
+    static IS_WAITING: Cell<bool> = const { Cell::new(false) };
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
+    let (start, was_waiting) = (Instant::now(), IS_WAITING.replace(true));
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         sleep((start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+    IS_WAITING.set(was_waiting);
+}
+
+/// With `HWMUSTER_TEST_LAG`, lets the collector get ahead, which fails a test that counts on being faster.
+pub fn lag() {
+    if let Some(lag) = std::env::var("HWMUSTER_TEST_LAG").ok().filter(|_| !IS_WAITING.get()) {
+        sleep(humantime::parse_duration(&lag).unwrap());
     }
 }
 

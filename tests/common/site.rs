@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     data,
     host::{Daemon, Host, Run},
-    wait_until,
+    lag, wait_until,
 };
 
 pub const CONFIG: &str = "site/collector.toml";
@@ -88,6 +88,7 @@ impl<'a> Site<'a> {
 
     /// One of the administrator's commands: `plan n1`.
     pub fn admin(&self, command: &str) -> Run {
+        self.collector.iter().for_each(|_| lag());
         self.host.run(&format!("hwmuster {command} --config {CONFIG}"))
     }
 
@@ -100,6 +101,7 @@ impl<'a> Site<'a> {
 
     /// Runs an agent once. The files of `tests/data` are in the working directory.
     pub fn agent(&self, options: &str) -> Run {
+        lag();
         self.host.run(&format!("hwmuster agent --once --credential credential {options}"))
     }
 
@@ -142,6 +144,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn curl(&self, options: &str, route: &str) -> (u16, String) {
+        lag();
         let curl = "curl -sS --noproxy '*' --cacert site/trust/ca.pem -w '%{http_code}'";
         let mut answer = self.host.run(&format!("{curl} {options} 'https://{}{route}'", self.address)).stdout;
         (answer.split_off(answer.len() - 3).parse().unwrap(), answer)

@@ -86,7 +86,8 @@ pub fn it_has_every_line_of_the_plan_in_every_mode(rig: &impl ByHand) {
 
     set_mode("write");
     site.configure("[[policy]]\ncores_per_gpu = 2");
-    site.admin("plan n1").exits(3).says("Lower cores_per_gpu");
+    // Its exit status depends on whether the collector has made the cluster-wide changes yet.
+    site.admin("plan n1").says("Lower cores_per_gpu");
     assert_agree(site, &NODES);
 }
 

@@ -50,8 +50,12 @@ pub fn an_xid_keeps_jobs_off_until_its_release(release: &str) {
     assert_eq!(slurm.job_state(waiting), "PENDING");
 
     // The prolog finds the released Xid in the log, and lets the job start.
+    // The manual's order keeps the node closed until the agent has heard of the release.
+    host.ok("scontrol update nodename=n1 state=drain reason=reset");
     slurm.site.admin("release n1").exits(0);
     agent.signal("USR1");
+    wait_until("the node's own check passes", || nhc_check().code == Some(0));
+    host.ok("scontrol update nodename=n1 state=resume");
     slurm.given(waiting);
     drop(agent);
     drop(start_agent());
