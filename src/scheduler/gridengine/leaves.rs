@@ -96,9 +96,17 @@ impl Leaves {
 /// Clauses that write the site's queues and quotas again as they are, where they use a group that `moves` change.
 /// [`super::queues::refresh`] and [`super::fence::recount`] say why. One clause does for a whole queue or set.
 pub fn refresh(moves: &[&Edit], state: &State) -> Vec<Vec<String>> {
-    let changed: HashSet<_> = moves.iter().flat_map(|it| it.join.iter().chain(&it.leave)).map(String::as_str).collect();
+    let moved = moves.iter().flat_map(|it| it.join.iter().chain(&it.leave));
     // Nobody knows which groups a write had changed when it was cut off.
-    let is_stale = |word: &str| changed.contains(word) || (is_leaf_group(word) && state.groups.contains(MOVING));
+    let unknown = state.groups.iter().filter(|group| is_leaf_group(group) && state.groups.contains(MOVING));
+    let (mut open, mut changed) = (moved.chain(unknown).collect_vec(), HashSet::new());
+    // A group of the site's changes with each that it lists.
+    while let Some(group) = open.pop() {
+        if changed.insert(group.as_str()) {
+            open.extend(state.site_groups.iter().filter(|(_, members)| members.contains(group)).map(|it| it.0));
+        }
+    }
+    let is_stale = |word: &str| changed.contains(word);
     let queues = state.queues.iter().filter_map(|(name, queue)| {
         queue.keys().find_map(|key| {
             let (group, value) = Field::of(queue, key).overrides.into_iter().find(|(hosts, _)| is_stale(hosts))?;

@@ -36,6 +36,12 @@ pub fn jobs_stay_on_one_leaf(release: &str) {
         "qconf -sq all.q | sed 's/^qname .*/qname b.q/; s/^pe_list .*/pe_list NONE,[{}=mpi smp]/' >queue; qconf -Aq queue",
         group(&b)
     ));
+    // A third has the leaf through a group of the site's.
+    cell.host.ok(&format!(
+        "printf 'group_name @rack\\nhostlist {}' >group; qconf -Ahgrp group
+         qconf -sq b.q | sed 's/^qname .*/qname c.q/; s/^pe_list .*/pe_list NONE,[@rack=smp]/' >queue; qconf -Aq queue",
+        group(&b)
+    ));
     let running = cell.submit("-pe 'mpi_*' 6");
     assert_eq!(cell.wait_running(running), "n2=2 n4=2 n5=2");
     cell.host.run_as_user("qrsub -d 3600 -pe 'mpi_*' 4 -l 'h=n1|n3'").exits(0);
@@ -48,8 +54,8 @@ pub fn jobs_stay_on_one_leaf(release: &str) {
     assert_eq!(cell.wait_running(running), "n2=2 n4=2 n5=2");
     let reserved = cell.submit(&format!("-ar 1 -pe mpi_{a} 4"));
     assert_eq!(cell.wait_running(reserved), "n1=2 n3=2");
-    let pes = cell.host.ok("qconf -sq b.q@n2 -sq b.q@n3 | sed -n 's/^pe_list *//p' | xargs");
-    assert_eq!(pes.trim(), "NONE mpi smp");
+    let pes = cell.host.ok("qconf -sq b.q@n2 -sq b.q@n3 -sq c.q@n2 -sq c.q@n3 | sed -n 's/^pe_list *//p' | xargs");
+    assert_eq!(pes.trim(), "NONE mpi smp NONE smp");
 
     // The job that ends on n2 leaves no room in the quota of its old leaf.
     cell.delete(&[running, reserved]);
