@@ -29,6 +29,8 @@ fn the_patch_leaves_the_topology_to_the_site() {
     assert_eq!((&found["findings"][0]["effect"], &found["nodes"]["wrong"]), (&"no-jobs".into(), &"n1".into()));
     let patch = site.audit("--partial --format patch").exits(3).says("No patch changes the topology");
     assert_eq!(patch.stdout, "");
+    let fatal = site.with("topology.conf", RIGHT.replace("s[1-2]", "s[1-3]")).audit("--partial").exits(3);
+    assert!(fatal.stdout.contains("has the child") && !fatal.stdout.contains("patch"), "{}", fatal.stdout);
 }
 
 #[test]

@@ -4,7 +4,11 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{pairs::Pairs, version::Version};
+use super::{
+    pairs::Pairs,
+    source::{TOPOLOGY_CONF, TOPOLOGY_FILE, TOPOLOGY_YAML},
+    version::Version,
+};
 use crate::hardware::Text;
 
 /// `slurm.conf:12`
@@ -101,6 +105,16 @@ impl Verdict {
     }
 }
 
+impl Finding {
+    /// It takes a decision, so no patch cures it.
+    pub fn is_of_topology(&self) -> bool {
+        let is_in_its_file = [TOPOLOGY_CONF, TOPOLOGY_FILE, TOPOLOGY_YAML].contains(&&*self.at.file);
+        let is_its =
+            |effect| is_in_its_file || matches!(effect, Effect::FarNodes | Effect::NoJobs | Effect::NoJobsAcross);
+        self.verdict.effect().is_some_and(is_its)
+    }
+}
+
 impl<P> Finding<P> {
     pub fn then(self, next_step: impl Into<String>) -> Self {
         Self { next_step: Some(next_step.into()), ..self }
@@ -108,11 +122,6 @@ impl<P> Finding<P> {
 
     pub fn is_wrong(&self) -> bool {
         self.verdict.effect().is_some()
-    }
-
-    /// It takes a decision, so no patch cures it.
-    pub fn is_of_topology(&self) -> bool {
-        matches!(self.verdict.effect(), Some(Effect::FarNodes | Effect::NoJobs | Effect::NoJobsAcross))
     }
 
     pub fn moved<Q>(&self, at: Q) -> Finding<Q> {
