@@ -87,6 +87,13 @@ impl<'a> From<&'a Safety> for Terms<'a> {
     }
 }
 
+impl Safety {
+    /// How many of so many nodes the brake lets pass.
+    pub fn brake_limit(&self, nodes: usize) -> usize {
+        (nodes * usize::from(self.brake_percent) / 100).max(self.brake_minimum)
+    }
+}
+
 impl Default for Safety {
     fn default() -> Self {
         Self {

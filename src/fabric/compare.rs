@@ -17,29 +17,47 @@ pub struct Misplaced<Node, Written, Measured> {
     pub belongs: Option<Written>,
 }
 
+/// The group in which a node is measured to be, and those in which it is just as much.
+pub type Homes<'a, Measured> = (Measured, &'a [Measured]);
+
 /// Each of the site's groups stands for the measured one that is its counterpart.
-pub fn misplaced<Node, Written: Ord + Clone, Measured: Ord + Clone>(
-    nodes: impl IntoIterator<Item = (Node, Written, Measured)>,
+pub fn misplaced<'a, Node, Written: Ord + Copy, Measured: Ord + Copy + 'a>(
+    nodes: impl IntoIterator<Item = (Node, Written, Homes<'a, Measured>)>,
 ) -> Vec<Misplaced<Node, Written, Measured>> {
-    let mut shared = BTreeMap::<_, Vec<_>>::new();
-    for (node, written, measured) in nodes {
-        shared.entry((written, measured)).or_default().push(node);
+    let nodes = nodes.into_iter().collect_vec();
+    // How many nodes each pair shares, and how many of those have that home first.
+    let mut shared = BTreeMap::<_, [usize; 2]>::new();
+    for &(_, written, (first, others)) in &nodes {
+        for &home in others.iter().chain([&first]) {
+            let [all, own] = shared.entry((home, written)).or_default();
+            (*all, *own) = (*all + 1, *own + usize::from(home == first));
+        }
     }
-    let pairs = shared.iter().flat_map(|((written, measured), nodes)| nodes.iter().map(move |_| (measured, written)));
-    let stands_for: BTreeMap<_, _> = counterparts(pairs).into_iter().map(|(a, b)| (a.clone(), b.clone())).collect();
-    let found = shared.into_iter().map(|((written, measured), nodes)| Misplaced {
-        belongs: stands_for.get(&measured).cloned(),
+    let stands_for = one_to_one(shared.into_iter().map(|(pair, counts)| (counts, pair)));
+    let mut strays = BTreeMap::<_, Vec<_>>::new();
+    for (node, written, (first, others)) in nodes {
+        if !others.iter().chain([&first]).any(|home| stands_for.get(home) == Some(&written)) {
+            strays.entry((written, first)).or_default().push(node);
+        }
+    }
+    let group = |((written, measured), nodes)| Misplaced {
+        belongs: stands_for.get(&measured).copied(),
         nodes,
         written,
         measured,
-    });
-    found.filter(|it| it.belongs.as_ref() != Some(&it.written)).collect()
+    };
+    strays.into_iter().map(group).collect()
 }
 
-/// `shared` has a pair of groups for each thing that is in both. Those that share most are matched first, one to one.
+/// `shared` has a pair of groups for each thing that is in both.
 pub(super) fn counterparts<A: Ord, B: Ord + Clone>(shared: impl Iterator<Item = (A, B)>) -> BTreeMap<A, B> {
+    one_to_one(shared.sorted().dedup_with_count())
+}
+
+/// The pairs that share most are matched first.
+fn one_to_one<A: Ord, B: Ord + Clone>(pairs: impl Iterator<Item = (impl Ord + Copy, (A, B))>) -> BTreeMap<A, B> {
     let (mut taken, mut found) = (BTreeSet::new(), BTreeMap::new());
-    for (_, (a, b)) in shared.sorted().dedup_with_count().sorted_by_key(|(count, _)| Reverse(*count)) {
+    for (_, (a, b)) in pairs.sorted_by_key(|(shared, _)| Reverse(*shared)) {
         if !found.contains_key(&a) && taken.insert(b.clone()) {
             found.insert(a, b);
         }

@@ -26,6 +26,7 @@ impl Cabling {
         let (tree, details) = (&mut self.tree, &mut self.details);
         tree.leaves = std::mem::take(&mut tree.leaves).into_iter().map(|(leaf, hosts)| (names[&leaf], hosts)).collect();
         tree.parents = tree.parents.iter().map(|(child, parent)| (names[child], names[parent])).collect();
+        tree.dual_homed.values_mut().flatten().for_each(|leaf| *leaf = names[leaf]);
         details.switches =
             std::mem::take(&mut details.switches).into_iter().map(|(it, real)| (names[&it], real)).collect();
 
@@ -34,6 +35,7 @@ impl Cabling {
         let seen: HashSet<_> = tree.hosts().map(|(host, _)| host.key()).collect();
         for (host, leaf) in earlier.tree.hosts().filter(|(host, _)| !seen.contains(&host.key())) {
             tree.leaves.entry(leaf).or_default().push(host.clone());
+            tree.dual_homed.extend(earlier.tree.dual_homed.get(host).map(|others| (host.clone(), others.clone())));
             details.unseen.push(host.clone());
         }
         let known: HashSet<_> = earlier.tree.parents.values().collect();
@@ -66,12 +68,13 @@ impl Cabling {
     pub fn retain_unseen(&mut self, is_kept: impl Fn(&NodeName) -> bool) {
         let gone: HashSet<_> = self.details.unseen.extract_if(.., |host| !is_kept(host)).collect();
         self.tree.leaves.values_mut().for_each(|hosts| hosts.retain(|host| !gone.contains(host)));
+        self.tree.dual_homed.retain(|host, _| !gone.contains(host));
         self.prune();
     }
 
     /// The hosts that are under another leaf than in `earlier`, which this has followed.
     pub fn moved(&self, earlier: &Self) -> Vec<&NodeName> {
-        let places: Places = earlier.tree.hosts().map(|(host, leaf)| (host.key(), leaf)).collect();
+        let places = earlier.tree.places();
         let has_moved = |(host, leaf): &(&NodeName, _)| places.get(&host.key()).is_some_and(|old| old != leaf);
         self.tree.hosts().filter(has_moved).map(|(host, _)| host).collect()
     }

@@ -14,6 +14,8 @@ use itertools::Itertools;
 pub(super) struct Group {
     pub switches: Vec<usize>,
     pub members: Vec<usize>,
+    /// Those that have as many cables to it as to their home.
+    pub dual_homed: Vec<usize>,
 }
 
 /// What speaks for a switch as a member's home, where the number of cables does not decide.
@@ -31,10 +33,7 @@ pub(super) fn group(
     least: usize,
     pull: impl Fn(usize, usize) -> Pull,
 ) -> Vec<Group> {
-    let mut members_of = vec![Vec::new(); switches];
-    for (member, switches) in cables.iter().enumerate() {
-        switches.iter().sorted_unstable().dedup().for_each(|&switch| members_of[switch].push(member));
-    }
+    let members_of = members_of(cables, switches);
     let leaders = leaders(&members_of, cables, least);
     // A member is at home where most of its cables lead.
     let choices = |switches: &Vec<usize>| {
@@ -54,12 +53,29 @@ pub(super) fn group(
             (!was_home, !is_home, Reverse(throughput), members.len(), members)
         };
         let home = if choices.len() > 1 { choices.iter().min_by_key(rank) } else { choices.first() };
-        home.into_iter().for_each(|&home| groups.entry(home).or_default().members.push(member));
+        for choice in choices {
+            let group = groups.entry(*choice).or_default();
+            if home == Some(choice) { &mut group.members } else { &mut group.dual_homed }.push(member);
+        }
     }
     for (switch, leader) in leaders.iter().enumerate() {
         leader.and_then(|leader| groups.get_mut(&leader)).into_iter().for_each(|group| group.switches.push(switch));
     }
     groups.into_values().filter(|group| group.members.len() >= least).collect()
+}
+
+/// Pairs of leaves that are rails of one group. `cables` has the leaves of each host.
+pub fn rails(cables: &[Vec<usize>], leaves: usize) -> impl Iterator<Item = (usize, usize)> {
+    let leaders = leaders(&members_of(cables, leaves), cables, 1);
+    leaders.into_iter().enumerate().filter_map(|(leaf, leader)| Some((leaf, leader?)))
+}
+
+fn members_of(cables: &[Vec<usize>], switches: usize) -> Vec<Vec<usize>> {
+    let mut members_of = vec![Vec::new(); switches];
+    for (member, switches) in cables.iter().enumerate() {
+        switches.iter().sorted_unstable().dedup().for_each(|&switch| members_of[switch].push(member));
+    }
+    members_of
 }
 
 /// For each switch, the one that stands for it: a switch that is no smaller, most of whose members it has too.

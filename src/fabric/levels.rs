@@ -34,11 +34,13 @@ pub(super) fn build(dump: &Dump, hosts: &[Host], leaves: &[Group]) -> (Tree, BTr
         behind.insert(name, real);
         Top { name, anchor: switches[0], frontier }
     };
-    for Group { switches, members } in leaves {
+    for Group { switches, members, dual_homed } in leaves {
         let leaf = top(0, switches, switches.clone());
         tree.leaves.insert(leaf.name, members.iter().map(|&host| hosts[host].name.clone()).collect());
+        dual_homed.iter().for_each(|&it| tree.dual_homed.entry(hosts[it].name.clone()).or_default().push(leaf.name));
         tops.push(leaf);
     }
+    tree.dual_homed.values_mut().for_each(|leaves| leaves.sort());
     let mut is_reached = vec![false; dump.switches.len()];
     for level in 1..SwitchName::TOP {
         tops.sort_by_key(|top| top.name);
@@ -49,7 +51,7 @@ pub(super) fn build(dump: &Dump, hosts: &[Host], leaves: &[Group]) -> (Tree, BTr
         let mut children =
             tops.into_iter().zip(&above).map(|(top, it)| Some(Top { frontier: it.clone(), ..top })).collect_vec();
         tops = Vec::new();
-        for Group { switches, members } in group(&above, dump.switches.len(), 2, |_, _| Default::default()) {
+        for Group { switches, members, .. } in group(&above, dump.switches.len(), 2, |_, _| Default::default()) {
             let parent = top(level, &switches, distinct(members.iter().flat_map(|&member| &above[member])));
             tree.parents.extend(members.iter().filter_map(|&it| Some((children[it].take()?.name, parent.name))));
             tops.push(parent);

@@ -16,20 +16,18 @@ mod line;
 pub mod tests;
 mod tree;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Guid, NodeName, Text};
-pub use compare::{Misplaced, misplaced};
+pub use compare::{Homes, Misplaced, misplaced};
 pub use dump::{Dump, Switch};
 pub use findings::Finding;
 pub use follow::Trust;
 use grouping::Pull;
+pub use grouping::rails;
 pub use join::Reporter;
 pub use tree::{SwitchName, Tree};
 
@@ -64,7 +62,7 @@ impl Cabling {
     /// The hosts of `earlier` that the dump lacks keep their place, and its switches their names.
     pub fn of(dump: &Dump, reporters: &[Reporter], earlier: &Self, trust: Trust) -> Self {
         let (hosts, unmatched) = join::join(dump, reporters);
-        let places: HashMap<_, _> = earlier.tree.hosts().map(|(host, leaf)| (host.key(), leaf)).collect();
+        let places = earlier.tree.places();
         let pull = |host: usize, switch: usize| {
             let before = places.get(&hosts[host].name.key()).and_then(|leaf| earlier.details.switches.get(leaf));
             let rates = hosts[host].adapters.iter().filter(|it| it.switch == switch).filter_map(|it| it.rate);

@@ -1,11 +1,17 @@
 //! The fabric as schedulers want it: each host under one leaf, and each switch under at most one other.
 
-use std::{collections::BTreeMap, fmt, iter::successors, str::FromStr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    iter::successors,
+    str::FromStr,
+};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::Homes;
 use crate::hardware::{Guid, NodeName, Text, counted, serde_as_string};
 
 /// The words for the levels, from the hosts up.
@@ -24,6 +30,8 @@ pub struct Tree {
     /// The hosts are in the natural order of names.
     pub leaves: BTreeMap<SwitchName, Vec<NodeName>>,
     pub parents: BTreeMap<SwitchName, SwitchName>,
+    /// The other leaves to which a host has as many cables as to its own. A site may well have it there.
+    pub dual_homed: BTreeMap<NodeName, Vec<SwitchName>>,
 }
 
 impl SwitchName {
@@ -43,6 +51,15 @@ impl SwitchName {
 impl Tree {
     pub fn hosts(&self) -> impl Iterator<Item = (&NodeName, SwitchName)> {
         self.leaves.iter().flat_map(|(&leaf, hosts)| hosts.iter().map(move |host| (host, leaf)))
+    }
+
+    pub fn homes(&self) -> impl Iterator<Item = (&NodeName, Homes<'_, SwitchName>)> {
+        self.hosts().map(|(host, leaf)| (host, (leaf, self.dual_homed.get(host).map_or(&[][..], Vec::as_slice))))
+    }
+
+    /// The leaf of each host, by [`NodeName::key`].
+    pub(super) fn places(&self) -> HashMap<String, SwitchName> {
+        self.hosts().map(|(host, leaf)| (host.key(), leaf)).collect()
     }
 
     /// `96 hosts on 3 leaves`

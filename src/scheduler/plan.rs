@@ -81,7 +81,7 @@ pub enum Presence {
     Retired,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ClusterChange {
     pub change: Change,
     /// It is made together with the next node that is written. Any other waits for `apply`.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::{Change, ClusterChange, DesiredNode, Intent, Outcome, names::HostIndex};
 use crate::{
@@ -30,7 +31,7 @@ pub struct TopologyPlan {
 }
 
 /// A node gets a place, another one, or none. It closes no node, and harms no job.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Move {
     /// As the scheduler names it.
     pub node: NodeName,
@@ -41,32 +42,19 @@ pub struct Move {
     pub comes_with_node: bool,
 }
 
-impl TopologyPlan {
-    /// What is made of this plan, if `left` is the plan after a write.
-    pub fn without(&self, left: &Self) -> Self {
-        let moves: HashSet<_> = left.moves.iter().map(|it| (&it.node, &it.to)).collect();
-        let changes: HashSet<_> = left.changes.iter().map(|it| &it.change).collect();
-        Self {
-            moves: self.moves.iter().filter(|it| !moves.contains(&(&it.node, &it.to))).cloned().collect(),
-            changes: self.changes.iter().filter(|it| !changes.contains(&it.change)).cloned().collect(),
-            ..Self::default()
-        }
-    }
-
+impl Move {
     /// Like moves are one change.
-    pub fn cluster_changes(&self) -> impl Iterator<Item = ClusterChange> {
-        let groups = self.moves.iter().into_group_map_by(|it| (&it.to, &it.from, it.comes_with_node));
-        let moves =
-            groups.into_iter().sorted_by_key(|(key, _)| *key).filter_map(|((to, from, prerequisite), moves)| {
-                let hosts = Hostlist::fold(moves.iter().map(|it| &it.node));
-                let change = match (from, to) {
-                    (Some(from), Some(to)) => Change::Alter(format!("{hosts} in {to} (was in {from})")),
-                    (None, Some(to)) => Change::Add(format!("{hosts} in {to}")),
-                    (from, None) => Change::Remove(format!("{hosts} in {}", from.as_ref()?)),
-                };
-                Some(ClusterChange { change, prerequisite })
-            });
-        self.changes.iter().cloned().chain(moves)
+    pub fn fold(moves: &[Self]) -> impl Iterator<Item = ClusterChange> {
+        let groups = moves.iter().into_group_map_by(|it| (&it.to, &it.from, it.comes_with_node));
+        groups.into_iter().sorted_by_key(|(key, _)| *key).filter_map(|((to, from, prerequisite), moves)| {
+            let hosts = Hostlist::fold(moves.iter().map(|it| &it.node));
+            let change = match (from, to) {
+                (Some(from), Some(to)) => Change::Alter(format!("{hosts} in {to} (was in {from})")),
+                (None, Some(to)) => Change::Add(format!("{hosts} in {to}")),
+                (from, None) => Change::Remove(format!("{hosts} in {}", from.as_ref()?)),
+            };
+            Some(ClusterChange { change, prerequisite })
+        })
     }
 }
 
@@ -79,6 +67,8 @@ pub struct Cabled<'a> {
     pub host: Option<&'a str>,
     pub node: Option<&'a DesiredNode>,
     pub leaf: SwitchName,
+    /// As [`Tree::dual_homed`].
+    pub other_leaves: &'a [SwitchName],
 }
 
 impl Topology {
@@ -88,19 +78,19 @@ impl Topology {
         fleet: &'a [DesiredNode],
         find: impl Fn(&NodeName) -> Result<Option<&'a str>, String>,
     ) -> Vec<Cabled<'a>> {
-        let leaves: HashMap<_, _> = self.tree.hosts().map(|(name, leaf)| (name.as_str(), leaf)).collect();
+        let leaves: HashMap<_, _> = self.tree.homes().map(|(name, homes)| (name.as_str(), homes)).collect();
         let index = HostIndex::new(leaves.keys().copied());
         let leaf_of = |name: &NodeName| index.find(name).ok()?.map(|name| leaves[name]);
         let nodes = fleet.iter().filter_map(|node| Some((node, find(&node.name).ok()?))).collect_vec();
         let reported: HashSet<_> = nodes.iter().filter_map(|&(_, host)| host).collect();
         let nodes = nodes.into_iter().filter(|(node, _)| node.intent != Intent::Retire).filter_map(|(node, host)| {
             // The dump may be older than a renaming.
-            let leaf = leaf_of(&node.name).or_else(|| leaf_of(node.predecessor.as_ref()?))?;
-            Some(Cabled { name: &node.name, host, node: Some(node), leaf })
+            let (leaf, other_leaves) = leaf_of(&node.name).or_else(|| leaf_of(node.predecessor.as_ref()?))?;
+            Some(Cabled { name: &node.name, host, node: Some(node), leaf, other_leaves })
         });
-        let others = self.tree.hosts().filter_map(|(name, leaf)| {
+        let others = self.tree.homes().filter_map(|(name, (leaf, other_leaves))| {
             let host = find(name).ok()?.filter(|host| !reported.contains(host))?;
-            Some(Cabled { name, host: Some(host), node: None, leaf })
+            Some(Cabled { name, host: Some(host), node: None, leaf, other_leaves })
         });
         let mut all = nodes.chain(others).collect_vec();
         let claims = all.iter().filter_map(|it| it.host).counts();
@@ -139,10 +129,25 @@ impl Topology {
         });
         Self { tree: Tree { leaves: leaves.collect(), ..Tree::default() }, is_ours }
     }
+
+    /// What a dump gives whose leaves have a cable to each of these hosts.
+    pub fn of_cables(leaves: &[&str]) -> Self {
+        let mut fabric = crate::fabric::tests::dumps::Fabric::default();
+        for (rail, hosts) in leaves.iter().enumerate() {
+            let leaf = format!("leaf{rail}");
+            fabric.trunk(&leaf, "spine");
+            hosts.split(' ').for_each(|host| _ = fabric.plug(host, rail, &leaf));
+        }
+        Self { tree: crate::fabric::tests::cabling(&fabric).tree, is_ours: false }
+    }
 }
 
 #[cfg(test)]
 impl TopologyPlan {
+    pub fn cluster_changes(&self) -> impl Iterator<Item = ClusterChange> {
+        self.changes.iter().cloned().chain(Move::fold(&self.moves))
+    }
+
     /// All that it says, with the leaves' GUIDs cut short.
     pub fn lines(&self) -> Vec<String> {
         let when = |prerequisite| if prerequisite { " (with a node)" } else { "" };

@@ -109,11 +109,11 @@ impl Topology {
         );
         orders::administer_quietly(path, |admin| {
             let (lanes, has_source) = (admin.0, admin.0.config()?.fabric.has_source());
-            let stored = || if has_source { lanes.store.fabric(Depth::Whole) } else { Ok(Fabric::default()) };
-            if self.refresh || self.accept || (has_source && stored()?.taken.is_none()) {
+            let mut fabric = if has_source { lanes.store.fabric(Depth::Whole)? } else { Fabric::default() };
+            if self.refresh || self.accept || (has_source && fabric.taken.is_none()) {
                 lanes.take_dump(if self.accept { Trust::Accepted } else { Trust::Wary })?;
+                fabric = lanes.store.fabric(Depth::Whole)?;
             }
-            let fabric = stored()?;
             let remarks = fabric.trouble().into_iter().collect();
             Ok(Known { fabric, domains: domains_of(&lanes.store.records()?.0), remarks })
         })

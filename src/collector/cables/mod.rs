@@ -40,8 +40,7 @@ pub fn judge(dump: &Dump, earlier: &Cabling, records: &[Record], safety: &Safety
         Trust::Accepted => active.contains(&host.key()),
     });
     let (moved, placed) = (cabling.moved(earlier), earlier.tree.hosts().count());
-    let limit = (placed * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
-    if moved.len() > limit && trust == Trust::Wary {
+    if moved.len() > safety.brake_limit(placed) && trust == Trust::Wary {
         bail!(
             "the brake holds, since the new one moves {} of {placed} hosts to another leaf. If they were recabled, run \
              `hwmuster topology --accept`: {}",
@@ -50,7 +49,7 @@ pub fn judge(dump: &Dump, earlier: &Cabling, records: &[Record], safety: &Safety
         );
     }
     let mut events = Vec::new();
-    if cabling.tree != earlier.tree {
+    if cabling.tree.leaves != earlier.tree.leaves || cabling.tree.parents != earlier.tree.parents {
         let moves = if moved.is_empty() { String::new() } else { format!("; {} moved", Hostlist::fold(moved)) };
         events.push((None, EventKind::Reported.with(format!("the fabric has {}{moves}", cabling.tree.summary()))));
     }

@@ -18,14 +18,11 @@ use crate::{
     collector::{
         Entry,
         config::Config,
-        reconcile::{Case, FleetPlan, Ledger, NodeState, Status, Survey, definitions},
+        reconcile::{Case, ClusterPlan, FleetPlan, Ledger, NodeState, Status, Survey, definitions},
     },
-    drift::{EventKind, Service, Watch},
+    drift::{EventKind, Service, Time, Watch},
     hardware::{Hostlist, NodeName},
-    scheduler::{
-        ClusterChange, DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, Topology, TopologyPlan,
-        WriteOrder,
-    },
+    scheduler::{DesiredNode, Kind, Mode, NodeOrder, Outcome, Scheduler, Scope, Topology, WriteOrder},
 };
 
 pub struct Summary {
@@ -44,8 +41,8 @@ pub struct Summary {
 struct Attempt {
     fleet: Vec<DesiredNode>,
     nodes: Vec<NodeName>,
-    cluster: Vec<ClusterChange>,
-    topology: (Topology, TopologyPlan),
+    cluster: ClusterPlan,
+    topology: Topology,
     all_of_cluster: bool,
     outcome: Result<Outcome>,
     took: Duration,
@@ -100,7 +97,7 @@ impl Lanes<'_> {
                 (reading, _) => reading?,
             };
             let reading = reading.as_deref().zip(config.scheduler);
-            let mut entries = Vec::new();
+            let (mut entries, is_read_back) = (Vec::new(), attempt.is_some());
             if let Some((attempt, (scheduler, kind))) = attempt.take().zip(reading) {
                 cluster_failed |= self.read_back(attempt, scheduler, kind, &mut context, &mut entries);
             }
@@ -114,17 +111,22 @@ impl Lanes<'_> {
             let mut survey = Survey::new(nodes, reading.map(|(scheduler, _)| scheduler), &config, self.env.now());
             add_topology(&mut survey, reading.map(|(scheduler, _)| scheduler), self.store, &config)?;
             survey.entries = entries;
+            let unlogged = self.store.cluster_write()?;
+            if let Some((_, kind)) = reading.filter(|_| !is_read_back) {
+                let made = unlogged.without(&survey.cluster);
+                survey.entries.extend(written(&made, definitions::CUT_OFF, kind, survey.now));
+            }
             let decision = definitions::decide(&mut survey, reading, &config, &context);
             let asks =
                 survey.cases.iter().zip(&before).any(|(case, old)| case.node.ledger.request != old.ledger.request);
-            self.save(&mut survey, &before)?;
+            let cluster = cluster_due && survey.cluster.folded().next().is_some() && config.mode == Mode::Write;
+            let writer = reading.filter(|_| !decision.closes && (cluster || !decision.writes.is_empty()));
+            let due = writer.map(|_| survey.cluster.due(cluster)).unwrap_or_default();
+            self.save(&mut survey, &before, Some(due).filter(|due| *due != unlogged))?;
             (context.consent, context.read_back) = Default::default();
             drop(before);
 
-            let cluster = cluster_due && survey.cluster_changes().next().is_some() && config.mode == Mode::Write;
-            if let Some((scheduler, kind)) =
-                reading.filter(|_| !decision.closes && (cluster || !decision.writes.is_empty()))
-            {
+            if let Some((scheduler, kind)) = writer {
                 let written = attempt.insert(self.write(survey, &decision.writes, cluster, scheduler, kind));
                 context.written.extend(written.nodes.iter().cloned());
                 cluster_due = false;
@@ -141,7 +143,7 @@ impl Lanes<'_> {
     }
 
     /// Approvals and requests are on disk before anything is done on their strength, and so is what will be written.
-    fn save(&self, survey: &mut Survey, before: &[Stored]) -> Result<()> {
+    fn save(&self, survey: &mut Survey, before: &[Stored], cluster_write: Option<ClusterPlan>) -> Result<()> {
         let is_new = |(case, old): &(&Case, &Stored)| {
             let node = &case.node;
             node.ledger != old.ledger
@@ -149,7 +151,7 @@ impl Lanes<'_> {
                 || (case.has_caught_up() && !node.earlier.is_empty())
         };
         let changed = survey.cases.iter().zip(before).filter(is_new).collect_vec();
-        if changed.is_empty() && survey.entries.is_empty() {
+        if changed.is_empty() && survey.entries.is_empty() && cluster_write.is_none() {
             return Ok(());
         }
         let (store, logs, entries) = (self.store, self.env.logs(), &mut survey.entries);
@@ -166,6 +168,7 @@ impl Lanes<'_> {
                     entries.push(Entry::new(survey.now, Some(&watch.name), EventKind::Ordered.with(text)));
                 }
             }
+            cluster_write.iter().try_for_each(|it| store.save_cluster_write(it))?;
             store.remember(entries, logs)
         })?;
         entries.drain(..).for_each(|entry| self.env.announce(&entry));
@@ -187,7 +190,7 @@ impl Lanes<'_> {
             changes: &case.plan.changes,
             fence: fence.as_ref(),
         });
-        let topology = &survey.topology.0;
+        let topology = &survey.topology;
         let outcome = scheduler.write(&WriteOrder { fleet: &fleet, nodes: orders.collect(), cluster, topology });
         let (took, nodes) = (start.elapsed(), cases.iter().map(|(case, _)| case.desired.name.clone()).collect());
         self.note_outcome(&outcome, kind);
@@ -212,16 +215,14 @@ impl Lanes<'_> {
         entries: &mut Vec<Entry>,
     ) -> bool {
         let (mut plan, now) = (scheduler.plan(&attempt.fleet), self.env.now());
-        let (left, made): (Vec<_>, Vec<_>) = attempt.cluster.iter().partition(|change| plan.cluster.contains(change));
-        let (topology, planned) = &attempt.topology;
-        let unplaced = scheduler.plan_topology(&attempt.fleet, topology);
-        let (placed, is_placed) = (planned.without(&unplaced), unplaced.cluster_changes().all(|it| it.prerequisite));
-        let made = made.into_iter().cloned().chain(placed.cluster_changes());
-        let made = made.map(|made| EventKind::Written.with(format!("written to {kind}: {}", made.change)));
-        entries.extend(made.map(|event| Entry::new(now, None, event)));
+        let unplaced = scheduler.plan_topology(&attempt.fleet, &attempt.topology);
+        let is_placed =
+            unplaced.changes.iter().all(|it| it.prerequisite) && unplaced.moves.iter().all(|it| it.comes_with_node);
         // Files that are written and not loaded are a change that nobody had planned.
-        let is_stuck = attempt.outcome.is_err() && !plan.cluster.is_empty();
-        let cluster_failed = attempt.all_of_cluster && (is_stuck || !left.is_empty() || !is_placed);
+        let is_stuck = plan.cluster.iter().any(|it| attempt.outcome.is_err() || attempt.cluster.changes.contains(it));
+        let left = ClusterPlan { changes: [plan.cluster, unplaced.changes].concat(), moves: unplaced.moves };
+        entries.extend(written(&attempt.cluster.without(&left), "written", kind, now));
+        let cluster_failed = attempt.all_of_cluster && (is_stuck || !is_placed);
         if cluster_failed {
             let cause =
                 attempt.outcome.as_ref().map_or_else(|error| format!("{error:#}"), |_| "see `hwmuster plan`".into());
@@ -256,7 +257,7 @@ impl Lanes<'_> {
             self.store.atomically(|| self.store.ask_damaged_again())?;
         }
         survey.problems.extend(damage);
-        let waiting = survey.cluster_changes().filter(|change| !change.prerequisite && mode == Mode::Write);
+        let waiting = survey.cluster.folded().filter(|change| !change.prerequisite && mode == Mode::Write);
         let waiting = waiting.map(|change| format!("waits for `hwmuster apply`: {}", change.change)).collect_vec();
         Ok(Summary {
             statuses: survey.cases.iter().map(|it| (it.node.watch.full_name.clone(), it.status(survey.now))).collect(),
@@ -266,4 +267,9 @@ impl Lanes<'_> {
             cluster_failed,
         })
     }
+}
+
+fn written(made: &ClusterPlan, verb: &str, kind: Kind, now: Time) -> impl Iterator<Item = Entry> {
+    made.folded()
+        .map(move |it| Entry::new(now, None, EventKind::Written.with(format!("{verb} to {kind}: {}", it.change))))
 }

@@ -22,6 +22,8 @@ use crate::{
     scheduler::{Change, DesiredNode, Fence, FenceKind, Intent, Kind, Mode, NodePlan, Presence, Scheduler},
 };
 
+/// What the log has in place of "written" where that cannot be told.
+pub const CUT_OFF: &str = "a write was cut off, and may have been written";
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(10 * 60);
 
@@ -199,7 +201,7 @@ impl Case {
         // The scheduler also matches if nothing was written, and the order or the policy has been taken back.
         let same_goal = self.kept.is_none() && goal.is_none_or(|goal| goal == goal_of(&self.desired));
         let sure = attempt.is_some() || (same_goal && plan.changes.is_empty());
-        let verb = if sure { "written" } else { "a write was cut off, and may have been written" };
+        let verb = if sure { "written" } else { CUT_OFF };
         Some(EventKind::Written.with(format!("{verb} to {kind} ({cause}{}): {changes}", fenced.unwrap_or_default())))
     }
 

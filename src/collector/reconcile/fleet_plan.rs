@@ -82,7 +82,7 @@ impl PlanContext<'_> {
     fn cluster(&self, survey: &Survey) -> Vec<PlanLine> {
         let only_fences = self.mode == Mode::Fence;
         let kind = if only_fences { LineKind::ForWriteMode } else { LineKind::Change };
-        let changes = survey.cluster_changes().map(|it| PlanLine::of_change(kind, &it.change));
+        let changes = survey.cluster.folded().map(|it| PlanLine::of_change(kind, &it.change));
         let stranded = match &self.stranded {
             Ok(None) => None,
             Ok(Some(jobs)) if only_fences => Some(LineKind::Note.with(format!("{jobs} after write mode's changes"))),

@@ -115,8 +115,7 @@ pub(super) fn brake(
         }
     }
     for (group, mut cases) in involved.into_iter().into_group_map() {
-        let size = sizes.get(&group).copied().unwrap_or(0);
-        let limit = (size * usize::from(safety.brake_percent) / 100).max(safety.brake_minimum);
+        let limit = safety.brake_limit(sizes.get(&group).copied().unwrap_or(0));
         let has_passed = |case: &Case| case.shows_fault_fence() || case.node.fencing.brake == Some(Brake::Passed);
         // Those that are switched off for repair must leave room for one that is booting.
         let may_open = |case: &Case| case.plan.opens_at_boot && now < case.node.last_seen.after(safety.stale_after);

@@ -4,6 +4,7 @@
 //! for one lane, and update only that lane's record. `collector::lanes` carries their orders out.
 
 pub mod burn_in;
+mod cluster_plan;
 pub mod definitions;
 pub mod fences;
 pub mod fleet;
@@ -21,6 +22,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
+pub use cluster_plan::ClusterPlan;
 pub use fleet_plan::{FleetPlan, PlanContext, PlanEntry};
 pub use limits::GroupSizes;
 pub use plan_line::{LineKind, PlanLine};

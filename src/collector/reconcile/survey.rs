@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{
+    cluster_plan::ClusterPlan,
     fleet, mistakes,
     state::{NodeState, Progress, Tenure},
     status::Status,
@@ -13,18 +14,14 @@ use crate::{
     collector::{Entry, config::Config},
     drift::{Service, Time},
     fabric,
-    scheduler::{
-        ClusterChange, Dealer, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Presence, Scheduler, Topology,
-        TopologyPlan,
-    },
+    scheduler::{Dealer, DesiredNode, Fence, FenceKind, Intent, Mode, NodePlan, Presence, Scheduler, Topology},
 };
 
 pub struct Survey {
     pub now: Time,
     pub cases: Vec<Case>,
-    /// Without those of `topology`: see [`Self::cluster_changes`].
-    pub cluster: Vec<ClusterChange>,
-    pub topology: (Topology, TopologyPlan),
+    pub cluster: ClusterPlan,
+    pub topology: Topology,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub outage: Option<String>,
@@ -166,10 +163,6 @@ impl Survey {
         self.cases.iter().map(|case| case.desired.clone()).collect()
     }
 
-    pub fn cluster_changes(&self) -> impl Iterator<Item = ClusterChange> {
-        self.cluster.iter().cloned().chain(self.topology.1.cluster_changes())
-    }
-
     /// No node's status depends on this, so a moved cable holds up neither a boot nor a repair.
     pub fn add_topology(
         &mut self,
@@ -180,7 +173,8 @@ impl Survey {
         let mut plan = reading.map(|it| it.plan_topology(&self.fleet(), &topology)).unwrap_or_default();
         self.problems.append(&mut plan.problems);
         self.notes.append(&mut plan.notes);
-        self.topology = (topology, plan);
+        self.cluster.changes.append(&mut plan.changes);
+        (self.cluster.moves, self.topology) = (plan.moves, topology);
         let mut findings = findings.into_iter().map(|it| (it.host, it.message)).into_group_map();
         for case in &mut self.cases {
             case.plan.notes.extend(findings.remove(&case.desired.name).into_iter().flatten());
@@ -190,7 +184,7 @@ impl Survey {
     fn compare(&mut self, scheduler: &dyn Scheduler, config: &Config) {
         loop {
             let mut plan = scheduler.plan(&self.fleet());
-            (self.cluster, self.problems, self.notes) = (plan.cluster, plan.problems, plan.notes);
+            (self.cluster.changes, self.problems, self.notes) = (plan.cluster, plan.problems, plan.notes);
             self.outage = plan.outage;
             let mut moved = false;
             for case in &mut self.cases {

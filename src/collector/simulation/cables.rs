@@ -16,6 +16,7 @@ use super::{
 use crate::{
     collector::store::{Depth, Store},
     fabric::{Dump, Tree, Trust, tests::dumps::Fabric},
+    hardware::Hostlist,
     scheduler::{DesiredNode, Intent, Move, Topology, WriteOrder},
 };
 
@@ -26,8 +27,12 @@ pub struct Cables {
     leaves: [usize; NODES],
     is_hidden: [bool; NODES],
     is_cut_short: bool,
+    /// The next write of places cannot be read back.
+    stalls_scheduler: bool,
     /// A plain `apply` has been started, and has not written yet.
     pub is_approved: bool,
+    /// The leaf that each node was last put under, until the log has that.
+    pub unlogged: [Option<String>; NODES],
 }
 
 impl Cables {
@@ -38,6 +43,16 @@ impl Cables {
         }
         let text = fabric.port_list();
         dump.add(&text.as_bytes()[..text.len() - if self.is_cut_short { 60 } else { 0 }]).map(|()| dump)
+    }
+
+    /// `line` is about a cluster-wide write: `...: + n[1-2] in LEAF`.
+    pub fn note_logged(&mut self, line: &str) {
+        let words = line.rsplit(": ").next().and_then(|change| change.split(' ').next_tuple());
+        let Some((_, hosts, "in", leaf)) = words else { return };
+        let hosts: Hostlist = hosts.parse().unwrap();
+        for (name, unlogged) in NAMES.iter().zip(&mut self.unlogged) {
+            unlogged.take_if(|it| it == leaf && hosts.contains(&name.parse().unwrap()));
+        }
     }
 }
 
@@ -59,6 +74,9 @@ impl World {
             let node = index(&node);
             if self.hosts[node].written.is_some() && (order.cluster || comes_with_node) {
                 self.note(|| format!("{} is put under {to:?}", NAMES[node]));
+                if std::mem::replace(&mut self.cables.unlogged[node], to.clone()).is_some() {
+                    self.breaks("P5", node, "has no line for its earlier move");
+                }
                 self.hosts[node].leaf = to;
                 if !comes_with_node && !self.cables.is_approved {
                     self.breaks("P5", node, "is moved to another leaf without `apply`");
@@ -66,6 +84,9 @@ impl World {
             }
         }
         self.cables.is_approved &= !order.cluster;
+        if std::mem::take(&mut self.cables.stalls_scheduler) {
+            self.down_until = self.now + 3000;
+        }
     }
 
     /// A dump that shows less takes no place away, and one that moves more nodes than the brake allows is not taken.
@@ -107,6 +128,7 @@ impl Run {
         match fault {
             Fault::Recable => world.cables.leaves[node] = world.random.usize(..LEAVES.len()),
             Fault::HideHost => world.cables.is_hidden[node] ^= true,
+            Fault::StallAfterMove => world.cables.stalls_scheduler = true,
             Fault::CutDump => world.cables.is_cut_short ^= true,
             Fault::DamageDump if !world.is_disk_full => {
                 self.server.store.db.execute_batch("UPDATE fabric SET tree = '{'").unwrap();
@@ -138,6 +160,9 @@ impl Run {
                 if written.contains(&&None) || (written[0] == written[1]) != (cabled[0] == cabled[1]) {
                     world.breaks("P6", a, format!("is not placed as its cable and that of {} say", NAMES[b]));
                 }
+            }
+            if let Some(node) = world.cables.unlogged.iter().position(Option::is_some) {
+                world.breaks("P5", node, "has no line for its move");
             }
         }
         self.run_for(1)

@@ -22,7 +22,7 @@ use crate::{
 pub const COMMAND: usize = 2;
 pub const INSPECTOR: usize = 3;
 pub const SURVEYOR: usize = 4;
-const TABLES: [&str; 6] = ["nodes", "machines", "makes", "renames", "outages", "fabric"];
+const TABLES: [&str; 7] = ["nodes", "machines", "makes", "renames", "outages", "fabric", "cluster_write"];
 
 impl Run {
     pub fn inject(&mut self) {
@@ -303,5 +303,6 @@ impl Run {
         (memory.boot, memory.owes_burn_in) = (None, false);
         memory.fence_is_inherited = true;
         memory.unlogged.clear();
+        world.cables.unlogged[node] = None;
     }
 }

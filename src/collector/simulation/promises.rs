@@ -271,6 +271,9 @@ impl World {
     /// P5, and that the brake holds only where we have closed enough.
     pub fn check_entry(&mut self, entry: &Entry, store: &Store) {
         self.note(|| format!("log: {entry}"));
+        if entry.node.is_none() && entry.event.kind == EventKind::Written {
+            self.cables.note_logged(&entry.event.text);
+        }
         let (Some(node), text) = (entry.node.as_ref().map(index), &entry.event.text) else { return };
         let memory = &mut self.oracle.nodes[node];
         match entry.event.kind {

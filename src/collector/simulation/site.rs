@@ -61,6 +61,7 @@ pub enum Fault {
     Restore,
     LoseStore,
     Recable,
+    StallAfterMove,
     /// From the dumps, or back into them.
     HideHost,
     CutDump,
@@ -126,8 +127,13 @@ const SLURM_FAULTS: &[(Fault, u32)] = {
     ]
 };
 
-const FABRIC_FAULTS: &[(Fault, u32)] =
-    &[(Fault::Recable, 12), (Fault::HideHost, 5), (Fault::CutDump, 3), (Fault::DamageDump, 1)];
+const FABRIC_FAULTS: &[(Fault, u32)] = &[
+    (Fault::Recable, 12),
+    (Fault::HideHost, 5),
+    (Fault::CutDump, 3),
+    (Fault::DamageDump, 1),
+    (Fault::StallAfterMove, 2),
+];
 
 /// The site's choices, and the faults that it is prone to: a run with only some of them goes deeper into those.
 pub struct Site {

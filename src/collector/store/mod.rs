@@ -3,6 +3,7 @@
 //! Reports and orders write a node's `watch` and hardware, the definition lane its `ledger`, and the fence lane its
 //! `fencing`. A damaged value costs its own node's record, and nothing else.
 
+mod cluster_write;
 mod fabric;
 mod history;
 mod machines;

@@ -87,10 +87,11 @@ CREATE TABLE messages (
 CREATE INDEX messages_by_channel ON messages (channel, id);
 ";
 
-/// One row: the last dump of the fabric that was taken, and why a later one was not.
+/// One row each: the last dump of the fabric that was taken and why a later one was not; the cluster-wide write under way.
 const FORMAT_5: &str = "
 CREATE TABLE fabric (
     key TEXT PRIMARY KEY DEFAULT 'fabric', serial INTEGER NOT NULL DEFAULT 1, tried INTEGER NOT NULL, failure TEXT,
     taken INTEGER, tree TEXT, findings TEXT, details TEXT
 ) STRICT;
+CREATE TABLE cluster_write (key TEXT PRIMARY KEY DEFAULT 'cluster', plan TEXT NOT NULL) STRICT;
 ";

@@ -79,6 +79,7 @@ fn the_parts_of_a_split_group_get_two_names() {
 #[test]
 fn groups_are_compared_whatever_they_are_called() {
     let nodes = [(1, "x", 'a'), (2, "x", 'a'), (3, "x", 'b'), (4, "y", 'b'), (5, "y", 'b'), (6, "y", 'c')];
-    let found = crate::fabric::misplaced(nodes).into_iter().map(|it| (it.nodes, it.written, it.belongs));
+    let found = crate::fabric::misplaced(nodes.map(|(node, written, measured)| (node, written, (measured, &[][..]))));
+    let found = found.into_iter().map(|it| (it.nodes, it.written, it.belongs));
     assert_eq!(found.collect_vec(), [(vec![3], "x", Some("y")), (vec![6], "y", None)]);
 }

@@ -27,7 +27,7 @@ fn cabling_after(fabric: &Fabric, reporters: &[Reporter], earlier: &Cabling) -> 
     one
 }
 
-fn cabling(fabric: &Fabric) -> Cabling {
+pub fn cabling(fabric: &Fabric) -> Cabling {
     cabling_after(fabric, &[], &Cabling::default())
 }
 

@@ -44,7 +44,8 @@ fn of_two_rails_one_may_be_wrong_on_any_host() {
     for (host, rail, other) in itertools::iproduct!(0..12, 0..2, 1..3) {
         let name = format!("gpu{host:05}");
         let found = cabling(right.clone().plug(&name, rail, &format!("g{}r{rail}", (host / 4 + other) % 3)));
-        assert_eq!((&found.tree, findings(&found)), (&cabling(&right).tree, format!("{name} WrongGroup")));
+        assert_eq!(findings(&found), format!("{name} WrongGroup"));
+        assert_eq!(Tree { dual_homed: Default::default(), ..found.tree }, cabling(&right).tree);
     }
 }
 

@@ -62,7 +62,8 @@ impl<'a> Switches<'a> {
 
     fn compare(&mut self, hosts: &[Host]) {
         let column = self.column;
-        let written = hosts.iter().filter_map(|host| Some((host, host.value()?, host.cabled.leaf)));
+        let written =
+            hosts.iter().filter_map(|host| Some((host, host.value()?, (host.cabled.leaf, host.cabled.other_leaves))));
         for group in misplaced(written) {
             let (names, written, leaf) = (fold(group.nodes), Text::excerpt(group.written), group.measured);
             let right = group.belongs.map_or("a value of its own for that leaf".into(), |it| {
@@ -180,7 +181,7 @@ fn live_values<'a>(rows: &[&'a Row], column: &str) -> Vec<Option<&'a str>> {
 fn names_of_leaves<'a>(hosts: &[Host<'a>]) -> HashMap<SwitchName, &'a str> {
     let written = hosts.iter().filter_map(|host| Some((host.value()?, host.cabled.leaf)));
     let written = written.filter(|(value, leaf)| value.parse::<SwitchName>().ok().is_none_or(|name| name == *leaf));
-    let wrong = misplaced(written.clone().map(|(value, leaf)| ((), value, leaf)));
+    let wrong = misplaced(written.clone().map(|(value, leaf)| ((), value, (leaf, &[][..]))));
     let wrong: HashSet<_> = wrong.into_iter().map(|group| (group.written, group.measured)).collect();
     written.filter(|pair| !wrong.contains(pair)).map(|(value, leaf)| (leaf, value)).collect()
 }

@@ -101,6 +101,7 @@ pub fn jobs_follow_the_cables(release: &str) {
     slurm.site.admin("plan").exits(3).says("has not loaded its place");
     slurm.site.start();
     slurm.site.wait_synced(&["n3"]);
+    slurm.site.wait_for_log("may have been written to Slurm: ~ n3 in switch leaf-");
     wait_until("the move is loaded", || host.ok("scontrol show topology").contains("Nodes=n[2-4]"));
     assert_eq!(nodes_of(&slurm, "-N2 --switches=1 -x n[4-5]"), "n2 n3");
 

@@ -104,6 +104,13 @@ fn a_node_keeps_its_place_through_new_rows_a_new_name_and_retirement() {
 }
 
 #[test]
+fn a_host_with_a_cable_to_each_of_two_leaves_is_right_with_either_value() {
+    let topology = Topology::of_cables(&["n1 n2 n7", "n3 n4 n7", "n5 n6"]);
+    let lines = ["a", "b", "c"].map(|value| table(&format!("a a b b c c {value}")).switches(&[], &topology).len());
+    assert_eq!(lines, [0, 0, 1]);
+}
+
+#[test]
 fn what_stands_in_the_way_is_named() {
     let (table, topology) = (table("7 7"), Topology::of_leaves("n1|n2", true));
     let mut state = State { oar3_levels: Some(vec!["host".into()]), ..table.state() };

@@ -35,7 +35,11 @@ fn names(list: &str) -> Vec<NodeName> {
 fn tree(leaves: &[&str]) -> Tree {
     let leaves: BTreeMap<_, _> =
         leaves.iter().zip(1..).map(|(hosts, guid)| (SwitchName::new(0, Guid(guid)), names(hosts))).collect();
-    Tree { parents: leaves.keys().map(|&leaf| (leaf, SwitchName::new(1, Guid(9)))).collect(), leaves }
+    Tree {
+        parents: leaves.keys().map(|&leaf| (leaf, SwitchName::new(1, Guid(9)))).collect(),
+        leaves,
+        ..Tree::default()
+    }
 }
 
 fn cabled(is_ours: bool) -> Topology {
@@ -109,6 +113,24 @@ fn a_right_tree_passes_however_it_is_written() {
     let folder = Folder::ready(TREE).with(TOPOLOGY_YAML, &loose.replace('\n', "\r\n"));
     assert_eq!(folder.topology_plan("26.05", &[], &cabled(false)), "");
     assert_eq!(Folder::ready("").with(TOPOLOGY_CONF, "?").topology_plan("22.05", &[], &Topology::default()), "");
+}
+
+#[test]
+fn a_node_with_a_cable_to_each_of_two_leaves_is_right_in_either_or_both() {
+    for both in ["n5", "n5 n6", "n5 n6 n7 n8"] {
+        let topology = Topology::of_cables(&[&format!("n1 n2 {both}"), &format!("n3 n4 {both}"), "n9"]);
+        let (both, folder) = (both.replace(' ', ","), Folder::ready(&TREE.replace("1-6", "1-9")));
+        let plan = |[a, b, c]: [&str; 3]| {
+            let lines =
+                format!("SwitchName=a Nodes=n1,n2,{a}\nSwitchName=b Nodes=n3,n4,{b}\nSwitchName=c Nodes=n9,{c}");
+            fs::write(folder.0.path().join(TOPOLOGY_CONF), lines + "\nSwitchName=top Switches=a,b,c").unwrap();
+            folder.topology_plan("24.11", &[], &topology)
+        };
+        for lists in [[&*both, "x", "x"], ["x", &both, "x"], [&both, &both, "x"]] {
+            assert!(!plan(lists).contains("cables lead"), "{lists:?}: {}", plan(lists));
+        }
+        assert!(plan(["x", "x", &both]).contains("cables lead"));
+    }
 }
 
 #[test]
@@ -193,6 +215,17 @@ fn what_is_planned_is_written() {
     let folder = folder.with(TOPOLOGY_CONF, &format!("{INCLUDE}BlockSizes=2"));
     step("a block below the site's size", &folder, &in_domains(&[1, 1, 1, 2, 2, 3]), &[], true);
     assert_snapshot!(text);
+}
+
+#[test]
+fn the_lower_modes_show_what_write_mode_would_write() {
+    let folder = Folder::ready(TREE).with(TOPOLOGY_CONF, &RIGHT.replace("n[4-6]", "n[4-5]"));
+    let plan = |mode, is_ours| Cluster { mode, ..folder.read("24.11", "") }.compare_topology(&[], &cabled(is_ours));
+    for mode in [Mode::Audit, Mode::Fence] {
+        let shown = plan(mode, true);
+        assert!(shown.cluster_changes().eq(plan(Mode::Write, true).cluster_changes()) && shown.moves.len() == 6);
+        assert_eq!(shown.problems, plan(mode, false).problems);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::network::{Kind, Network, Networks};
 use crate::{
-    fabric::{Misplaced, SwitchName, Tree, misplaced},
+    fabric::{Homes, Misplaced, SwitchName, Tree, misplaced, rails},
     hardware::{NvlinkDomain, Text},
     scheduler::slurm::{
         finding::{At, Effect, Finding, Location, Verdict},
@@ -25,24 +25,28 @@ pub type NodeFinding = (Finding, Vec<String>);
 pub struct Cables<'a> {
     pub tree: &'a Tree,
     /// In lower case, since an adapter may spell a new node's name otherwise than its report.
-    leaves: HashMap<String, SwitchName>,
+    leaves: HashMap<String, Homes<'a, SwitchName>>,
     pub domains: HashMap<String, NvlinkDomain>,
 }
 
 impl<'a> Cables<'a> {
     pub fn new(tree: &'a Tree, names: &Names, domains: HashMap<String, NvlinkDomain>) -> Self {
-        let leaves = tree.hosts().filter_map(|(host, leaf)| Some((names.of(host).ok()?.to_ascii_lowercase(), leaf)));
+        let leaves = tree.homes().filter_map(|(host, homes)| Some((names.of(host).ok()?.to_ascii_lowercase(), homes)));
         Self { tree, leaves: leaves.collect(), domains }
     }
 
     /// The dump may be older than a renaming, or the adapter may still give the old name.
     pub fn follow_rename(&mut self, old: &str, new: &str) {
-        if let Some(leaf) = self.leaf(old) {
-            self.leaves.entry(new.to_ascii_lowercase()).or_insert(leaf);
+        if let Some(homes) = self.homes(old) {
+            self.leaves.entry(new.to_ascii_lowercase()).or_insert(homes);
         }
     }
 
     pub fn leaf(&self, node: &str) -> Option<SwitchName> {
+        self.homes(node).map(|(leaf, _)| leaf)
+    }
+
+    fn homes(&self, node: &str) -> Option<Homes<'a, SwitchName>> {
         self.leaves.get(&node.to_ascii_lowercase()).copied()
     }
 
@@ -145,14 +149,16 @@ impl Networks {
 type Members<'a> = BTreeMap<&'a str, Vec<usize>>;
 
 fn switches(network: &Network, members: &Members, cables: &Cables) -> Vec<NodeFinding> {
-    let (mut sets, mut placed, mut lacking) = (rails(network, members), Vec::new(), Vec::new());
+    let (mut sets, mut placed, mut lacking) = (Sets((0..network.groups.len()).collect()), Vec::new(), Vec::new());
+    rails(&members.values().cloned().collect_vec(), network.groups.len()).for_each(|(a, b)| sets.join(a, b));
     for (&node, leaves) in members {
-        match cables.leaf(node) {
-            Some(leaf) => placed.extend(leaves.iter().map(|&it| sets.find(it)).unique().map(|it| (node, it, leaf))),
+        match cables.homes(node) {
+            Some(homes) => placed.extend(leaves.iter().map(|&it| sets.find(it)).unique().map(|it| (node, it, homes))),
             None => lacking.push(node.to_owned()),
         }
     }
     let mut wrong = misplaced(placed.iter().copied());
+    let mut placed = placed.into_iter().map(|(node, written, (leaf, _))| (node, written, leaf)).collect_vec();
     // A leaf that repeats some nodes of one group, and has no others, is a rail that only those have.
     let groups = placed.iter().map(|&(_, written, measured)| (written, measured)).unique().counts_by(|it| it.0);
     wrong.retain(|it| groups[&it.written] > 1 || it.nodes.iter().any(|node| members[node].len() == 1));
@@ -196,8 +202,9 @@ fn switches(network: &Network, members: &Members, cables: &Cables) -> Vec<NodeFi
 
 fn blocks(network: &Network, members: &Members, cables: &Cables) -> Vec<NodeFinding> {
     let (known, lacking): (Vec<_>, Vec<_>) = members.iter().partition(|(node, _)| cables.domains.contains_key(**node));
-    let placed =
-        known.into_iter().flat_map(|(&node, blocks)| blocks.iter().map(move |&it| (node, it, cables.domains[node])));
+    let placed = known
+        .into_iter()
+        .flat_map(|(&node, blocks)| blocks.iter().map(move |&it| (node, it, (cables.domains[node], &[][..]))));
     let found = misplaced(placed).into_iter().map(|it| stray(network, it, "its NVLink domain is"));
     let doubt = network.at.says(Verdict::Unchecked, "no report gives its NVLink domain, so its block is not known");
     found.chain([(doubt, lacking.into_iter().map(|(node, _)| node.to_string()).collect())]).collect()
@@ -231,17 +238,6 @@ fn stray(network: &Network, it: Misplaced<&str, usize, impl std::fmt::Display>, 
     };
     let finding = group.at.wrong(Effect::FarNodes, text).then(next_step);
     (finding, it.nodes.into_iter().map(String::from).collect())
-}
-
-/// Leaves that share most of their nodes are the rails of one group.
-fn rails(network: &Network, members: &Members) -> Sets {
-    let sizes = members.values().flatten().counts();
-    let shared = members.values().flat_map(|leaves| leaves[1..].iter().map(|other| (&leaves[0], other))).counts();
-    let mut sets = Sets((0..network.groups.len()).collect());
-    for ((first, other), _) in shared.into_iter().filter(|((a, b), count)| count * 2 > sizes[a].max(sizes[b])) {
-        sets.join(*first, *other);
-    }
-    sets
 }
 
 /// Disjoint sets of positions, each known by its lowest.

@@ -54,6 +54,10 @@ pub struct Placer<'a> {
     kept: HashSet<String>,
     /// The site's own lines. Until they include our file, it is a draft that can replace them all.
     theirs: Option<Network>,
+    /// The nodes that those place, or a node's own line.
+    pub their_nodes: HashSet<String>,
+    /// While the site's lines are yet to be replaced: for each of their nodes, the leaf that most nodes of its switch have.
+    pub leaves_of_neighbours: HashMap<String, Option<SwitchName>>,
     pub kind: Kind,
     /// As we last wrote it.
     pub present: Draft,
@@ -69,11 +73,16 @@ impl<'a> Placer<'a> {
             let block_size = network.block_sizes.as_ref().and_then(|(sizes, _)| sizes.first().copied());
             Draft { layout: Layout::of_network(&network), block_size, text: Some(text.clone()) }
         });
-        let theirs = || Networks::of(site, Some(""), cluster.dialect().version).all.pop();
+        let network = Networks::of(site, Some(""), cluster.dialect().version).all.pop();
+        let (theirs, replaced) = if site.topology.our_include.is_some() { (network, None) } else { (None, network) };
+        let lines = site.node_lines.iter().filter(|line| line.effective.get("Topology").is_some());
+        let listed = theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes);
         let kept = fleet.iter().filter(|node| node.intent == Intent::Keep);
         Self {
             kept: kept.filter_map(|node| cluster.names.of(&node.name).ok()).collect(),
-            theirs: site.topology.our_include.as_ref().and_then(|_| theirs()),
+            their_nodes: listed.chain(lines.flat_map(|line| &line.names)).cloned().collect(),
+            theirs,
+            leaves_of_neighbours: leaves_of_neighbours(replaced.filter(|_| kind == Kind::Tree), cables),
             present: present.unwrap_or_default(),
             cluster,
             cables,
@@ -94,14 +103,14 @@ impl<'a> Placer<'a> {
         if !is_needed && !self.cables.tell_of(self.kind) {
             return Draft::default();
         }
-        let (theirs, present) = (self.their_nodes(), &self.present.layout);
+        let (theirs, present) = (&self.their_nodes, &self.present.layout);
         let mut groups = present.groups.clone();
         // A node that is being handed over is in no file for a while.
         let is_gone = |node: &str| self.turnover.leaving.contains(node) || self.cluster.is_unknown_to_controller(node);
         groups.retain(|node, _| !theirs.contains(node) && (self.is_node(node) || !is_gone(node)));
-        let (nodes, beside) = (site.nodes.keys().chain(managed.nodes.keys()), self.leaves_of_neighbours());
+        let (nodes, beside) = (site.nodes.keys().chain(managed.nodes.keys()), &self.leaves_of_neighbours);
         let nodes = nodes.chain(&self.turnover.arriving);
-        for node in nodes.filter(|node| self.is_node(node) && !theirs.contains(node)) {
+        for node in nodes.filter(|node| self.is_node(node) && !theirs.contains(*node)) {
             let had = present.groups.get(node);
             let measured = self.measured(node).filter(|_| had.is_none() || !self.kept.contains(node));
             let known =
@@ -130,19 +139,6 @@ impl<'a> Placer<'a> {
         Some(self.cables.tree.path(switch.parse::<SwitchName>().ok()?).nth(1)?.to_string())
     }
 
-    /// While the site's lines are yet to be replaced: for each of their nodes, the leaf that most nodes of its switch have.
-    pub fn leaves_of_neighbours(&self) -> HashMap<String, Option<SwitchName>> {
-        let (site, version) = (&self.cluster.site, self.cluster.dialect().version);
-        let is_taken_over = self.kind == Kind::Tree && site.topology.our_include.is_none();
-        let networks = if is_taken_over { Networks::of(site, None, version).all } else { Vec::new() };
-        let places = networks.into_iter().flat_map(|network| network.groups).flat_map(|group| {
-            let counts = group.nodes.iter().filter_map(|node| self.cables.leaf(node)).counts();
-            let leaf = counts.into_iter().max_by_key(|&(leaf, count)| (count, leaf)).map(|(leaf, _)| leaf);
-            group.nodes.into_iter().map(move |node| (node, leaf))
-        });
-        places.into_grouping_map().max()
-    }
-
     /// The nodes that would be moved if they were not to stay as they are.
     pub fn held_back(&self) -> impl Iterator<Item = &String> {
         let differs = |node: &&String| {
@@ -153,7 +149,7 @@ impl<'a> Placer<'a> {
 
     /// With only the places that come and go with a node.
     pub fn unapproved(&self) -> Draft {
-        let (theirs, present) = (self.their_nodes(), &self.present.layout);
+        let (theirs, present) = (&self.their_nodes, &self.present.layout);
         let mut groups = present.groups.clone();
         groups.retain(|node, _| !self.turnover.leaving.contains(node));
         for node in self.turnover.arriving.iter().filter(|&it| !theirs.contains(it) && !present.groups.contains_key(it))
@@ -190,12 +186,6 @@ impl<'a> Placer<'a> {
     /// What a write that is not approved puts in place.
     pub fn safe_and_unapproved(&self) -> Draft {
         Some(self.unapproved()).filter(|draft| self.obstacle(draft).is_none()).unwrap_or_else(|| self.present.clone())
-    }
-
-    pub fn their_nodes(&self) -> HashSet<&String> {
-        let lines = self.cluster.site.node_lines.iter().filter(|line| line.effective.get("Topology").is_some());
-        let listed = self.theirs.iter().flat_map(|network| &network.groups).flat_map(|group| &group.nodes);
-        listed.chain(lines.flat_map(|line| &line.names)).collect()
     }
 
     pub fn measured(&self, node: &str) -> Option<String> {
@@ -236,4 +226,13 @@ impl<'a> Placer<'a> {
         layout.groups.retain(|node, block| sizes.get(block) >= least || self.present.layout.groups.contains_key(node));
         None
     }
+}
+
+fn leaves_of_neighbours(network: Option<Network>, cables: &Cables) -> HashMap<String, Option<SwitchName>> {
+    let places = network.into_iter().flat_map(|network| network.groups).flat_map(|group| {
+        let counts = group.nodes.iter().filter_map(|node| cables.leaf(node)).counts();
+        let leaf = counts.into_iter().max_by_key(|&(leaf, count)| (count, leaf)).map(|(leaf, _)| leaf);
+        group.nodes.into_iter().map(move |node| (node, leaf))
+    });
+    places.into_grouping_map().max()
 }

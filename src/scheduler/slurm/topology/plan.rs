@@ -34,22 +34,30 @@ impl Cluster {
             return plan;
         }
         let (cables, writes) = (self.cables(fleet, topology), self.writes_topology(topology, &mut plan.notes));
+        let mut file = TopologyPlan::default();
         let ours =
-            writes.then(|| self.plan_our_file(&Placer::new(self, &cables, fleet, self.turnover(fleet)), &mut plan));
+            writes.then(|| self.plan_our_file(&Placer::new(self, &cables, fleet, self.turnover(fleet)), &mut file));
+        (plan.moves, plan.changes) = (file.moves, file.changes);
+        // The lower modes show those changes, and judge the files as they are.
+        let ours = ours.filter(|_| self.mode == Mode::Write);
+        if ours.is_some() {
+            plan.problems.extend(file.problems);
+            plan.notes.extend(file.notes);
+        }
         let text = ours.as_ref().map_or(&self.managed.topology, |draft| &draft.text);
         let networks = Networks::of(site, text.as_deref(), version);
-        plan.notes.extend(networks.disuse(&cables).filter(|_| !writes).map(|finding| finding.line(version)));
+        plan.notes.extend(networks.disuse(&cables).filter(|_| ours.is_none()).map(|finding| finding.line(version)));
         let mut found = networks.compare(&cables, &|node| self.defines(node));
         // The place of a node in our file is ours to mend, and one that is not known has a note already.
+        let ours = ours.as_ref().filter(|_| site.topology.our_include.is_some());
         for (_, nodes) in found.iter_mut().filter(|(it, _)| it.verdict.effect() != Some(Effect::NoJobsAcross)) {
-            let ours = ours.as_ref().filter(|_| site.topology.our_include.is_some());
             nodes.retain(|node| !ours.is_some_and(|draft| draft.layout.groups.contains_key(node)));
         }
 
         // A node that reports has this among its own problems, and one that is to be moved needs no other word.
         let mut unplaced = self.unplaced();
         if !unplaced.is_empty() {
-            let moved = plan.moves.iter().filter(|_| site.topology.our_include.is_some()).map(|it| it.node.to_string());
+            let moved = plan.moves.iter().filter(|_| ours.is_some()).map(|it| it.node.to_string());
             let said: HashSet<_> = fleet.iter().filter_map(|it| self.names.of(&it.name).ok()).chain(moved).collect();
             unplaced.iter_mut().for_each(|(_, nodes)| nodes.retain(|node| !said.contains(node)));
         }
@@ -126,7 +134,7 @@ impl Cluster {
     /// If we are to write and cannot, `notes` is told why.
     fn writes_topology(&self, topology: &Topology, notes: &mut Vec<String>) -> bool {
         let version = self.dialect().version;
-        let cause = if !topology.is_ours || self.mode != Mode::Write {
+        let cause = if !topology.is_ours {
             return false;
         } else if self.site.uses_topology_yaml(version) {
             format!("{TOPOLOGY_YAML} cannot include a file of ours")
@@ -224,11 +232,11 @@ impl Cluster {
     /// Tells of the nodes that our file does not place as they are measured, or at all.
     fn add_exceptions(&self, plan: &mut TopologyPlan, placer: &Placer, approved: &Draft) {
         let (site, kind, groups) = (&self.site, placer.kind, &approved.layout.groups);
-        let (theirs, nodes) = (placer.their_nodes(), site.nodes.keys().chain(self.managed.nodes.keys()));
+        let (theirs, nodes) = (&placer.their_nodes, site.nodes.keys().chain(self.managed.nodes.keys()));
         let say = |lines: &mut Vec<String>, nodes: Vec<&String>, text: &str| {
             lines.extend((!nodes.is_empty()).then(|| format!("{}: {text}", list(nodes))));
         };
-        let (placed, uncabled) = (placer.leaves_of_neighbours(), groups.iter().filter(|(_, group)| *group == UNCABLED));
+        let (placed, uncabled) = (&placer.leaves_of_neighbours, groups.iter().filter(|(_, group)| *group == UNCABLED));
         let (cut_off, uncabled) = uncabled.map(|(node, _)| node).partition(|&node| placed.contains_key(node));
         let text = format!("no dump has shown it, so it is in switch {UNCABLED}, and no job spans that and another");
         say(&mut plan.notes, uncabled, &text);
@@ -247,7 +255,7 @@ impl Cluster {
         );
         say(
             &mut plan.notes,
-            theirs.iter().copied().filter(|it| placer.is_node(it) && placer.measured(it).is_some()).collect(),
+            theirs.iter().filter(|it| placer.is_node(it) && placer.measured(it).is_some()).collect(),
             &text,
         );
 
