@@ -135,7 +135,9 @@ pub fn a_hand_made_layout_follows_the_machine(oar: &Oar) {
     };
     let (before, running) = (layout("n1"), oar.submit("-l /gpu=1"));
     oar.granted(running);
-    let waiting = oar.submit("-l /gpu=7");
+    // Without our admission rule, the cores that have no GPU would pass for the seventh.
+    let waiting = oar.submit("-l /gpu=7 -p 'gpu IS NOT NULL'");
+    oar.assert_waits(waiting);
 
     site.admin("rename n1 n2").exits(0);
     for _ in ["before its first report", "after"] {
