@@ -1,13 +1,13 @@
 //! Derives the desired nodes from the store's records and the policy.
 
-use std::{cell::LazyCell, collections::HashMap};
+use std::{cell::LazyCell, collections::HashMap, iter::successors};
 
 use itertools::Itertools;
 
 use super::state::{NodeState, Progress, Tenure};
 use crate::{
     collector::config::Config,
-    drift::{Time, siblings},
+    drift::{Service, Time, siblings},
     hardware::{NodeName, Text},
     policy::Policy,
     scheduler::{Dealer, DesiredNode, Intent, Mode},
@@ -23,7 +23,7 @@ pub fn desire<'a>(
     let owners = LazyCell::new(|| gpu_owners(present.clone().filter(|node| node.ledger.tenure != Tenure::Dropped)));
     let present = LazyCell::new(|| present.clone().map(|node| (&node.watch.name, node.watch.is_retired())).collect());
     let is_leaving = |name: &NodeName| HashMap::<_, _>::get(&present, name).copied();
-    let mut dealer = Dealer::default();
+    let (mut dealer, earlier_names) = (Dealer::default(), earlier_names(nodes.clone()));
     // Fence mode defines no name, so none has to wait for another.
     let may_define = config.mode != Mode::Fence;
     let desire = |node: &NodeState| {
@@ -31,6 +31,9 @@ pub fn desire<'a>(
         // One that is back in service is another machine's name now.
         let predecessor = watch.predecessor.clone().filter(|name| may_define && is_leaving(name) != Some(false));
         let awaited = predecessor.clone().filter(|name| is_leaving(name).is_some());
+        // A name that was still being written when it was given up is nobody's predecessor, and may have jobs.
+        let is_arriving = may_define && (node.ledger.tenure == Tenure::New || watch.service == Service::Recalled);
+        let awaited = awaited.or_else(|| earlier_names.get(&watch.name).filter(|_| is_arriving).map(|&it| it.clone()));
         let owned =
             |owner| if is_leaving(&owner) == Some(true) { Progress::Succeeds(owner) } else { Progress::KnownAs(owner) };
         let kept = match node.ledger.tenure {
@@ -51,6 +54,16 @@ pub fn desire<'a>(
         (DesiredNode { intent, predecessor, ..dealer.node(watch.name.clone(), &node.accepted, policy) }, kept)
     };
     nodes.map(desire).collect()
+}
+
+/// For the latest name of a machine, an earlier one that has yet to leave the scheduler.
+fn earlier_names<'a>(nodes: impl Iterator<Item = &'a NodeState> + Clone) -> HashMap<&'a NodeName, &'a NodeName> {
+    let renamed = nodes.filter(|node| node.watch.is_retired());
+    let next: HashMap<_, _> =
+        renamed.clone().filter_map(|node| Some((&node.watch.name, node.watch.successor.as_ref()?))).collect();
+    let latest = |name| successors(next.get(name), |name| next.get(*name)).take(next.len()).last().copied();
+    let present = renamed.filter(|node| !node.is_gone()).map(|node| &node.watch.name);
+    present.filter_map(|name| Some((latest(name)?, name))).collect()
 }
 
 /// The first of the retired nodes most of whose GPUs now belong to a node in service, and that node.

@@ -3,6 +3,7 @@
 mod each_boot;
 mod fence_mode;
 mod limits;
+mod renaming;
 mod site;
 mod transient;
 
