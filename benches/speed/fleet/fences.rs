@@ -34,6 +34,8 @@ pub struct Fences {
     pub polling: Polling,
     many: usize,
     all_at_once: Duration,
+    /// One `scontrol` that is given as many drains, each with a reason of its own.
+    scontrol_for_many: Duration,
     scontrol: Duration,
 }
 
@@ -73,7 +75,20 @@ impl Fences {
         });
         let next = SINGLE + ROLLING;
         let (all_at_once, among_many) = (fail(next..next + many), worst(next + many));
-        Self { first, among_many, during_rollout, scontrol_during_rollout, polling, many, all_at_once, scontrol }
+        let drains = (0..many).map(|it| format!("update nodename=gpu{:06} state=drain reason={it}\n", nodes / 2 + it));
+        host.write("drains", drains.collect::<String>());
+        let [scontrol_for_many] = race(host, 3, ["scontrol <drains"]);
+        Self {
+            first,
+            among_many,
+            during_rollout,
+            scontrol_during_rollout,
+            polling,
+            many,
+            all_at_once,
+            scontrol_for_many,
+            scontrol,
+        }
     }
 
     pub fn rows(&self) -> [Row; 4] {
@@ -81,7 +96,7 @@ impl Fences {
         [
             (format!("worst of {SINGLE}"), self.first, self.scontrol),
             (format!("worst of {ROLLING} during a roll-out"), self.during_rollout, self.scontrol_during_rollout),
-            (format!("{many} faults at once"), self.all_at_once, self.scontrol),
+            (format!("{many} faults at once"), self.all_at_once, self.scontrol_for_many),
             (format!("worst of {SINGLE} beside those {many}"), self.among_many, self.scontrol),
         ]
         .map(|(what, time, peer)| {

@@ -24,8 +24,9 @@ use crate::{
 
 /// How long a fault waits for the lock. Its holder may have been stopped, so the round then closes without it.
 pub const PATIENCE: Duration = Duration::from_millis(400);
-/// Orders between two looks at the store, so that a new fault never queues behind many. More where a look is dear.
-const BATCH: usize = 256;
+/// Orders in one call to the scheduler. More where a look at the nodes is dear.
+/// The simulation has few nodes, and is to meet several batches too.
+const BATCH: usize = if cfg!(test) { 2 } else { 256 };
 
 #[derive(Default)]
 pub struct Round {
@@ -66,9 +67,11 @@ impl Lanes<'_> {
             round.hurry = survey.cases.iter().any(Case::is_arriving);
             let batch = BATCH.max(names.len() / 8);
             let orders = orders.into_iter().map(|index| &survey.cases[index]);
-            let orders = orders.filter(|case| lock.is_some() || case.goal != Goal::Open).take(batch).collect_vec();
+            let mut orders = orders.filter(|case| lock.is_some() || case.goal != Goal::Open).collect_vec();
+            // A new fault queues behind the faulty nodes that are still open, and behind one batch of other orders at most.
+            orders.truncate(orders.iter().take_while(|case| case.is_open_and_in_trouble()).count().max(batch));
             match reading.as_deref().zip(kind).filter(|_| !orders.is_empty()) {
-                Some((scheduler, kind)) => took = self.give(orders, scheduler, kind, &mut context)?,
+                Some((scheduler, kind)) => took = self.give(orders, batch, scheduler, kind, &mut context)?,
                 None => return recorded.map(|_| round),
             }
         }
@@ -114,6 +117,7 @@ impl Lanes<'_> {
     fn give(
         &self,
         mut orders: Vec<&Case>,
+        batch: usize,
         scheduler: &dyn Scheduler,
         kind: Kind,
         context: &mut fences::Context,
@@ -127,15 +131,19 @@ impl Lanes<'_> {
             return Ok(None);
         }
         let start = Instant::now();
-        let outcome =
-            scheduler.set_fences(&orders.iter().map(|it| (&it.desired, it.goal.fence().cloned())).collect_vec());
-        let took = start.elapsed();
-        for Case { desired, goal, .. } in orders {
-            let complaint = Outcome::complaint(&outcome, &desired.name);
-            context.tried.entry(desired.name.clone()).or_default().push((goal.clone(), complaint));
+        for orders in orders.chunks(batch) {
+            let outcome =
+                scheduler.set_fences(&orders.iter().map(|it| (&it.desired, it.goal.fence().cloned())).collect_vec());
+            for Case { desired, goal, .. } in orders {
+                let complaint = Outcome::complaint(&outcome, &desired.name);
+                context.tried.entry(desired.name.clone()).or_default().push((goal.clone(), complaint));
+            }
+            self.note_outcome(&outcome, kind);
+            if outcome.is_err() {
+                break;
+            }
         }
-        self.note_outcome(&outcome, kind);
-        Ok(Some(took))
+        Ok(Some(start.elapsed()))
     }
 }
 

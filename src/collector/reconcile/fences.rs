@@ -83,7 +83,8 @@ pub fn decide(
         survey.entries.extend(events.map(|event| Entry::new(now, Some(&case.desired.name), event)));
         case.rest();
     }
-    orders.sort_by_key(|&index| (!cases[index].is_in_trouble(), cases[index].goal == Goal::Open));
+    let rank = |case: &Case| (!case.is_open_and_in_trouble(), !case.is_in_trouble(), case.goal == Goal::Open);
+    orders.sort_by_key(|&index| rank(&cases[index]));
     orders
 }
 
@@ -99,6 +100,10 @@ pub fn abstain(survey: &mut Survey) {
 }
 
 impl Case {
+    pub fn is_open_and_in_trouble(&self) -> bool {
+        self.is_in_trouble() && self.plan.fence.is_none()
+    }
+
     /// The fence that a write starts the node, or new parts of it, with.
     pub fn starting_fence(&self) -> Option<Fence> {
         let (watch, released) =
