@@ -107,8 +107,13 @@ impl Oar {
     /// Asserts that a job still waits after the scheduler has had a whole round with it.
     #[track_caller]
     pub fn assert_waits(&self, job: u32) {
-        let considered = format!("SELECT count(*) FROM jobs WHERE job_id = {job} AND message <> ''");
+        // A round leaves its message before it starts the job, so only the next one shows that it has ended.
+        let considered =
+            format!("SELECT count(*) FROM jobs WHERE job_id = {job} AND (message <> '' OR state <> 'Waiting')");
         wait_until("the scheduler has looked at the job", || self.sql(&considered) == "1");
+        self.sql(&format!("UPDATE jobs SET message = '' WHERE job_id = {job}"));
+        self.host.ok("oarnotify Scheduling");
+        wait_until("the scheduler has looked again", || self.sql(&considered) == "1");
         assert_eq!(self.state(job), "Waiting");
     }
 

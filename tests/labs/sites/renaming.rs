@@ -133,10 +133,11 @@ pub fn a_hand_made_layout_follows_the_machine(oar: &Oar) {
         let of = |row: &Resource| ["cpuset", "gpudevice", "state", "drain"].map(|it| row.get(it));
         oar.of_host(node).iter().map(of).collect::<Vec<_>>()
     };
-    let (before, running) = (layout("n1"), oar.submit("-l /gpu=1"));
+    // Without our admission rule, the cores that have no GPU would pass for one.
+    let submit = |gpus| oar.submit(&format!("-l /gpu={gpus} -p 'gpu IS NOT NULL'"));
+    let (before, running) = (layout("n1"), submit(1));
     oar.granted(running);
-    // Without our admission rule, the cores that have no GPU would pass for the seventh.
-    let waiting = oar.submit("-l /gpu=7 -p 'gpu IS NOT NULL'");
+    let waiting = submit(7);
     oar.assert_waits(waiting);
 
     site.admin("rename n1 n2").exits(0);
